@@ -1,0 +1,1 @@
+"""The budget, its loading and JSON Schema, and the limits of models."""

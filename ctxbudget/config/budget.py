@@ -1,0 +1,182 @@
+"""The budget: what a user may set, and what follows from it."""
+
+import os
+from collections.abc import Callable, Sized
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictStr, ValidationError, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from ctxbudget.config.files import explain, read_data
+from ctxbudget.config.models import ModelLimits, base_name, known_limits
+from ctxbudget.errors import InvalidBudget
+
+Tokens = Annotated[int, Field(strict=True, ge=0, le=10**10)]
+Size = Annotated[int, Field(strict=True, gt=0, le=10**10)]
+Share = Annotated[float, Field(strict=True, gt=0, le=1)]
+Dollars = Annotated[Decimal, Field(ge=0)]
+Mode = Literal["trim", "fail", "observe"]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+class Ceilings(_Settings):
+    """The most tokens that each section may hold."""
+
+    system: Tokens | None = None
+    tools: Tokens | None = None
+    memory: Tokens | None = None
+    retrieval: Tokens | None = None
+    tool_results: Tokens | None = None
+    """Without it, tool results count against `history`."""
+    history: Tokens | None = None
+
+
+class Prices(_Settings):
+    """Dollars per token, as routers publish them. Each beats the built-in price of the same thing."""
+
+    prompt: Dollars | None = None
+    completion: Dollars | None = None
+    input_cache_read: Dollars | None = None
+    input_cache_write: Dollars | None = None
+    input_cache_write_1h: Dollars | None = None
+    internal_reasoning: Dollars | None = None
+    audio: Dollars | None = None
+    """Per token of audio input."""
+    web_search: Dollars | None = None
+    """Per search."""
+    request: Dollars | None = None
+    """Per call."""
+
+
+class ModelSettings(_Settings):
+    """What is known about one model. It beats the built-in tables."""
+
+    like: StrictStr | None = None
+    """The known model that this name stands for, as with an Azure deployment."""
+    window: Size | None = None
+    """Tokens for prompt and reply together."""
+    input_cap: Size | None = None
+    """The most that the prompt may be."""
+    tokenizer: StrictStr | SkipJsonSchema[Callable[[str], int | Sized]] | None = None
+    """The path of a Hugging Face tokenizer.json or, in Python, a function from text to its tokens or their number."""
+    prices: Prices | None = None
+
+
+class Budget(_Settings):
+    """Limits on what is sent to a model.
+
+    >>> Budget(window=200_000, reserved_output=8_000, budget={"history": 90_000}).compact_to
+    0.5
+    """
+
+    schema_: Annotated[StrictStr | None, Field(alias="$schema", repr=False, exclude=True)] = None
+    """Where editors find the JSON Schema."""
+    window: Size | None = None
+    """Tokens for prompt and reply together. The default is the model's own."""
+    reserved_output: Tokens
+    """Tokens kept free for the reply."""
+    budget: Ceilings = Field(default_factory=Ceilings)
+    compact_at: Share = 0.8
+    """The share of the room at which compaction starts."""
+    compact_to: Share = Field(default_factory=lambda keys: keys.get("compact_at", 0.8) * 5 / 8)
+    """The share of the room at which compaction stops. The default is five eighths of `compact_at`."""
+    mode: Mode = "trim"
+    """`trim` cuts; `fail` raises and never cuts; `observe` only records what would happen."""
+    keep_tool_results: Tokens = 3
+    """How many of the newest tool results are not old."""
+    retrieval_tools: tuple[StrictStr, ...] = ()
+    """Tools whose results count as retrieval."""
+    protected_tools: tuple[StrictStr, ...] = ()
+    """Tools whose results are never cut."""
+    ask_provider: Literal["auto", "always", "never"] = "auto"
+    """When to use the provider's count endpoint."""
+    max_cost: Annotated[Decimal, Field(gt=0)] | None = None
+    """The most dollars that one call may cost in the worst case."""
+    stay_under_price_cliff: StrictBool = False
+    """Keep the prompt below the size at which the model's prices go up."""
+    summary_tokens: Size = 1000
+    """The longest summary. It is also held to a tenth of the room and a fifth of the history ceiling."""
+    reorder_retrieval: StrictBool = False
+    """Put the best chunks of a message at both of its ends."""
+    repeat_pinned_every: Size | None = None
+    """Repeat pinned text at the end of the conversation whenever this many tokens have followed its last copy."""
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+    """Limits, prices and a tokenizer by model name."""
+
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**keys)
+        except ValidationError as error:
+            raise InvalidBudget(explain(error, type(self))) from None
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.window is not None and self.reserved_output >= self.window:
+            raise ValueError(
+                f"reserved_output: {self.reserved_output:,} leaves no room in a window of {self.window:,}. "
+                "Lower it, or raise window."
+            )
+        if self.compact_to >= self.compact_at:
+            raise ValueError(f"compact_to: {self.compact_to} must be below compact_at ({self.compact_at}). Lower it.")
+        if both := sorted({*self.retrieval_tools} & {*self.protected_tools}):
+            raise ValueError(f"protected_tools: {both[0]!r} is in retrieval_tools too. List it in only one.")
+        return self
+
+    def __hash__(self) -> int:
+        return hash((self.window, self.reserved_output, self.budget, self.mode))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a budget from a JSON file, or from TOML if its name ends in `.toml`."""
+        keys = read_data(Path(path), InvalidBudget)
+        if not isinstance(keys, dict):
+            raise InvalidBudget(f'{path}: a budget is an object, such as {{"reserved_output": 8000}}.')
+        for settings in keys["models"].values() if isinstance(keys.get("models"), dict) else ():
+            if isinstance(settings, dict) and isinstance(settings.get("tokenizer"), str):
+                settings["tokenizer"] = str(Path(path).parent / settings["tokenizer"])
+        try:
+            return cls(**keys)
+        except InvalidBudget as error:
+            raise InvalidBudget(f"{path}: {error}") from None
+
+    def settings_for(self, model: str) -> ModelSettings | None:
+        """This model's entry in `models`, by its full name or without a platform's prefix."""
+        return self.models.get(model) or self.models.get(base_name(model))
+
+    def known_as(self, model: str) -> str:
+        """The name under which the built-in tables have this model."""
+        settings = self.settings_for(model)
+        return settings.like if settings and settings.like else model
+
+    def limits_for(self, model: str) -> ModelLimits:
+        """The model's own limits, with this budget's overrides."""
+        known, own = known_limits(self.known_as(model)), self.settings_for(model)
+        if own is None:
+            return known
+        cap = own.input_cap or (None if own.window else known.input_cap)
+        return ModelLimits(own.window or known.window, cap, known.hop_output)
+
+    def room(self, model: str, max_output: int | None = None) -> int:
+        """The tokens that a prompt may have, given the request's own maximum output."""
+        limits = self.limits_for(model)
+        window = self.window or limits.window
+        bounds = [limits.input_cap] if limits.input_cap else []
+        if window:
+            bounds.append(window - self.reserved_output)
+        if not bounds:
+            raise InvalidBudget(
+                f"The window of model {model!r} is not known. Set `window` in the budget, or under `models`."
+                if model
+                else "The request names no model. Pass model= (--model on the command line), or set `window`."
+            )
+        reply = self.reserved_output if max_output is None else min(max_output, limits.hop_output or max_output)
+        if limits.window:
+            bounds.append(limits.window - reply)
+        elif window and reply < window:
+            bounds.append(window - reply)
+        return max(min(bounds), 0)

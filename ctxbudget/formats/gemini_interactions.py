@@ -1,0 +1,125 @@
+"""Gemini's Interactions API."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ctxbudget.formats.base import Format, Progress, price_variant
+from ctxbudget.formats.gemini import structured_result
+from ctxbudget.formats.parts import JSON, Envelope, Media, Message, Part, Path, Tool
+from ctxbudget.formats.tree import as_text, number, obj, readable, seq, string
+from ctxbudget.formats.usage import Reply, Usage
+
+_MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "document": "application/pdf"}
+_ENDS = ("interaction.completed", "interaction.cancelled")
+
+
+def _is_content(value: Any) -> bool:
+    """Whether `input` is one user message's content, rather than a list of steps."""
+    blocks = seq(value)
+    return isinstance(value, str) or (
+        bool(blocks) and all(string(obj(block).get("type")) in ("text", *_MEDIA) for block in blocks)
+    )
+
+
+class GeminiInteractions(Format):
+    """`POST /interactions`. Each step is one message. It has no count endpoint."""
+
+    api = "gemini.interactions"
+    messages_key = "input"
+    system_key = "system_instruction"
+
+    def messages(self, value: Any) -> list[Any]:
+        if _is_content(value):
+            return [{"type": "user_input", "content": value}]
+        return [] if value is None else super().messages(value)
+
+    def packed(self, original: Any, messages: list[JSON]) -> Any:
+        if not _is_content(original):
+            return None if original is None else messages
+        content = messages[0]["content"]
+        if len(messages) == 1:
+            return content
+        blocks = self.text_content(content) if isinstance(content, str) else seq(content)
+        return [{**messages[0], "content": blocks}, *messages[1:]]
+
+    def message(self, item: JSON) -> Message:
+        kind, name = string(item.get("type")), string(item.get("name"))
+        if kind in ("user_input", "model_output", "system_input"):
+            parts = self.content(item.get("content"), ("content",))
+            return Message("user" if kind == "user_input" else "model" if kind == "model_output" else "system", parts)
+        if kind == "thought":
+            return Message("model", [Part("thinking", value=len(string(item.get("signature"))))])
+        if kind == "function_call":
+            arguments = item.get("arguments") or {}
+            call = Part("call", as_text(arguments), name=name, id=string(item.get("id")), value=arguments)
+            return Message("model", [call])
+        if kind == "function_result":
+            value, path = item.get("result"), ("result",)
+            children = structured_result(value, path) if isinstance(value, dict) else self.content(value, path)
+            result = Part("result", path=path, name=name, id=string(item.get("call_id")), children=children)
+            return Message("results", [result])
+        return Message("model" if kind.endswith(("_call", "_result")) else "fixed", [Part("data", readable(item))])
+
+    def block(self, block: JSON, path: Path) -> Iterator[Part]:
+        kind = string(block.get("type"))
+        if kind == "text" and isinstance(block.get("text"), str):
+            yield Part("text", block["text"], (*path, "text"))
+        elif kind in _MEDIA:
+            mime = string(block.get("mime_type")) or _MEDIA[kind]
+            yield Part("media", value=Media(mime, string(block.get("data")) or None, string(block.get("resolution"))))
+        else:
+            yield Part("data", readable(block))
+
+    def envelope(self, request: JSON) -> Envelope:
+        config, output_format = obj(request.get("generation_config")), request.get("response_format")
+        schemas = [schema for entry in seq(output_format) if (schema := obj(entry).get("schema"))]
+        return Envelope(
+            tools=request.get("tools"),
+            schema={"schema": schemas[0]} if schemas else None,
+            choice=string(config.get("tool_choice")) or "auto",
+            max_output=number(config.get("max_output_tokens")) or None,
+            held=bool(request.get("previous_interaction_id") or request.get("cached_content")),
+            follows=string(request.get("previous_interaction_id") or request.get("cached_content")) or None,
+            stored=request.get("store") is not False,
+            resumes=bool(request.get("continuation_token")),
+        )
+
+    def tools(self, definitions: Any) -> Iterator[Tool]:
+        for entry in map(obj, seq(definitions)):
+            if (kind := string(entry.get("type")) or "function") == "function":
+                name, description = string(entry.get("name")), string(entry.get("description"))
+                deferred = bool(entry.get("defer_loading"))
+                yield Tool(name, description, entry.get("parameters"), deferred=deferred, strict=True)
+            else:
+                yield Tool(kind, builtin=kind)
+
+    def text_content(self, text: str, cache_mark: Any = None) -> Any:
+        return [self.text_block(text)]
+
+    def result_content(self, text: str, cache_mark: Any = None) -> Any:
+        return text
+
+    def note(self, text: str, cache_mark: Any = None) -> JSON:
+        return {"type": "user_input", "content": self.text_content(text)}
+
+    def read_reply(self, body: JSON) -> Reply:
+        raw = obj(body.get("usage")) or body
+        usage = None
+        if prompt := number(raw.get("total_input_tokens")):
+            cached, thoughts = number(raw.get("total_cached_tokens")), number(raw.get("total_thought_tokens"))
+            grounding = [obj(entry) for entry in seq(raw.get("grounding_tool_count"))]
+            usage = Usage(
+                input=max(prompt - cached, 0),
+                cache_read=cached,
+                output=number(raw.get("total_output_tokens")) + thoughts,
+                reasoning=thoughts,
+                tool_input=number(raw.get("total_tool_use_tokens")),
+                web_searches=sum(number(g.get("count")) for g in grounding if g.get("type") == "google_search"),
+                variant=price_variant(body, "service_tier"),
+            )
+        size = number(raw.get("initial_input_tokens")) or prompt or None
+        return Reply(usage, size, string(body.get("id")) or None, string(body.get("model")) or None)
+
+    def fold(self, body: JSON, event: JSON) -> Progress:
+        body.update(obj(event.get("interaction")))
+        return "done" if event.get("event_type") in _ENDS else "output"

@@ -1,0 +1,120 @@
+"""What a format reads out of a request, in terms that no provider owns.
+
+Parts only point into the request, by path. Edits are made on the provider's own JSON.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+JSON = dict[str, Any]
+Path = tuple[str | int, ...]
+
+CITATIONS = ":citations"
+"""The name of a `reference` that brings in the prompt on citing, where others bring in a deferred tool."""
+
+Role = Literal["system", "user", "model", "results", "fixed", "reminder"]
+"""`user` is what a person wrote. `fixed` is an item that stands alone and must stay, such as a server's summary."""
+
+Kind = Literal["text", "data", "call", "result", "thinking", "media", "source", "tools", "reference"]
+"""`data` is read by the model as text but is not ours to edit. `source` is a native search result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An attachment. `data` is base64 or a data URL, and None where the provider fetches it."""
+
+    mime: str
+    data: str | bytes | None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool definition. `builtin` names the type of one that the provider defines."""
+
+    name: str
+    description: str = ""
+    schema: Any = None
+    builtin: str | None = None
+    deferred: bool = False
+    strict: bool = False
+    extra: Any = None
+
+
+@dataclass(slots=True)
+class Part:
+    """One block of a message.
+
+    Attributes:
+        path: Where its text is or, for a result, its content.
+        block: The list entry that holds it, where it may be removed whole. () for text that may be left empty.
+        value: A call's arguments, `Media`, a list of `Tool`, or the length of a thinking block's signature.
+        children: A result's content.
+    """
+
+    kind: Kind
+    text: str = ""
+    path: Path = ()
+    block: Path | None = None
+    name: str = ""
+    id: str = ""
+    value: Any = None
+    children: "list[Part] | tuple[()]" = ()
+
+
+@dataclass(slots=True)
+class Message:
+    """One entry of the conversation.
+
+    Attributes:
+        answers: Ids of calls that it answers without being a result that we may clear.
+        restarts: The server ignores everything before this message.
+        expires: The server stops showing it at the next user turn.
+        held: It stands for content that the server holds.
+    """
+
+    role: Role
+    parts: list[Part]
+    name: str = ""
+    answers: tuple[str, ...] = ()
+    restarts: bool = False
+    expires: bool = False
+    held: bool = False
+
+
+@dataclass(slots=True)
+class Envelope:
+    """Everything in a request besides its system prompt and messages.
+
+    Attributes:
+        choice: `auto`, `none`, `any`, or `tool` when `chosen` names one.
+        thinking: The provider's word for the thinking mode, or "" when it is off.
+        carries_thinking: Whether earlier turns' reasoning is read, if the request says.
+        resolution: The detail of media that state none of their own.
+        held: The server adds context that is not in the body.
+        follows: The server's name for that context: a reply, a conversation or a cache.
+        extends: The server adds this request and its reply to what `follows` names.
+        stored: The server keeps the reply, so that a later request can follow it.
+        cache_marks: Settings outside the messages that make the provider write to its cache.
+        managed: The server has been asked to shorten the context itself.
+        verbatim: The body must go out as it is: it asks for a summary of itself.
+        resumes: It is a further hop of the previous request, and needs the same cuts.
+    """
+
+    tools: Any = None
+    schema: Any = None
+    choice: str = "auto"
+    chosen: str = ""
+    parallel: bool = True
+    thinking: str = ""
+    carries_thinking: bool | None = None
+    resolution: str | None = None
+    max_output: int | None = None
+    held: bool = False
+    follows: str | None = None
+    extends: bool = False
+    stored: bool = False
+    cache_marks: tuple[Any, ...] = ()
+    managed: bool = False
+    verbatim: bool = False
+    resumes: bool = False
