@@ -1,0 +1,1 @@
+"""What to cut. Nothing here does I/O or knows the field names of a provider."""
