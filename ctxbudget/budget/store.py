@@ -1,0 +1,119 @@
+"""Where summaries and what was learned are kept: in this process, or in Redis for a fleet."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, runtime_checkable
+from urllib.parse import parse_qs, urlsplit
+
+from ctxbudget.backoff import Backoff
+from ctxbudget.errors import InvalidBudget
+from ctxbudget.lru import Cache
+
+logger = logging.getLogger("ctxbudget")
+
+DEFAULT_TTL = 7 * 24 * 3600
+_TIMEOUT = 0.25
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Bytes by key. A store may forget anything, and must not raise."""
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The value of each key."""
+
+    def set_many(self, values: dict[str, bytes]) -> None:
+        """Keep values."""
+
+    def add(self, key: str, value: bytes) -> bytes:
+        """Keep a value unless the key has one, atomically, and give the one that stands."""
+
+
+class MemoryStore:
+    """The default. Summaries were paid for, so the churn of other entries does not push them out."""
+
+    def __init__(self) -> None:
+        self._learned: Cache[bytes] = Cache(4 << 20)
+        self._added: Cache[bytes] = Cache(32 << 20)
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The value of each key."""
+        return [self._learned.get(key) or self._added.get(key) for key in keys]
+
+    def set_many(self, values: dict[str, bytes]) -> None:
+        """Keep values."""
+        for key, value in values.items():
+            # Copied, because a serializer's output may hold on to a far larger buffer.
+            self._learned.put(key, bytes(memoryview(value)), len(key) + len(value))
+
+    def add(self, key: str, value: bytes) -> bytes:
+        """Keep a value unless the key has one, and give the one that stands."""
+        return self._added.add(key, value, len(key) + len(value))
+
+
+class RedisStore:
+    """Shared by every process that names it. Entries expire unless used. While Redis is down, memory stands in."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            import redis
+            from redis.backoff import NoBackoff
+            from redis.retry import Retry
+        except ImportError:
+            raise InvalidBudget("store: Redis needs the `redis` extra of ctxbudget.") from None
+        try:
+            self._ttl = int(parse_qs(urlsplit(url).query).get("ttl", [str(DEFAULT_TTL)])[0])
+            self._redis: Any = redis.Redis.from_url(
+                url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT, retry=Retry(NoBackoff(), 0)
+            )
+        except ValueError as error:
+            raise InvalidBudget(f"store: the Redis URL cannot be used: {error}") from None
+        if self._ttl <= 0:
+            raise InvalidBudget("store: `ttl` must be a positive number of seconds.")
+        self._redis.connection_pool.connection_kwargs.pop("ttl", None)
+        self._errors = (redis.RedisError, OSError)
+        self._local = MemoryStore()
+        self._backoff = Backoff(2, 30)
+
+    def _run(self, queue: Callable[[Any], object]) -> list[Any] | None:
+        """The replies to one pipeline of commands, or None while Redis is down."""
+        if self._backoff.waiting:
+            return None
+        try:
+            pipeline = self._redis.pipeline(transaction=False)
+            queue(pipeline)
+            replies: list[Any] = pipeline.execute()
+        except self._errors as error:
+            logger.warning("Redis did not answer (%s). Using this process's memory for now.", type(error).__name__)
+            self._backoff.failed()
+            return None
+        self._backoff.worked()
+        return replies
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The value of each key. Reading an entry renews it."""
+        shared = self._run(lambda pipeline: [pipeline.getex(key, ex=self._ttl) for key in keys])
+        return self._local.get_many(keys) if shared is None else shared
+
+    def set_many(self, values: dict[str, bytes]) -> None:
+        """Keep values."""
+        self._local.set_many(values)
+        self._run(lambda pipeline: [pipeline.set(key, value, ex=self._ttl) for key, value in values.items()])
+
+    def add(self, key: str, value: bytes) -> bytes:
+        """Keep a value unless the key has one, and give the one that stands."""
+        replies = self._run(lambda pipeline: pipeline.set(key, value, ex=self._ttl, nx=True).get(key))
+        shared: bytes | None = replies[1] if replies else None
+        local = self._local.add(key, shared or value)
+        return shared or local
+
+
+def open_store(store: str | Store | None) -> Store:
+    """The store that an option names."""
+    if store is None:
+        return MemoryStore()
+    if isinstance(store, Store):
+        return store
+    if isinstance(store, str) and store.startswith(("redis://", "rediss://", "unix://")):
+        return RedisStore(store)
+    raise InvalidBudget('store: give a URL such as "redis://localhost:6379/0", or leave it out to use memory.')

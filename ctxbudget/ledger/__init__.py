@@ -1,0 +1,1 @@
+"""Records of calls, their cost, the log, reports and telemetry."""

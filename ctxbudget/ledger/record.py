@@ -1,0 +1,190 @@
+"""The record of one call: the plan against what happened."""
+
+import functools
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, cast
+
+from ctxbudget.config.budget import Budget
+from ctxbudget.counters.count import Count
+from ctxbudget.errors import BudgetExceeded
+from ctxbudget.formats.usage import Usage
+from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, UsageLine
+from ctxbudget.ledger.prices import bill
+
+if TYPE_CHECKING:
+    from ctxbudget.budget.breaks import CacheBreak
+    from ctxbudget.budget.plan import Plan
+    from ctxbudget.budget.summaries import SummaryCall
+
+
+@dataclass(frozen=True, slots=True)
+class SectionUse:
+    """One section of one call, in tokens and as shares of the room. None means not set, not sent or not known.
+
+    Providers report only a total, so `actual` is that total apportioned by the local split.
+    """
+
+    budgeted: int | None
+    requested: int
+    sent: int | None
+    actual: int | None
+    budgeted_share: float | None
+    requested_share: float | None
+    sent_share: float | None
+    actual_share: float | None
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """One call. Only `plan.request` holds prompt text, and that is never logged.
+
+    Attributes:
+        status: `ok`, `no_usage` (a reply that reported none), `refused` (by us), `failed`, `cancelled`, or
+            `abandoned` (a stream that was not read to its end).
+        plan: None if the call ended before there was one, as a refused call does.
+        requested: The size of the request that came in.
+        usage: What the provider reported. For an unfinished stream, what it had reported so far.
+        actual: The prompt's real size.
+        refusal: Why it was refused or, in `observe` mode, would have been.
+        error: The type and HTTP status of the error that ended it.
+        events: Fallbacks and recoveries, such as `count_endpoint_failed: ...` or `truncated_by_server`.
+        summaries: The summarizer's calls for this request. They are not part of `cost`.
+    """
+
+    status: Status
+    api: str
+    model: str
+    budget: Budget = field(repr=False)
+    time: datetime
+    plan: "Plan | None" = None
+    requested: Count | None = None
+    room: int | None = None
+    usage: Usage | None = None
+    actual: int | None = None
+    served_model: str | None = None
+    refusal: BudgetExceeded | None = None
+    error: str | None = None
+    cache_break: "CacheBreak | None" = None
+    events: tuple[str, ...] = ()
+    summaries: "tuple[SummaryCall, ...]" = ()
+    tags: dict[str, str] = field(default_factory=dict)
+    preflight_seconds: float = 0
+    seconds: float = 0
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    @functools.cached_property
+    def cost_by_bucket(self) -> dict[str, Decimal] | None:
+        """Dollars for input, cache reads, cache writes, output, reasoning and web searches."""
+        if self.usage is None or self.status != "ok":
+            return None
+        # A deployment's name has no price, but the reply names the model behind it.
+        names = filter(None, (self.model, self.served_model))
+        return next(filter(None, (bill(self.usage, name, self.budget) for name in names)), None)
+
+    @property
+    def cost(self) -> Decimal | None:
+        """Dollars, or None if the usage is missing or partial or the price is not known."""
+        return sum(self.cost_by_bucket.values(), Decimal(0)) if self.cost_by_bucket else None
+
+    @functools.cached_property
+    def sections(self) -> dict[str, SectionUse]:
+        """Each section's budgeted, requested, sent and actual tokens."""
+        return {name: SectionUse(**line) for name, line in self._section_lines().items()}
+
+    def _section_lines(self) -> dict[str, SectionLine]:
+        after, room = self.plan.after if self.plan else None, self.room
+        actual = (
+            after and self.actual and after.corrected(self.actual, self.actual, after.level, held=not after.complete)
+        )
+
+        def share(tokens: int | None) -> float | None:
+            return round(tokens / room, 4) if tokens is not None and room else None
+
+        lines: dict[str, SectionLine] = {}
+        for name, requested in self.requested.sections.items() if self.requested else ():
+            budgeted = getattr(self.budget.budget, name)
+            sent, real = after.sections[name] if after else None, actual.sections[name] if actual else None
+            lines[name] = {
+                "budgeted": budgeted,
+                "requested": requested,
+                "sent": sent,
+                "actual": real,
+                "budgeted_share": share(budgeted),
+                "requested_share": share(requested),
+                "sent_share": share(sent),
+                "actual_share": share(real),
+            }
+        return lines
+
+    def to_json(self) -> Line:
+        """The record as it is logged."""
+        plan, refusal, buckets = self.plan, self.refusal, self.cost_by_bucket
+        forecast = plan.cost if plan else None
+        return {
+            "version": VERSION,
+            "id": self.id,
+            "time": self.time.astimezone(UTC).isoformat(timespec="milliseconds"),
+            "status": self.status,
+            "error": self.error,
+            "api": self.api,
+            "model": self.model,
+            "mode": self.budget.mode,
+            "tags": self.tags,
+            "room": self.room,
+            "compact_at": self.budget.compact_at,
+            "requested": _size(self.requested),
+            "sent": _size(plan.after if plan else None),
+            "actual": self.actual,
+            "actual_split": "apportioned",
+            "sections": self._section_lines(),
+            "cuts": [cast(CutLine, _fields(cut)) for cut in (plan.cuts if plan else ())],
+            "refusal": (
+                {"section": refusal.section, "tokens": refusal.tokens, "limit": refusal.limit, "cause": refusal.cause}
+                if refusal
+                else None
+            ),
+            "cache_break": cast(BreakLine, _fields(self.cache_break)) if self.cache_break else None,
+            "events": list(self.events),
+            "usage": _usage(self.usage),
+            "forecast": (
+                {
+                    "expected": dollars(forecast.expected),
+                    "worst": dollars(forecast.worst),
+                    "crosses_cliff": forecast.crosses_cliff,
+                }
+                if forecast
+                else None
+            ),
+            "cost": None if (total := self.cost) is None else dollars(total),
+            "cost_by_bucket": {name: dollars(value) for name, value in buckets.items() if value} if buckets else None,
+            "summaries": [
+                {
+                    "model": call.model,
+                    "usage": _usage(call.usage),
+                    "cost": None if call.cost is None else dollars(call.cost),
+                }
+                for call in self.summaries
+            ],
+            "preflight_ms": round(self.preflight_seconds * 1000, 2),
+            "duration_ms": round(self.seconds * 1000, 2),
+        }
+
+
+def dollars(value: Decimal) -> str:
+    """An amount as plain digits, with no exponent and no trailing zeros."""
+    return format(value.normalize(), "f")
+
+
+def _fields(value: object) -> dict[str, object]:
+    return {name: getattr(value, name) for name in getattr(value, "__slots__", ())}
+
+
+def _size(count: Count | None) -> SizeLine | None:
+    return {"tokens": count.tokens, "upper": count.upper, "level": count.level} if count else None
+
+
+def _usage(usage: Usage | None) -> UsageLine | None:
+    return cast(UsageLine, {name: getattr(usage, name) for name in UsageLine.__annotations__}) if usage else None

@@ -1,0 +1,105 @@
+"""Hand each record to the log file, to `logging` and to the caller's callbacks. None of them can fail a call."""
+
+import contextlib
+import inspect
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ctxbudget.backoff import Backoff
+from ctxbudget.errors import InvalidBudget
+from ctxbudget.ledger.line import Line
+from ctxbudget.ledger.record import CallRecord
+
+logger = logging.getLogger("ctxbudget")
+
+OnCall = Callable[[CallRecord], object]
+
+
+class LogFile:
+    """Appends lines to a file that other threads and processes append to as well."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._quiet = Backoff(60, 3600)
+        with contextlib.suppress(OSError):  # The first write reports it.
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+
+    def write(self, line: Line) -> None:
+        """Append one line in one write, which the system keeps whole.
+
+        The file is opened each time, so rotation and forks need no care.
+        """
+        data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
+        try:
+            with self.path.open("a+b", buffering=0) as file:
+                if file.seekable() and file.tell() and file.seek(-1, os.SEEK_END) >= 0 and file.read(1) != b"\n":
+                    data = b"\n" + data  # A line that a full disk or a crash tore must not take this one with it.
+                if file.write(data) != len(data):
+                    raise OSError("only part of the line was written")
+        except OSError as error:
+            if not self._quiet.waiting:
+                logger.warning("Calls go on, but are not being logged to %s: %s", self.path, error)
+            self._quiet.failed()
+
+
+class Sinks:
+    """Everywhere that records go."""
+
+    def __init__(self, log: str | os.PathLike[str] | None, on_call: OnCall | Iterable[OnCall] | None) -> None:
+        if log is not None and not isinstance(log, str | os.PathLike):
+            raise InvalidBudget(f"log: give the path of a file, not a {type(log).__name__}.")
+        self._file = None if log is None else LogFile(log)
+        self._callbacks: list[Any] = (
+            [] if on_call is None else list(on_call) if isinstance(on_call, list | tuple) else [on_call]
+        )
+        if not all(map(callable, self._callbacks)):
+            raise InvalidBudget("on_call: give a function that takes a CallRecord, or a list of them.")
+        self._tasks: set[Any] = set()
+
+    @property
+    def active(self) -> bool:
+        """Whether anything will read a record."""
+        return bool(self._file or self._callbacks or logger.isEnabledFor(logging.INFO))
+
+    def emit(self, record: CallRecord) -> None:
+        """Deliver a record."""
+        for sink in (self._log, *self._callbacks):
+            try:
+                if inspect.iscoroutine(result := sink(record)):
+                    self._schedule(result)
+            except Exception:
+                logger.exception("A record could not be delivered to %r. The call itself is not affected.", sink)
+
+    def _log(self, record: CallRecord) -> None:
+        logs = logger.isEnabledFor(logging.INFO)
+        if not (self._file or logs):
+            return
+        line = record.to_json()
+        if self._file:
+            self._file.write(line)
+        if logs:
+            sent = line["sent"] and line["sent"]["tokens"]
+            details = record.status, record.model, sent, record.actual, record.room, len(line["cuts"]), line["cost"]
+            logger.info(
+                "ctxbudget.call %s model=%r sent=%s actual=%s room=%s cuts=%d cost=%s",
+                *details,
+                extra={"ctxbudget": line},
+            )
+
+    def _schedule(self, coroutine: Any) -> None:
+        """Run an async callback: beside the call on an event loop, and at once without one."""
+        import asyncio
+
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            loop = None
+        if loop is None:
+            asyncio.run(coroutine)
+        else:
+            self._tasks.add(task := loop.create_task(coroutine))
+            task.add_done_callback(self._tasks.discard)

@@ -1,0 +1,26 @@
+"""Labels for calls, by which reports group and filter."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+
+_current: ContextVar[Mapping[str, str] | None] = ContextVar("ctxbudget_tags", default=None)
+
+
+def current_tags(*others: Mapping[str, object] | None) -> dict[str, str]:
+    """The tags in force here, with `others` over them."""
+    return {str(key): str(value) for each in (_current.get(), *others) if each for key, value in each.items()}
+
+
+@contextlib.contextmanager
+def tags(**labels: object) -> Iterator[None]:
+    """Tag the calls that this thread or task makes inside the block. Blocks nest.
+
+    >>> with tags(conversation="c-17", tenant="acme"):
+    ...     pass
+    """
+    token = _current.set(current_tags(labels))
+    try:
+        yield
+    finally:
+        _current.reset(token)

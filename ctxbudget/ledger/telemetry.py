@@ -1,0 +1,106 @@
+"""Spans and metrics under OpenTelemetry's GenAI semantic conventions, with section tokens and cuts beside them."""
+
+from typing import Any
+
+from ctxbudget.errors import InvalidBudget
+from ctxbudget.ledger.record import CallRecord
+
+_PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "gcp.gemini"}
+_TOKEN_BUCKETS = [4**power for power in range(14)]
+_SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
+
+
+class OpenTelemetry:
+    """An `on_call` that reports each call. It uses the global providers unless it is given others.
+
+    The span is made when the call ends, with the call's own start and end, under the span that is current then.
+    """
+
+    def __init__(self, tracer_provider: Any = None, meter_provider: Any = None) -> None:
+        try:
+            from opentelemetry import metrics, trace
+        except ImportError:
+            raise InvalidBudget("OpenTelemetry needs the `otel` extra of ctxbudget.") from None
+        self._trace = trace
+        self._tracer = trace.get_tracer("ctxbudget", tracer_provider=tracer_provider)
+        meter = metrics.get_meter("ctxbudget", meter_provider=meter_provider)
+
+        def histogram(name: str, unit: str, description: str) -> Any:
+            buckets = _SECOND_BUCKETS if unit == "s" else _TOKEN_BUCKETS
+            return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
+
+        self._usage = histogram("gen_ai.client.token.usage", "{token}", "Input and output tokens used")
+        self._duration = histogram("gen_ai.client.operation.duration", "s", "Duration of the call")
+        self._sections = histogram("ctxbudget.section.tokens", "{token}", "Tokens per section of the prompt")
+        self._calls = meter.create_counter("ctxbudget.calls", "{call}", "Calls by how they ended")
+        self._cuts = meter.create_counter("ctxbudget.cut.tokens", "{token}", "Tokens taken out, when the cut is made")
+        self._cost = meter.create_counter("ctxbudget.cost", "USD", "Cost of calls with a known price")
+
+    def __call__(self, record: CallRecord) -> None:
+        """Report one call."""
+        maker = record.api.partition(".")[0]
+        common = {
+            "gen_ai.operation.name": "generate_content" if maker == "gemini" else "chat",
+            "gen_ai.provider.name": _PROVIDERS.get(maker, maker),
+            "gen_ai.request.model": record.model,
+        }
+        if record.served_model:
+            common["gen_ai.response.model"] = record.served_model
+        error = "BudgetExceeded" if record.status == "refused" else record.error
+        self._span(record, common, error)
+        self._duration.record(record.seconds, {**common, "error.type": error} if error else common)
+        self._calls.add(1, {**common, "ctxbudget.status": record.status})
+        if record.usage and record.status == "ok":
+            self._usage.record(record.usage.prompt, {**common, "gen_ai.token.type": "input"})
+            self._usage.record(record.usage.output, {**common, "gen_ai.token.type": "output"})
+        if record.cost is not None:
+            self._cost.add(float(record.cost), common)
+        for name, stage, tokens in _section_tokens(record):
+            self._sections.record(tokens, {**common, "ctxbudget.section": name, "ctxbudget.stage": stage})
+        for cut in record.plan.cuts if record.plan else ():
+            if cut.new:
+                labels = {
+                    "ctxbudget.section": cut.section,
+                    "ctxbudget.action": cut.action,
+                    "ctxbudget.mode": record.budget.mode,
+                }
+                self._cuts.add(cut.tokens, {**common, **labels})
+
+    def _span(self, record: CallRecord, common: dict[str, str], error: str | None) -> None:
+        usage = record.usage
+        attributes: dict[str, Any] = {
+            **common,
+            "error.type": error,
+            "gen_ai.conversation.id": record.tags.get("conversation"),
+            "gen_ai.usage.input_tokens": usage and usage.prompt,
+            "gen_ai.usage.output_tokens": usage and usage.output,
+            "gen_ai.usage.cache_read.input_tokens": usage and usage.cache_read,
+            "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write,
+            "gen_ai.usage.reasoning.output_tokens": usage and usage.reasoning,
+            "ctxbudget.status": record.status,
+            "ctxbudget.mode": record.budget.mode,
+            "ctxbudget.room": record.room,
+            "ctxbudget.count.level": record.plan and record.plan.after.level,
+            "ctxbudget.cost": None if record.cost is None else float(record.cost),
+            **{f"ctxbudget.section.{name}.{stage}": tokens for name, stage, tokens in _section_tokens(record)},
+            **{f"ctxbudget.tag.{name}": value for name, value in record.tags.items()},
+        }
+        start = int(record.time.timestamp() * 1e9)
+        span = self._tracer.start_span(
+            f"{common['gen_ai.operation.name']} {record.model}",
+            kind=self._trace.SpanKind.CLIENT,
+            attributes={name: value for name, value in attributes.items() if value is not None},
+            start_time=start,
+        )
+        for cut in record.plan.cuts if record.plan else ():
+            names = ("section", "action", "reason", "tokens", "count", "new", "cache_lost")
+            span.add_event("ctxbudget.cut", {f"ctxbudget.{name}": getattr(cut, name) for name in names}, start)
+        if error:
+            span.set_status(self._trace.StatusCode.ERROR)
+        span.end(start + int(record.seconds * 1e9))
+
+
+def _section_tokens(record: CallRecord) -> list[tuple[str, str, int]]:
+    stages = ("requested", "sent", "actual")
+    found = ((name, stage, getattr(use, stage)) for name, use in record.sections.items() for stage in stages)
+    return [(name, stage, tokens) for name, stage, tokens in found if tokens is not None]
