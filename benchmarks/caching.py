@@ -93,7 +93,9 @@ def main() -> None:
     runs = {f"agent, {dialect.api}": (agent_calls(dialect), dialect.api) for dialect in DIALECTS}
     runs["RAG, documents kept in the history"] = rag_calls(keeps=True), CHAT.api
     runs["RAG, documents sent once"] = rag_calls(keeps=False), CHAT.api
-    print("| conversation | prefix of the call before | bill against sending everything | room used |\n|---|---|---|---|")
+    print(
+        "| conversation | prefix of the call before | bill against sending everything | room used |\n|---|---|---|---|"
+    )
     for name, (requests, api) in runs.items():
         bill = Bill.of(requests, lambda request, api=api: plan(request, budget, api))
         print(f"| {name} | {bill.prefix_share:.1%} | {bill.relative_cost:.2f} | {bill.room_used:.0%} |")

@@ -29,6 +29,8 @@ class Cache(Generic[V]):
         """The value, if it is still here."""
         if entry := self.recent.get(key):
             return entry[0]
+        if key not in self._older:
+            return None
         with self._lock:
             if entry := self.recent.get(key) or self._older.pop(key, None):
                 self.put(key, entry[0], entry[1] - _ENTRY_BYTES)

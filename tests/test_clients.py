@@ -19,7 +19,6 @@ from tests.support.replies import OUTPUT, sse
 from tests.support.rig import BUDGET, Rig, drain
 
 
-
 def test_a_call_is_trimmed_and_recorded(dialect):
     rig = Rig(dialect)
     rig.send()
@@ -246,11 +245,25 @@ def search(query: str) -> str:
     return prose(900)
 
 
-def test_anthropics_tool_runner_is_enforced_at_each_step():
-    rig = Rig(ANTHROPIC, provider=Provider(tool_steps=8))
-    body = ANTHROPIC.request(ANTHROPIC.user("TASK"), tools=())
-    rig.client.beta.messages.tool_runner(**body, tools=[anthropic.beta_tool(search)]).until_done()
-    rig.assert_trimmed(9)
+@pytest.mark.parametrize("thread", [{}, {"thread": False}], ids=["held by the server", "sent whole"])
+def test_anthropics_tool_runner_is_enforced_at_each_step(thread):
+    rig = Rig(ANTHROPIC, room(9000), provider=Provider(tool_steps=25, thinking=True))
+    body = ANTHROPIC.request(ANTHROPIC.user("TASK"), tools=(), model="claude-opus-5-5")
+    rig.client.beta.messages.tool_runner(**body, **thread, tools=[anthropic.beta_tool(search)]).until_done()
+    assert rig.statuses == ["ok"] * 26
+    assert max(rig.provider.sizes) <= 9000
+    assert not rig.provider.rejections
+    assert thread or rig.provider.bodies[1]["thread"]["type"] == "continue"
+    assert rig.records[2].plan.after.tokens == pytest.approx(rig.provider.sizes[2], rel=0.1)
+
+
+def test_anthropics_thread_helper_starts_a_trimmed_thread_when_one_fills():
+    rig = Rig(ANTHROPIC)
+    thread = rig.client.beta.threads.create(model=ANTHROPIC.model, max_tokens=100)
+    for number in range(20):
+        thread.send(prose(400, number))
+    assert max(rig.provider.sizes) <= 3000
+    assert {body["thread"]["type"] for body in rig.provider.bodies[10:]} == {"create", "continue"}
 
 
 def test_gemini_chats_and_automatic_function_calling_are_enforced_at_each_round():
@@ -271,12 +284,17 @@ def test_a_wrapped_gemini_client_outlives_the_original():
 
 AWS = {"aws_access_key": "dummy", "aws_secret_key": "dummy", "aws_region": "us-east-1"}
 PLATFORMS = {
-    "azure": (CHAT, lambda p: openai.AzureOpenAI(api_key="dummy", azure_endpoint=URL, api_version="1", http_client=p.http())),
+    "azure": (
+        CHAT,
+        lambda p: openai.AzureOpenAI(api_key="dummy", azure_endpoint=URL, api_version="1", http_client=p.http()),
+    ),
     "bedrock openai": (RESPONSES, lambda p: openai.BedrockOpenAI(api_key="dummy", base_url=URL, http_client=p.http())),
     "bedrock": (ANTHROPIC, lambda p: anthropic.AnthropicBedrock(**AWS, base_url=URL, http_client=p.http())),
     "vertex": (
         ANTHROPIC,
-        lambda p: anthropic.AnthropicVertex(region="r", project_id="p", access_token="dummy", base_url=URL, http_client=p.http()),
+        lambda p: anthropic.AnthropicVertex(
+            region="r", project_id="p", access_token="dummy", base_url=URL, http_client=p.http()
+        ),
     ),
     "foundry": (ANTHROPIC, lambda p: anthropic.AnthropicFoundry(api_key="dummy", base_url=URL, http_client=p.http())),
     "vertex gemini": (GEMINI, lambda p: p.gemini(vertexai=True)),

@@ -3,10 +3,11 @@
 import copy
 import json
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctxbudget import BudgetExceeded, count, memory, pinned, plan, retrieval
+from ctxbudget.policies import replay
 from tests.conftest import room
 from tests.support.dialects import DIALECTS, prose, text
 from tests.support.rules import CHECKS
@@ -14,7 +15,9 @@ from tests.support.rules import CHECKS
 sizes = st.sampled_from([1, 8, 60, 250, 900])
 scores = st.none() | st.floats(0, 1)
 chunks = st.lists(st.tuples(sizes, scores), max_size=3)
-steps = st.lists(st.tuples(st.sampled_from(["search", "docs", "ledger"]), st.lists(sizes, min_size=1, max_size=3)), max_size=4)
+steps = st.lists(
+    st.tuples(st.sampled_from(["search", "docs", "ledger"]), st.lists(sizes, min_size=1, max_size=3)), max_size=4
+)
 turns = st.lists(st.tuples(sizes, chunks, st.sampled_from(["", "pin", "memory"]), steps), min_size=1, max_size=6)
 ceiling = st.none() | st.integers(100, 3000)
 budgets = st.builds(
@@ -42,7 +45,9 @@ def build(dialect, script, system_chunks):
         remembered = [f"MEMORY{turn} fact"] if mark == "memory" else remembered
         messages += dialect.user(documents(found, turn) + question + "\n" + extra)
         for step, (name, results) in enumerate(work):
-            texts = {f"c{turn}_{step}_{n}": f"{name}{turn}{step}{n} {prose(words, n)}" for n, words in enumerate(results)}
+            texts = {
+                f"c{turn}_{step}_{n}": f"{name}{turn}{step}{n} {prose(words, n)}" for n, words in enumerate(results)
+            }
             if name == "docs" and step % 2:
                 texts = {i: documents([(len(t) // 12, None), (30, None)], i) + "tail" for i, t in texts.items()}
             messages += dialect.calls(list(texts), name) + dialect.results(texts, name)
@@ -103,3 +108,22 @@ def test_only_what_cannot_be_cut_is_a_reason_to_refuse(dialect, script, spare):
     least, _ = build(dialect, [(1, [], "pin", []), (size, [], "memory", last)], [])
     budget = room(count(least, dialect.api).upper + 250 + spare, retrieval_tools=["docs"])
     assert plan(request, budget, dialect.api).after.upper <= budget.room("")
+
+
+@given(st.sampled_from(DIALECTS), st.lists(turns, min_size=3, max_size=3), budgets)
+@settings(max_examples=settings.default.max_examples // 4)
+def test_going_on_from_the_last_replay_gives_what_a_fresh_one_gives(dialect, scripts, budget):
+    request, _ = build(dialect, [turn for script in scripts for turn in script], [])
+    messages = request[dialect.key]
+
+    def outcome(end):
+        try:
+            made = plan({**request, dialect.key: messages[:end]}, budget, dialect.api)
+        except BudgetExceeded as error:
+            return str(error)
+        return made.request, made.cuts, made.after
+
+    ends = range(2, len(messages) + 1, 2)
+    for end, resumed in zip(ends, list(map(outcome, ends)), strict=True):
+        replay.finished.clear()
+        assert outcome(end) == resumed

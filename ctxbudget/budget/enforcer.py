@@ -4,13 +4,14 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self, TypedDict
 
 from ctxbudget.budget.breaks import BreakFinder
 from ctxbudget.budget.plan import Plan
 from ctxbudget.budget.planner import Planner
-from ctxbudget.budget.preflight import Preflight, Services, Trail
+from ctxbudget.budget.preflight import NeedsHistory, Preflight, Services, Trail
 from ctxbudget.budget.store import MemoryStore, Store, open_store
 from ctxbudget.budget.summaries import Summaries, Summarizer
 from ctxbudget.config.budget import Budget
@@ -111,14 +112,21 @@ class Attempt:
         self.preflight: Preflight | None = None
         self._unrecorded = [True]
 
-    def plan_for(self, request: Any, server: str = "", ask: Ask | None = None, *, verbatim: bool = False) -> Job[Plan]:
-        """Plan the call. `server` keeps apart what is learned about one model name on different servers."""
+    def plan_for(self, request: Any, server: str = "", ask: Ask | None = None, **facts: bool) -> Job[Plan]:
+        """Plan the call.
+
+        Args:
+            request: The wire body.
+            server: Keeps apart what is learned about one model name on different servers.
+            ask: Posts to the count endpoint.
+            **facts: Fields of the `Envelope` that the body does not show.
+        """
         yield WORK
         enforcer, started = self.enforcer, time.perf_counter()
         try:
             counted = Counted(request, self.api, self.model, enforcer.budget)
             self.api, self.model = counted.fmt.api, counted.model
-            counted.envelope.verbatim |= verbatim
+            counted.envelope = replace(counted.envelope, **facts)  # type: ignore[arg-type]
             self.trail.cache_break = enforcer.breaks.check(counted)
             planner = Planner(counted, enforcer.budget, summarizes=bool(enforcer.services.summaries))
             self.preflight = Preflight(planner, enforcer.services, self.trail, server, ask)
@@ -133,7 +141,7 @@ class Attempt:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None:
+        if error is not None and not isinstance(error, NeedsHistory):
             self.end_with(error)
 
     def end_with(self, error: BaseException, reply: Reply | None = None) -> None:

@@ -3,6 +3,7 @@
 import bisect
 import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ctxbudget.budget.arrange import arrange
 from ctxbudget.budget.rewrite import Rewriter
@@ -57,6 +58,31 @@ class Outgoing:
     def identities(self) -> list[bytes]:
         """A digest of each item."""
         return [turn.identity for turn in self.conversation.turns]
+
+
+def _cleared(turn: Turn, draft: Draft, index: int) -> Turn | None:
+    """A message that only had results cleared. The draft knows its weight exactly, so it is not counted again."""
+    weight = draft.live[index]
+    if turn.cleared and turn.cleared.weight == weight:
+        return turn.cleared
+    edits = draft.edits.get(index)
+    if turn.special or not edits or any(edit.action != "cleared" for edit in edits.values()):
+        return None
+    turn.cleared = Turn(turn.role, turn.identity + weights.tokens(weight).to_bytes(8), weight, weight)
+    return turn.cleared
+
+
+def _sections(draft: Draft, recounted: dict[int | None, Turn], total: int) -> dict[str, int]:
+    """The draft's split by section, which alone knows the markers, brought to the recounted total."""
+    sections = weights.sections(draft.weight)
+    for index, turn in recounted.items():
+        if index is not None and index in draft.edits and turn.weight != (live := draft.live[index]):
+            # A shortened text comes out a little under its allowance, and a note may not have been needed.
+            own = weights.sections(live)
+            name = max(("retrieval", "tool_results", "history", "system"), key=own.__getitem__)
+            sections[name] = max(sections[name] - weights.tokens(live) + weights.tokens(turn.weight), 0)
+    sections["history"] = max(sections["history"] + total - sum(sections.values()), 0)
+    return sections if sum(sections.values()) == total else apportion(sections, total)
 
 
 class Planner:
@@ -145,36 +171,30 @@ class Planner:
         """The request with a draft's cuts made and its markers taken out."""
         counted = self.counted
         if draft is None:
-            items = [
-                unmarked_json(i) if turn.marked else i for i, turn in zip(counted.items, counted.turns, strict=True)
-            ]
+            items = list(counted.items)
+            for index in counted.conversation.marked:
+                items[index] = unmarked_json(items[index])
             return Outgoing(self._assemble(items), counted.count, counted.conversation, list(range(len(items))))
         placed = Rewriter(counted, draft).placed(summary)
-        turns = self._recount(placed)
+        turns, recounted = self._recount(draft, placed)
         conversation = Conversation(turns, carries_thinking=counted.carries)
         weight = counted.head_weight(conversation) + conversation.weight
-        sections = self._sections(draft, placed, turns, weights.tokens(weight))
+        sections = _sections(draft, recounted, weights.tokens(weight))
         count = Count(weights.tokens(weight), weights.upper(weight), sections, complete=counted.count.complete)
         request = self._assemble([item for _, item in placed])
         return Outgoing(request, count, conversation, [index for index, _ in placed], draft)
 
-    def _recount(self, placed: list[Placed]) -> list[Turn]:
+    def _recount(self, draft: Draft, placed: list[Placed]) -> tuple[list[Turn], dict[int | None, Turn]]:
+        """The turn of each item, and by their indexes those that had to be counted again."""
         items, turns = self.counted.items, self.counted.turns
-        same = [index is not None and item is items[index] for index, item in placed]
-        changed = iter(self.counted.turns_of([item for (_, item), kept in zip(placed, same, strict=True) if not kept]))
-        return [turns[index or 0] if kept else next(changed) for (index, _), kept in zip(placed, same, strict=True)]
-
-    def _sections(self, draft: Draft, placed: list[Placed], turns: list[Turn], total: int) -> dict[str, int]:
-        """The draft's split by section, which alone knows the markers, brought to the recounted total."""
-        sections = weights.sections(draft.weight)
-        for (index, _), turn in zip(placed, turns, strict=True):
-            if index is not None and index in draft.edits and turn.weight != (live := draft.live[index]):
-                # A shortened text comes out a little under its allowance, and a note may not have been needed.
-                own = weights.sections(live)
-                name = max(("retrieval", "tool_results", "history", "system"), key=own.__getitem__)
-                sections[name] = max(sections[name] - weights.tokens(live) + weights.tokens(turn.weight), 0)
-        sections["history"] = max(sections["history"] + total - sum(sections.values()), 0)
-        return sections if sum(sections.values()) == total else apportion(sections, total)
+        known: list[Any] = [
+            None if index is None else turns[index] if item is items[index] else _cleared(turns[index], draft, index)
+            for index, item in placed
+        ]
+        unknown = [position for position, turn in enumerate(known) if turn is None]
+        for position, turn in zip(unknown, self.counted.turns_of([placed[p][1] for p in unknown]), strict=True):
+            known[position] = turn
+        return known, {placed[position][0]: known[position] for position in unknown}
 
     def _assemble(self, items: list[JSON]) -> JSON:
         request = self.counted.fmt.assemble(self.counted.request, items)

@@ -28,6 +28,10 @@ _BLIND_SHRINK = 0.7
 """How much of a prompt is sent again when the provider says only that it was too long."""
 
 
+class NeedsHistory(Exception):
+    """Asks a seam to have its SDK send the whole conversation, so that it can be checked and cut."""
+
+
 @dataclass
 class Trail:
     """What happened on the way to a plan, for its record. It holds no prompt text.
@@ -88,6 +92,8 @@ class Preflight:
     def run(self) -> Job[Plan]:
         """Make the plan, or raise `BudgetExceeded`."""
         planner, mode = self.planner, self.planner.budget.mode
+        if self.counted.envelope.replayable and mode != "observe" and self._near_a_limit():
+            raise NeedsHistory
         if planner.edits:
             outgoing, count = yield from self._trim()
             return self._plan(outgoing, count)
@@ -97,6 +103,14 @@ class Preflight:
         if enforced and (error := planner.violation(count)):
             raise error
         return self._plan(outgoing, count, **(hypothetical(planner) if mode == "observe" else {}))
+
+    def _near_a_limit(self) -> bool:
+        """Whether a conversation that the server holds may be about to need a cut. It errs on the early side."""
+        planner, counted = self.planner, self.counted
+        count, _ = self.knowledge.correct(counted.count, counted.conversation, counted.identities)
+        ceilings = [cap for name, cap in planner.ceilings.items() if name in _CUTTABLE]
+        nearest = min([planner.room * (1 if counted.envelope.managed else planner.budget.compact_at), *ceilings])
+        return not count.complete or count.upper > 0.85 * nearest or bool(planner.over_ceilings(counted.count))
 
     def _trim(self) -> Job[tuple[Outgoing, Count]]:
         planner = self.planner

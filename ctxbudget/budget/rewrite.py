@@ -1,5 +1,6 @@
 """Write a draft's cuts into the provider's own messages. What is not cut is shared, never copied or changed."""
 
+import bisect
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -51,24 +52,34 @@ class Rewriter:
 
     def placed(self, summary: str | None) -> list[Placed]:
         """The items in order, with a note in each gap. The last gap gets the summary."""
-        draft, items, turns = self.draft, self.counted.items, self.counted.turns
-        gaps = list(draft.gaps())
-        inserted = {
-            position: self._note(units, summary if number == len(gaps) else None)
-            for number, (position, units) in enumerate(gaps, 1)
-        }
-        absent, edits, unsigned = draft.absent, draft.edits, draft.unsigned
-        placed: list[Placed] = []
-        for index, item in enumerate(items):
-            if index in inserted:
-                placed.append((None, inserted[index]))
-            if absent[index] == DROPPED or (absent[index] == HIDDEN and absent[index + 1] == DROPPED):
+        draft, conversation, absent = self.draft, self.counted.conversation, self.draft.absent
+        items, turns = list(self.counted.items), self.counted.turns
+        for index, edits in draft.edits.items():
+            if absent[index] == DROPPED:
                 continue
-            sent = self._edited(index, edits[index]) if index in edits else item
-            if index in unsigned:
-                sent = self._without_thinking(sent)
-            placed.append((index, markers.unmarked_json(sent) if turns[index].marked else sent))
-        return self.fmt.repair(items, placed)
+            for piece, edit in edits.items():
+                if edit.action != "cleared" or turns[index].cache_mark or piece.chunks:
+                    items[index] = self._edited(index, edits)
+                    break
+                items[index] = replaced(items[index], piece.path, self.fmt.result_content(notes.RESULT))
+        for index in draft.unsigned:
+            if not absent[index]:
+                items[index] = self._without_thinking(items[index])
+        for index in conversation.marked:
+            if absent[index] != DROPPED:
+                items[index] = markers.unmarked_json(items[index])
+        # A system message that is no longer shown goes with the reply that followed it.
+        placed: list[Placed] = [
+            (index, item)
+            for index, item in enumerate(items)
+            if not absent[index] or (absent[index] == HIDDEN and absent[index + 1] != DROPPED)
+        ]
+        gaps = list(draft.gaps())
+        places = [bisect.bisect_left(placed, start, key=lambda each: each[0] or 0) for start, _ in gaps]
+        for number in reversed(range(len(gaps))):
+            note = self._note(gaps[number][1], summary if number == len(gaps) - 1 else None)
+            placed.insert(places[number], (None, note))
+        return self.fmt.repair(self.counted.items, placed) if conversation.delicate else placed
 
     def _note(self, units: list[Unit], summary: str | None) -> JSON:
         start, end = units[0].start, units[-1].end
@@ -82,10 +93,6 @@ class Rewriter:
 
     def _edited(self, index: int, edits: dict[Piece, Edit]) -> JSON:
         item: JSON = self.counted.items[index]
-        if len(edits) == 1:
-            ((piece, edit),) = edits.items()
-            if piece.kind == "result":
-                return self._cut_result(index, item, piece, edit)
         by_text: dict[Path, list[Piece]] = defaultdict(list)
         for piece in edits:
             by_text[piece.path].append(piece)

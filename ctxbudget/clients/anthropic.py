@@ -1,12 +1,17 @@
 """The seam for `anthropic`, on every platform."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.budget.preflight import NeedsHistory
 from ctxbudget.clients.generated import Request
 from ctxbudget.formats.parts import JSON
+from ctxbudget.formats.tree import obj
+
+_HELPER = "x-stainless-helper"
 
 
 class AnthropicRequest(Request):
@@ -17,6 +22,30 @@ class AnthropicRequest(Request):
 
     method = "_request"
     routes: ClassVar[dict[str, str]] = {"/v1/messages": "anthropic.messages"}
+
+    def facts(self) -> dict[str, bool]:
+        """The SDK's tool runner and thread helper leave the history on the server, but keep a copy."""
+        helper = any(
+            "message-thread" in str(value) for name, value in (self.options.headers or {}).items() if name == _HELPER
+        )
+        return {"replayable": helper and obj(self.body.get("thread")).get("type") == "continue"}
+
+    @contextlib.contextmanager
+    def outcome(self) -> Iterator[None]:
+        """Those helpers answer a lost thread by sending the whole history under a new one. Nothing is sent for this."""
+        try:
+            with self.call:
+                yield
+        except NeedsHistory:
+            import anthropic
+            import httpx2
+
+            reason = "ctxbudget needs the whole conversation to keep it within its budget."
+            body = {
+                "error": {"type": "not_found_error", "message": reason, "details": {"error_code": "thread_not_found"}}
+            }
+            response = httpx2.Response(404, json=body, request=httpx2.Request("POST", self.client.base_url))
+            raise anthropic.NotFoundError(reason, response=response, body=body) from None
 
     def asker(self) -> Callable[[JSON], Any]:
         return functools.partial(self.post_for_count, "/v1/messages/count_tokens")

@@ -29,10 +29,10 @@ class Call(Attempt):
         self.fmt, self.send = format_named(api), send
         self._may_retry = enforcer.budget.mode == "trim"
 
-    def start(self, body: JSON, server: str, ask: Ask | None = None, *, verbatim: bool = False) -> Job[Any]:
+    def start(self, body: JSON, server: str, ask: Ask | None = None, **facts: bool) -> Job[Any]:
         """Plan and send, and give the SDK's result."""
         try:
-            body = (yield from self.plan_for(body, server, ask, verbatim=verbatim)).request
+            body = (yield from self.plan_for(body, server, ask, **facts)).request
         except (InvalidBudget, InvalidRequest) as error:
             if self.enforcer.budget.mode != "observe":
                 raise

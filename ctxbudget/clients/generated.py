@@ -8,6 +8,7 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from ctxbudget.budget.enforcer import Enforcer
@@ -69,13 +70,13 @@ class Request(ABC):
         def hook(self: Any, cast_to: Any, options: Any, **keywords: Any) -> Any:
             if (request := intercepted(self, cast_to, options, keywords)) is None:
                 return getattr(base, cls.method)(self, cast_to, options, **keywords)
-            with request.call:
+            with request.outcome():
                 return run(request.job())
 
         async def async_hook(self: Any, cast_to: Any, options: Any, **keywords: Any) -> Any:
             if (request := intercepted(self, cast_to, options, keywords)) is None:
                 return await getattr(base, cls.method)(self, cast_to, options, **keywords)
-            with request.call:
+            with request.outcome():
                 return await run_async(request.job())
 
         is_async = inspect.iscoroutinefunction(sdk.request) or sdk.__name__.startswith("Async")  # type: ignore[attr-defined]
@@ -85,21 +86,24 @@ class Request(ABC):
             raise moved(client, "its copies would not keep the budget")
         return wrapped
 
+    def outcome(self) -> AbstractContextManager[Any]:
+        """What stands around the call, to record the error that ends it."""
+        return self.call
+
     def job(self) -> Job[Any]:
         """Make the call, and give what the SDK returned."""
         call = self.call
         try:
-            result = yield from call.start(self.body, str(self.client.base_url), self.asker(), verbatim=self.verbatim)
+            result = yield from call.start(self.body, str(self.client.base_url), self.asker(), **self.facts())
         except Exception:
             if self._parsed:  # `parse()` raised over a reply that was billed.
                 yield from call.succeed(self._parsed[0])
             raise
         return (yield from watch(call, result, stream=self.stream, hide_usage=self.hide_usage))
 
-    @property
-    def verbatim(self) -> bool:
-        """Whether the path asks for a summary of the body, which trimming would spoil."""
-        return False
+    def facts(self) -> dict[str, bool]:
+        """Fields of the `Envelope` that the path or the headers show."""
+        return {}
 
     def merged_body(self) -> JSON:
         """The body as it would reach the wire."""

@@ -25,9 +25,8 @@ class OpenAIRequest(Request):
         "/responses/compact": "openai.responses",
     }
 
-    @property
-    def verbatim(self) -> bool:
-        return bool(self.path == "/responses/compact")
+    def facts(self) -> dict[str, bool]:
+        return {"verbatim": True} if self.path == "/responses/compact" else {}
 
     def merged_body(self) -> JSON:
         from openai import Omit

@@ -5,7 +5,7 @@ its size from recorded usage. Terms under `bound.` add only to the upper bound.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ctxbudget.counters.media import media_tokens
@@ -19,18 +19,24 @@ _UNREAD = {"type", "title", "required", "additionalProperties", "$schema", "prop
 
 
 class Tally:
-    """Adds up tokens, and the slack between them and their upper bound."""
+    """Adds up tokens, and the slack between them and their upper bound.
+
+    Attributes:
+        ahead: Texts that have been counted in advance.
+    """
 
     def __init__(self, profile: Profile, detail: str | None = None) -> None:
         self.profile, self.detail = profile, detail
         self.tokens = self.slack = 0.0
+        self._margin = 1 + profile.terms.get("bound.token", 0) + profile.doubt
+        self.ahead: dict[str, tuple[float, float]] = {}
+        self._names: dict[str, float] = {}
 
     def take(self) -> tuple[int, int]:
         """The tokens and upper bound added since the last take."""
-        margin = self.profile.terms.get("bound.token", 0) + self.profile.doubt
-        tokens, upper = max(round(self.tokens), 0), round(self.tokens * (1 + margin) + self.slack)
+        tokens, upper = round(self.tokens), round(self.tokens * self._margin + self.slack)
         self.tokens = self.slack = 0.0
-        return tokens, max(upper, tokens)
+        return (tokens, upper) if 0 <= tokens <= upper else (max(tokens, 0), max(tokens, upper, 0))
 
     def add(self, term: str, times: float = 1) -> None:
         """Add a fitted term."""
@@ -44,7 +50,7 @@ class Tally:
         """Add text, and give its size."""
         if not text:
             return 0
-        tokens, slack = self.profile.text(text)
+        tokens, slack = self.ahead.get(text) or self.profile.text(text)
         self.tokens += tokens
         self.slack += slack
         return tokens
@@ -54,6 +60,11 @@ class Tally:
         tokens = self.profile.text(text)[0] if text else 0
         self.add(term, tokens)
         return tokens
+
+    def _name(self, term: str, name: str) -> None:
+        if name not in self._names:
+            self._names[name] = self.profile.text(name)[0]
+        self.add(term, self._names[name])
 
     def message(self, message: Message) -> None:
         """Add the frame of a message, without its parts."""
@@ -74,11 +85,13 @@ class Tally:
 
     def part(self, part: Part) -> None:
         """Add one part. Of a result that is only its frame: `children` are added one by one."""
-        if part.kind == "call":
+        if part.kind == "text":
+            self.text(part.text)
+        elif part.kind == "call":
             self._call(part)
         elif part.kind == "result":
             self.add("result")
-            self.scaled("result.name", part.name if self.profile.style == "gemini" else "")
+            self._name("result.name", part.name if self.profile.style == "gemini" else "")
         elif part.kind == "thinking":
             self._sealed(part)
         elif part.kind == "media":
@@ -113,7 +126,7 @@ class Tally:
     def _call(self, part: Part) -> None:
         self.add("call")
         self.bound("bound.call")
-        self.scaled("call.name", part.name)
+        self._name("call.name", part.name)
         if self.profile.style == "gemini" and isinstance(part.value, dict):
             self._structure("call", part.value)
         elif self.profile.style == "claude" and isinstance(part.value, dict):
@@ -124,22 +137,23 @@ class Tally:
 
     def _structure(self, term: str, value: Any) -> None:
         """Gemini reads arguments and results as keys and values, not as JSON."""
-        words: list[str] = []
-        fields, pending = 0, [value]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, dict):
-                fields += len(node)
-                words += map(str, node)
-                pending += node.values()
-            elif isinstance(node, list | tuple):
-                self.add(f"{term}.item", len(node))
-                pending += node
-            elif node is not None:
-                words.append(str(node))
+        words, fields, items = flattened(value)
+        self.add(f"{term}.item", items)
         self.add(f"{term}.field", fields)
         self.bound("bound.field", fields)
-        self.text(" ".join(words))
+        self.text(words)
+
+    def count_ahead(self, messages: Iterable[Message]) -> None:
+        """Count the longer texts of many messages in one go, which is far quicker than between other work."""
+        structured = self.profile.style == "gemini"
+        texts = [
+            flattened(part.value)[0] if structured and isinstance(part.value, dict) else part.text
+            for message in messages
+            for outer in message.parts
+            for part in outer.children or (outer,)
+            if len(part.text) > 100 and part.kind in ("text", "data")
+        ]
+        self.ahead = dict(zip(texts, map(self.profile.text, texts), strict=True))
 
     def request(self, envelope: Envelope) -> None:
         """Add what every request has: its start, the reply's opening and the thinking prompt."""
@@ -226,6 +240,24 @@ class Tally:
                 self.add("schema_field", _Outline(schema).nodes["property"])
             self.add("schema.token", size)
         self.bound("bound.tool_token", size)
+
+
+def flattened(value: Any) -> tuple[str, int, int]:
+    """The keys and values in some data as words, and how many fields and list items it has."""
+    words: list[str] = []
+    fields, items, pending = 0, 0, [value]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            fields += len(node)
+            words += map(str, node)
+            pending += node.values()
+        elif isinstance(node, list | tuple):
+            items += len(node)
+            pending += node
+        elif node is not None:
+            words.append(str(node))
+    return " ".join(words), fields, items
 
 
 class _Outline:

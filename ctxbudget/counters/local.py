@@ -5,7 +5,6 @@ Callers resend their history, so each message is counted once and found again by
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from typing import Any
 
 import orjson
@@ -18,7 +17,7 @@ from ctxbudget.counters.profile import profile_for
 from ctxbudget.errors import InvalidRequest
 from ctxbudget.formats import detect, format_named
 from ctxbudget.formats.base import SYSTEM
-from ctxbudget.formats.parts import CITATIONS, JSON
+from ctxbudget.formats.parts import CITATIONS, JSON, Message
 from ctxbudget.formats.tree import check_depth, digest, dump, obj, plain, seq, string, without
 from ctxbudget.lru import Cache
 from ctxbudget.markers import unmarked_json
@@ -29,7 +28,6 @@ from ctxbudget.policies.weights import Weight, weigh
 MAX_MESSAGES = 250_000
 MAX_BYTES = 256 << 20
 MAX_TEXT = 32_000_000
-_TURN_BYTES, _PIECE_BYTES = 700, 450
 # Short messages of short requests are quick to count again, and most are never seen twice.
 _WORTH_CACHING, _LONG_CONVERSATION = 2048, 12
 
@@ -100,18 +98,29 @@ class Counted:
 
     def turns_of(self, items: list[Any]) -> list[Turn]:
         """Count items. SDK objects among them are replaced, in the list, by plain data."""
-        context, recent, dumps = self._context, turn_cache.recent.get, orjson.dumps
+        context, recent = self._context, turn_cache.recent.get
         try:
-            found = [recent((sha256(dumps(item)).digest(), context)) for item in items]
+            # Python's own hash is keyed afresh in each process, and twice as fast here as a digest.
+            found = [recent(key ^ context) for key in map(hash, map(orjson.dumps, items))]
         except TypeError:
             items[:] = map(plain, items)
             found = [None] * len(items)
-        missing = {index: dump(items[index]) for index, entry in enumerate(found) if entry is None}
+        turns: list[Any] = [entry and entry[0] for entry in found]
+        missing = {}
+        for index in [index for index, turn in enumerate(turns) if turn is None]:
+            data = dump(items[index])
+            if (turn := turn_cache.get(key := hash(data) ^ context)) is None:
+                missing[index] = key, data
+            turns[index] = turn
         if missing:
-            self._check(items, missing)
-        return [entry[0] if entry else self._turn(items[index], missing[index]) for index, entry in enumerate(found)]
+            messages = self._read(items, {index: data for index, (_, data) in missing.items()})
+            self.weigher.tally.count_ahead(messages)
+            for (index, (key, data)), message in zip(missing.items(), messages, strict=True):
+                turns[index] = self._keep(key, data, self.weigher.turn(items[index], data, message))
+        return turns
 
-    def _check(self, items: list[Any], missing: dict[int, bytes]) -> None:
+    def _read(self, items: list[Any], missing: dict[int, bytes]) -> list[Message]:
+        """The parts of the items with these indexes and dumps, if they are within the limits."""
         for index, data in missing.items():
             if not isinstance(items[index], dict):
                 found = type(items[index]).__name__
@@ -119,19 +128,14 @@ class Counted:
             check_depth(items[index], data)
         if (size := sum(map(len, missing.values()))) > MAX_BYTES:
             raise InvalidRequest(f"The request is {size >> 20:,} MB; the limit is {MAX_BYTES >> 20} MB.")
+        messages = [self.fmt.read(items[index]) for index in missing]
         if size > MAX_TEXT:
-            parts = (part for index in missing for part in self.fmt.read(items[index]).parts)
-            _check_text(sum(len(child.text) for part in parts for child in (part, *part.children)))
+            _check_text(sum(len(c.text) for m in messages for part in m.parts for c in (part, *part.children)))
+        return messages
 
-    def _turn(self, item: JSON, data: bytes, treatments: tuple[str, ...] = ()) -> Turn:
-        key = sha256(data).digest(), hash((self._context, treatments)) if treatments else self._context
-        if (turn := turn_cache.get(key)) is None:
-            turn = self.weigher.turn(item, data, treatments)
-            if len(data) < _WORTH_CACHING and len(self.items) < _LONG_CONVERSATION:
-                return turn
-            pieces = sum(1 + len(piece.chunks) for piece in turn.pieces)
-            names = sum(len(id_) + len(name) + 160 for id_, name in turn.calls + turn.answers)
-            turn_cache.put(key, turn, _TURN_BYTES + _PIECE_BYTES * pieces + names + len(turn.outline))
+    def _keep(self, key: int, data: bytes, turn: Turn) -> Turn:
+        if len(data) >= _WORTH_CACHING or len(self.items) >= _LONG_CONVERSATION:
+            turn_cache.put(key, turn, turn.size())
         return turn
 
     def _treat_results(self, budget: Budget) -> None:
@@ -143,7 +147,12 @@ class Counted:
             if turn.role == "results":
                 treatments = tuple(special.get((call and names.get(call)) or name, "") for call, name in turn.answers)
                 if any(treatments):
-                    self.turns[index] = self._turn(self.items[index], dump(self.items[index]), treatments)
+                    self.turns[index] = self._treated(self.items[index], treatments)
+
+    def _treated(self, item: JSON, treatments: tuple[str, ...]) -> Turn:
+        data = dump(item)
+        key = hash((data, self._context, treatments))
+        return turn_cache.get(key) or self._keep(key, data, self.weigher.turn(item, data, self.fmt.read(item), treatments))
 
     def _head(self) -> Head:
         envelope = self.envelope
@@ -151,7 +160,7 @@ class Counted:
         citations = CITATIONS in self.conversation.loads
         settings = envelope.choice, envelope.chosen, envelope.parallel, envelope.thinking, system, citations
         data = dump((envelope.tools, envelope.schema, settings))
-        key = sha256(data).digest(), self._context
+        key = hash(data) ^ self._context
         if head := head_cache.get(key):
             return head
         _check_text(len(data))

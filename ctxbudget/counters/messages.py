@@ -26,6 +26,8 @@ class Weigher:
 
     def __init__(self, fmt: Format, profile: Profile, detail: str | None = None) -> None:
         self.fmt, self.profile, self.tally = fmt, profile, Tally(profile, detail)
+        self._mark_key = (fmt.breakpoint_key or "").encode()
+        self._frames: dict[tuple[object, ...], Weight] = {}
 
     def parts(self, parts: Iterable[Part], section: str) -> Weight:
         """The weight of some parts."""
@@ -33,44 +35,51 @@ class Weigher:
             self.tally.part(part)
         return weigh(section, *self.tally.take())
 
-    def turn(self, item: JSON, data: bytes, treatments: tuple[str, ...] = ()) -> Turn:
+    def turn(self, item: JSON, data: bytes, message: Message, treatments: tuple[str, ...] = ()) -> Turn:
         """Count a message.
 
         Args:
             item: The message, in the provider's format.
             data: Its `dump`.
+            message: Its parts.
             treatments: For each call that it answers, `retrieval`, PROTECTED or "". Empty if all are "".
         """
-        marked = MARKER_BYTES in data
+        fmt, marked = self.fmt, MARKER_BYTES in data
         clean = markers.unmarked_json(item) if marked else item
-        message = self.fmt.read(clean)
-        canonical = self.fmt.canonical(clean)
-        turn = Turn(message.role, digest(data if canonical is item else dump(canonical)), 0, 0, marked=marked)
-        if self.fmt.breakpoint_key and self.fmt.breakpoint_key.encode() in data:
-            turn.cache_mark = self.fmt.cache_mark(item)
+        originals, message = message.parts, fmt.read(clean) if marked else message
+        has_mark = bool(self._mark_key) and self._mark_key in data
+        canonical = fmt.canonical(clean) if has_mark or b'"text":' in data else clean
+        turn = Turn(message.role, digest(data if canonical is item else dump(canonical)), 0, 0)
+        if has_mark:
+            turn.cache_mark = fmt.cache_mark(item)
         _describe(turn, message)
-        turn.locked = PROTECTED in treatments or message.restarts
-
-        self.tally.message(message)
-        frame = "retrieval" if {*treatments} == {"retrieval"} else _SECTION.get(message.role, "history")
-        turn.core = weigh(frame, *self.tally.take())
-        originals = self.fmt.read(item).parts if marked else message.parts
+        turn.marked, turn.locked = marked, message.restarts or PROTECTED in treatments
+        turn.core = self._frame(message, retrieved=bool(treatments) and {*treatments} == {"retrieval"})
         if message.role in ("user", "system") and (marked or any(part.kind == "source" for part in originals)):
             turn.spoken = any(map(_has_own_content, originals))
-        pieces = self._add_parts(turn, message, originals if marked else [], treatments)
-        turn.pieces = tuple(pieces)
+        turn.pieces = tuple(self._add_parts(turn, message, originals if marked else [], treatments))
         turn.weight = turn.core + turn.thinking
-        for piece in pieces:
-            turn.weight += piece.weight + sum(chunk.weight for chunk in piece.chunks)
-        turn.special = bool(marked or turn.thinking or turn.loads or turn.restarts or turn.expires or turn.held)
+        for piece in turn.pieces:
+            turn.weight += piece.weight
+            for chunk in piece.chunks:
+                turn.weight += chunk.weight
+        turn.special = marked or bool(turn.thinking or turn.loads or message.flagged)
         return turn
+
+    def _frame(self, message: Message, *, retrieved: bool) -> Weight:
+        shape = (message.role, message.name, retrieved, *[part.kind for part in message.parts])
+        if shape not in self._frames:
+            self.tally.message(message)
+            section = "retrieval" if retrieved else _SECTION.get(message.role, "history")
+            self._frames[shape] = weigh(section, *self.tally.take())
+        return self._frames[shape]
 
     def _add_parts(self, turn: Turn, message: Message, marked: list[Part], treatments: tuple[str, ...]) -> list[Piece]:
         """Add to the turn's core what cannot be cut from it, and give the rest as pieces."""
         host = "system" if message.role == "system" else "history"
         whole = "tool_results" if message.role == "results" and message.answers else host
-        treatment = dict(zip(turn.answers, treatments, strict=False))
-        originals = {part.path: part for part in marked if part.path}
+        treatment = dict(zip(turn.answers, treatments, strict=True)) if treatments else {}
+        originals = {part.path: part for part in marked if part.path} if marked else {}
         pieces: list[Piece] = []
         for part in message.parts:
             if part.kind == "result":
@@ -95,19 +104,24 @@ class Weigher:
     def _result(self, part: Part, original: Part | None, treatment: str, pieces: list[Piece]) -> Weight:
         """Add a tool result to `pieces`, and give the weight of what must stay of it."""
         section = "retrieval" if treatment == "retrieval" else "tool_results"
-        frame = self.parts([part], section)
-        # Clearing a reference to a deferred tool would take its definition away from later calls of it.
-        if treatment == PROTECTED or any(c.kind == "reference" and c.name != CITATIONS for c in part.children):
-            return frame + self.parts(part.children, section)
-        weight = self.parts([child for child in part.children if child.kind != "source"], section)
-        chunks = [self._source(child) for child in part.children if child.kind == "source"]
+        if (shape := (section, part.name)) not in self._frames:
+            self._frames[shape] = self.parts([part], section)
+        chunks, kept = [], treatment == PROTECTED
+        for child in part.children:
+            if child.kind == "source":
+                chunks.append(self._source(child))
+            # Clearing a reference to a deferred tool would take its definition away from later calls of it.
+            kept |= child.kind == "reference" and child.name != CITATIONS
+        if kept:
+            return self._frames[shape] + self.parts(part.children, section)
+        weight = self.parts([c for c in part.children if c.kind != "source"] if chunks else part.children, section)
         for child in original.children if original and treatment == "retrieval" else ():
             if child.kind == "text":
                 weight = self._carve(child, weight, section, chunks, in_result=True)
         self._note_after(chunks, section)
         note = _note_weight(self.fmt, self.profile, notes.RESULT, section)
         pieces.append(Piece("result", section, weight, note, part.path, chunks=tuple(chunks)))
-        return frame
+        return self._frames[shape]
 
     def _note_after(self, chunks: list[Piece], section: str) -> None:
         """Content cannot be left empty, so the chunk that goes last leaves a note."""
@@ -151,12 +165,21 @@ def _has_own_content(part: Part) -> bool:
 def _describe(turn: Turn, message: Message) -> None:
     """Copy onto a turn what is known of its message without counting."""
     parts = message.parts
-    turn.restarts, turn.expires, turn.held = message.restarts, message.expires, message.held
-    turn.calls = tuple([(part.id, part.name) for part in parts if part.kind == "call"])
-    turn.answers = tuple(
-        [(part.id, part.name) for part in parts if part.kind == "result"] + [(call, "") for call in message.answers]
-    )
-    turn.loads = tuple({c.name for part in parts for c in (part, *part.children) if c.kind == "reference"})
+    calls, answers, loads = [], [], []
+    for part in parts:
+        if part.kind == "call":
+            calls.append((part.id, part.name))
+        elif part.kind == "result":
+            answers.append((part.id, part.name))
+        for child in part.children or (part,):
+            if child.kind == "reference":
+                loads.append(child.name)
+    for call in message.answers:
+        answers.append((call, ""))
+    turn.calls, turn.answers, turn.loads = tuple(calls), tuple(answers), tuple(loads)
+    if message.flagged:
+        turn.restarts, turn.expires, turn.held = message.restarts, message.expires, message.held
+        turn.delicate = message.delicate
     if message.role == "system":
         lines = "\n".join(part.text for part in parts).split("\n", 2000)
         turn.outline = b"".join(zlib.crc32(dump(line)).to_bytes(4)[:2] for line in lines)

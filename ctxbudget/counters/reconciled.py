@@ -131,7 +131,7 @@ class Knowledge:
             known_model=self.known_model,
             settled=count.level == "provider" or bool(earlier) or len(self.drift.samples) >= 3,
             grown_from=earlier.actual if earlier and thread.tokens - earlier.tokens >= 100 else None,
-            standing=weights.tokens(counted.overhead + counted.turns[0].weight),
+            standing=0 if envelope.keeps_head else weights.tokens(counted.overhead + counted.turns[0].weight),
             clean=not (counted.held or counted.head.builtin or envelope.managed or envelope.verbatim or guessed),
             builtin_tools=counted.head.builtin,
             managed=envelope.managed or envelope.verbatim,

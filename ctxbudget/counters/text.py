@@ -101,6 +101,8 @@ def token_ids(text: str, vocabulary: str = "o200k_base") -> Iterator[list[int]]:
 
 
 def _exact(vocabulary: str, text: str) -> tuple[float, float]:
+    if len(text) <= _SLICE:
+        return len(encoding(vocabulary).encode_ordinary(text)), 0
     return sum(map(len, token_ids(text, vocabulary))), 0
 
 
@@ -112,10 +114,10 @@ def _composed(text: str) -> str:
 
 
 def _priced(name: str, text: str) -> tuple[float, float]:
-    price_of = table(name).__getitem__
+    prices, text = table(name), _composed(text)
     tokens = slack = 0
-    for ids in token_ids(_composed(text)):
-        total = sum(map(price_of, ids))
+    for ids in token_ids(text) if len(text) > _SLICE else [encoding("o200k_base").encode_ordinary(text)]:
+        total = sum([prices[token] for token in ids])
         tokens += total & 0xFFFFFFFF
         slack += total >> 32
     return tokens / TABLE_UNIT, slack / TABLE_UNIT

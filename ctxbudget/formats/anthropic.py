@@ -31,17 +31,22 @@ class Anthropic(Format):
         role = item.get("role")
         parts = self.content(item.get("content"), ("content",))
         if role == "system":
-            return Message("system", parts, expires=item.get("clear_at") == "next_user_message")
+            return Message("system", parts, expires=item.get("clear_at") == "next_user_message", delicate=True)
         if role != "assistant":
             return Message("results" if any(part.kind == "result" for part in parts) else "user", parts)
-        answers = tuple(part.id for part in parts if part.kind == "data" and part.id)
-        restarts = any(part.kind == "data" and part.name == "compaction" for part in parts)
-        return Message("model", parts, answers=answers, restarts=restarts)
+        message = Message("model", parts)
+        for part in parts:
+            if part.kind == "data":
+                message.answers += (part.id,) if part.id else ()
+                message.restarts |= part.name == "compaction"
+            elif part.kind == "text" and part.value:
+                message.delicate = True
+        return message
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
         kind = string(block.get("type"))
         if kind == "text" and isinstance(block.get("text"), str):
-            yield Part("text", block["text"], (*path, "text"))
+            yield Part("text", block["text"], (*path, "text"), value=block.get("citations"))
         elif kind in ("tool_use", "server_tool_use", "mcp_tool_use"):
             arguments = block.get("input")
             yield Part(
@@ -96,6 +101,7 @@ class Anthropic(Format):
         thinking = string(obj(request.get("thinking")).get("type"))
         output_format = obj(obj(request.get("output_config")).get("format") or request.get("output_format"))
         edits = [string(obj(edit).get("type")) for edit in seq(obj(request.get("context_management")).get("edits"))]
+        thread = obj(request.get("thread"))
         servers = [{"type": "mcp_server"} for _ in seq(request.get("mcp_servers"))]
         return Envelope(
             tools=seq(request.get("tools")) + servers,
@@ -105,7 +111,10 @@ class Anthropic(Format):
             parallel=not choice.get("disable_parallel_tool_use"),
             thinking="" if thinking == "disabled" else thinking,
             max_output=number(request.get("max_tokens")) or None,
-            held=bool(request.get("thread")),
+            held=thread.get("type") == "continue",
+            follows=string(thread.get("previous_message_id")) or None,
+            stored=bool(thread),
+            keeps_head=True,
             cache_marks=(request.get("cache_control"), self.cache_mark(request.get("tools"))),
             managed=any(not edit.startswith("clear_thinking") for edit in edits),
             verbatim=bool(request.get("compaction")),
@@ -130,7 +139,7 @@ class Anthropic(Format):
 
     def count_request(self, request: JSON) -> JSON | None:
         kinds = [string(obj(tool).get("type")) or "custom" for tool in seq(request.get("tools"))]
-        server_side = request.get("mcp_servers") or request.get("thread")
+        server_side = request.get("mcp_servers") or obj(request.get("thread")).get("type") == "continue"
         if server_side or not all(kind.startswith(_COUNTABLE_TOOLS) for kind in kinds) or _fetches(request["messages"]):
             return None
         return {key: value for key, value in request.items() if key in _COUNTED}

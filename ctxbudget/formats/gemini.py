@@ -25,7 +25,7 @@ def _key(value: JSON, name: str) -> str:
 
 
 def _get(value: Any, name: str) -> Any:
-    return value.get(_key(value, name)) if isinstance(value, dict) else None
+    return value.get(name) or value.get(_snake(name)) if isinstance(value, dict) else None
 
 
 def structured_result(value: Any, path: Path) -> list[Part]:

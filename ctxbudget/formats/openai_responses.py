@@ -50,7 +50,7 @@ class OpenAIResponses(OpenAIFormat):
         if kind == "reasoning":
             sealed = len(string(item.get("encrypted_content")))
             text = " ".join(string(obj(block).get("text")) for block in seq(item.get("content")))
-            return Message("model", [Part("thinking", text, value=sealed)], held=not (sealed or text))
+            return Message("model", [Part("thinking", text, value=sealed)], held=not (sealed or text), delicate=True)
         if kind == "item_reference":
             return Message("model", [], held=True)
         return self._other(kind, item, call_id)

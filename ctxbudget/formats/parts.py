@@ -71,6 +71,7 @@ class Message:
         restarts: The server ignores everything before this message.
         expires: The server stops showing it at the next user turn.
         held: It stands for content that the server holds.
+        delicate: A cut elsewhere can make it invalid, so the format has to `repair` the request.
     """
 
     role: Role
@@ -80,6 +81,12 @@ class Message:
     restarts: bool = False
     expires: bool = False
     held: bool = False
+    delicate: bool = False
+
+    @property
+    def flagged(self) -> bool:
+        """Whether any of the four flags is set."""
+        return self.restarts or self.expires or self.held or self.delicate
 
 
 @dataclass(slots=True)
@@ -95,6 +102,8 @@ class Envelope:
         follows: The server's name for that context: a reply, a conversation or a cache.
         extends: The server adds this request and its reply to what `follows` names.
         stored: The server keeps the reply, so that a later request can follow it.
+        keeps_head: What the server keeps includes the system prompt and the tools.
+        replayable: The caller's SDK can send the whole history in place of following it.
         cache_marks: Settings outside the messages that make the provider write to its cache.
         managed: The server has been asked to shorten the context itself.
         verbatim: The body must go out as it is: it asks for a summary of itself.
@@ -114,6 +123,8 @@ class Envelope:
     follows: str | None = None
     extends: bool = False
     stored: bool = False
+    keeps_head: bool = False
+    replayable: bool = False
     cache_marks: tuple[Any, ...] = ()
     managed: bool = False
     verbatim: bool = False

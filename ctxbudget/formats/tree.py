@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 import orjson
 from pydantic import BaseModel
@@ -76,7 +76,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 def check_depth(value: Any, data: bytes) -> None:
     """Refuse a value that is too deep to walk. `data` is its dump, which settles most cases at once."""
-    if data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
+    if len(data) < 2 * MAX_DEPTH or data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
         return
     level = [value]
     for _ in range(MAX_DEPTH):
@@ -90,7 +90,7 @@ def as_text(value: Any, *, spaced: bool = False) -> str:
     """Text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, separators=None if spaced else (",", ":"), default=str)
+    return json.dumps(value, ensure_ascii=False, default=str) if spaced else dump(value).decode()
 
 
 def readable(value: Any, key: str = "") -> str:
@@ -121,14 +121,16 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
 
 def replaced(value: JSON, path: Path, new: Any) -> JSON:
     """A copy with `new` at a path, or with the entry gone for REMOVE. All else is shared."""
-    copy: Any = dict(value) if isinstance(value, dict) else list(value)
-    if len(path) > 1:
-        copy[path[0]] = replaced(copy[path[0]], path[1:], new)
-    elif new is REMOVE:
-        del copy[path[0]]
+    copy = value.copy()
+    node: Any = copy
+    for key in path[:-1]:
+        child = node[key]
+        node[key] = node = list(child) if type(child) is tuple else child.copy()
+    if new is REMOVE:
+        del node[path[-1]]
     else:
-        copy[path[0]] = new
-    return cast(JSON, copy)
+        node[path[-1]] = new
+    return copy
 
 
 def without(value: JSON, key: str) -> JSON:

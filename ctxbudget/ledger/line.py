@@ -105,6 +105,8 @@ class Line(TypedDict):
     mode: str
     tags: dict[str, str]
     room: Tokens | None
+    reserved_output: Tokens
+    max_output: Tokens | None
     compact_at: Annotated[float, Field(gt=0, le=1)]
     requested: SizeLine | None
     sent: SizeLine | None

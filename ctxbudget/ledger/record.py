@@ -134,6 +134,8 @@ class CallRecord:
             "mode": self.budget.mode,
             "tags": self.tags,
             "room": self.room,
+            "reserved_output": self.budget.reserved_output,
+            "max_output": plan.terms.max_output if plan else None,
             "compact_at": self.budget.compact_at,
             "requested": _size(self.requested),
             "sent": _size(plan.after if plan else None),

@@ -1,6 +1,5 @@
 """The shape of a conversation: its exchanges, and what stops counting as it goes on."""
 
-import functools
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -47,18 +46,19 @@ class Conversation:
         lapses: By the index of the message whose arrival brings them about.
         weight: All that the model reads.
         preamble: The system messages before `start`.
-        open_thinking: The messages whose reasoning will lapse at the next user message.
+        marked: The messages that hold markers.
     """
 
     def __init__(self, turns: list[Turn], *, carries_thinking: bool) -> None:
-        self.turns = turns
+        self.turns, self.carries_thinking = turns, carries_thinking
         special = [index for index, turn in enumerate(turns) if turn.special]
         self.start = max((index for index in special if turns[index].restarts), default=0)
         self.loads = {name for index in special for name in turns[index].loads}
+        self.marked = [index for index in special if turns[index].marked]
+        self.delicate = any(turns[index].delicate for index in special)
         self.held = any(turns[index].held for index in special)
         self.lapses: dict[int, list[Lapse]] = {}
         self.preamble = [index for index in range(self.start) if turns[index].role == "system"]
-        self.open_thinking: list[int] = []
         read = [index for index in special if index >= self.start or turns[index].role == "system"]
         self._find_repeats(read)
         self._find_expiries(read, carries_thinking)
@@ -101,16 +101,20 @@ class Conversation:
                     next_user += 1
                 if next_user < len(turns):
                     self.lapses.setdefault(next_user, []).append(Lapse(index, -turns[index].thinking))
-                else:
-                    self.open_thinking.append(index)
 
-    @functools.cached_property
-    def units(self) -> list[Unit]:
-        """The units in order. A call and its result are in one unit, however far apart they stand."""
-        units = [Unit("fixed", index, index + 1) for index in self.preamble]
+    def begins_afresh(self, position: int) -> bool:
+        """Whether a response begins here, and nothing from here on answers an earlier call."""
+        later = self.turns[position:]
+        calls = {"", *(call for turn in later for call, _ in turn.calls)}
+        opens = later[0].role == "model" and self.turns[position - 1].role not in ("model", "fixed")
+        return opens and all(call in calls for turn in later for call, _ in turn.answers)
+
+    def units(self, position: int = 0) -> list[Unit]:
+        """The units from a position on. A call and its result are in one unit, however far apart they stand."""
+        units = [Unit("fixed", index, index + 1) for index in self.preamble if index >= position]
         callers: dict[str, Unit] = {}
         unit, previous = Unit("fixed", 0, 0), ""
-        for index in range(self.start, len(self.turns)):
+        for index in range(max(self.start, position), len(self.turns)):
             turn = self.turns[index]
             role = turn.role
             if role == "model":

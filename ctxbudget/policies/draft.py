@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ctxbudget.policies import weights
-from ctxbudget.policies.conversation import Conversation, Lapse, Unit
+from ctxbudget.policies.conversation import Lapse, Unit
 from ctxbudget.policies.rules import Action, Cut, Overflow, Reason, Rules
-from ctxbudget.policies.turns import Piece
+from ctxbudget.policies.turns import Piece, Turn
 from ctxbudget.policies.weights import Weight
 
 Entry = tuple[int, Piece]
@@ -37,33 +37,46 @@ class Draft:
         drops: When and why each dropped unit went, in the order that they went.
         carried: Protected text of dropped messages.
         unsigned: The call at which each message lost its reasoning.
-        was_sent: What each message weighed in the call before the last.
+        was_sent: `live` and `absent` as they were at the call before the last.
         strain: The upper bound that the last call would have had, if the room as a hard limit made it cut.
         overflow: The limit that the last call cannot meet.
     """
 
-    def __init__(self, conversation: Conversation, head: Weight, rules: Rules) -> None:
-        self.turns, self.rules = conversation.turns, rules
+    def __init__(self, head: Weight, rules: Rules) -> None:
+        self.rules = rules
+        self.turns: list[Turn] = []
         self.call = 0
         self.weight = self.fixed = head
-        self.live = [turn.weight for turn in self.turns]
-        self.absent = bytearray(len(self.turns))
+        self.live: list[Weight] = []
+        self.absent = bytearray()
         self.edits: dict[int, dict[Piece, Edit]] = {}
         self.drops: dict[Unit, tuple[Reason, int]] = {}
         self.carried: dict[Entry, None] = {}
         self.unsigned: dict[int, int] = {}
         self.signed: list[int] = []
         self.openers: set[Unit] = set()
-        self.exchanges = [unit for unit in conversation.units if unit.kind != "fixed"]
+        self.exchanges: list[Unit] = []
         self.summary: Weight = 0
         self.strain: int | None = None
         self.overflow: Overflow | None = None
-        self.was_sent: list[Weight] = []
-        self._place = {unit: place for place, unit in enumerate(self.exchanges)}
-        self._gone = bytearray(len(self.exchanges) + 1)
+        self.was_sent: tuple[list[Weight], bytes] = [], b""
+        self._place: dict[Unit, int] = {}
+        self._gone = bytearray(1)
+        self._cuts: tuple[int, tuple[Cut, ...]] | None = None
         self._gaps = 0
         self._last_gap = 0
         self._lapsed: set[Entry] = set()
+
+    def extend(self, turns: list[Turn], units: list[Unit]) -> None:
+        """Make room for the units by which a conversation has grown."""
+        self.live += [turn.weight for turn in turns[len(self.turns) :]]
+        self.absent += bytes(len(turns) - len(self.turns))
+        self.turns = turns
+        for unit in units:
+            if unit.kind != "fixed":
+                self._place[unit] = len(self.exchanges)
+                self.exchanges.append(unit)
+                self._gone.append(0)
 
     def size(self, index: int, piece: Piece) -> Weight:
         """What a piece weighs now."""
@@ -81,7 +94,7 @@ class Draft:
         """Cut a piece down to a weight. Cutting a result takes the chunks inside it too."""
         edits = self.edits.setdefault(index, {})
         change = weight - (edits[piece].weight if piece in edits else piece.weight)
-        edits[piece] = Edit(action, weight, reason, self.call)
+        edits[piece], self._cuts = Edit(action, weight, reason, self.call), None
         self.live[index] += change
         self.weight += change
         for chunk in piece.chunks:
@@ -98,7 +111,7 @@ class Draft:
         """Take out the signed reasoning that a change in this message makes invalid."""
         while self.signed and self.signed[-1] > index:
             later = self.signed.pop()
-            self.unsigned[later] = self.call
+            self.unsigned[later], self._cuts = self.call, None
             self._add(later, -self.turns[later].thinking)
 
     def _add(self, index: int, change: Weight) -> None:
@@ -112,7 +125,7 @@ class Draft:
         if hidden:
             self.weight -= self.live[index]
             self.fixed -= self.turns[index].core + sum(p.weight for p in self.turns[index].pieces if p.key)
-            self.absent[index] = HIDDEN
+            self.absent[index], self._cuts = HIDDEN, None
             return
         if index not in self.unsigned:
             self._add(index, change)
@@ -163,7 +176,7 @@ class Draft:
         """Each run of dropped exchanges is one note."""
         gone = self._gone
         change = sign * (1 - gone[place - 1] - gone[place + 1])
-        gone[place] = sign > 0
+        gone[place], self._cuts = sign > 0, None
         if change:
             self._gaps += change
             self.weight += change * self.rules.note
@@ -190,13 +203,19 @@ class Draft:
             yield self.exchanges[start - 1 if opener else start].start, self.exchanges[start:end]
 
     def cuts(self) -> tuple[Cut, ...]:
-        """The cuts in force, in the order of the ladder."""
+        """The cuts in force, in the order of the ladder. Most calls make none, and have those of the call before."""
+        if self._cuts is None or (self._cuts[0] != self.call and any(cut.new for cut in self._cuts[1])):
+            self._cuts = self.call, self._list_cuts()
+        return self._cuts[1]
+
+    def _list_cuts(self) -> tuple[Cut, ...]:
         groups: dict[tuple[str, Action, Reason, bool], list[tuple[int, int]]] = {}
+        tokens = weights.tokens
         for index, edits in self.edits.items():
             if not self.absent[index]:
                 for piece, (action, weight, reason, call) in edits.items():
                     if action or piece.section == "retrieval":
-                        saved = weights.tokens(piece.weight) - weights.tokens(weight)
+                        saved = tokens(piece.weight) - tokens(weight)
                         key = piece.section, action or "dropped", reason, call == self.call
                         groups.setdefault(key, []).append((index, saved))
         for index, call in self.unsigned.items():
@@ -225,5 +244,6 @@ class Draft:
 
     def _cut(self, section: str, action: Action, reason: Reason, new: bool, tokens: int, indexes: list[int]) -> Cut:
         first = min(indexes)
-        lost = weights.tokens(sum(self.was_sent[first:])) if new else 0
+        live, absent = self.was_sent
+        lost = weights.tokens(sum([live[i] for i in range(first, len(live)) if not absent[i]])) if new else 0
         return Cut(section, action, reason, max(tokens, 0), len(indexes), first - 1, max(indexes) - 1, new, lost)

@@ -4,6 +4,11 @@ Every earlier call of the conversation is checked in turn, as it would have been
 calls are therefore made again in the same places, in any process and with nothing stored.
 """
 
+import copy
+from collections import deque
+from typing import TypeVar
+
+from ctxbudget.lru import Cache
 from ctxbudget.policies.check import Check, Limits
 from ctxbudget.policies.conversation import Conversation, Unit
 from ctxbudget.policies.draft import Draft, Entry
@@ -12,21 +17,52 @@ from ctxbudget.policies.rules import Rules
 from ctxbudget.policies.turns import Turn
 from ctxbudget.policies.weights import ALARM, Weight
 
+T = TypeVar("T")
+_RESUMABLE = 32
+"""From this many messages on, a finished replay is kept, so that the next call replays only what is new."""
+
+finished: "Cache[_Replay]" = Cache(32 << 20)
+
 
 def decide(conversation: Conversation, head: Weight, rules: Rules) -> Draft | None:
-    """The cuts for a conversation behind a head of tools, or None if it needs none."""
-    limits = Limits(rules)
+    """The cuts for a conversation behind a head of tools, or None if it needs none. The draft must not be changed."""
+    limits, turns = Limits(rules), conversation.turns
     if not rules.leans and not rules.unbound and not (conversation.weight + head + limits.alarm) & ALARM:
         return None
-    draft = _Replay(conversation, Draft(conversation, head, rules), limits).run()
+    opening = [turn.identity for turn in turns[:_RESUMABLE]]
+    key = hash((repr(rules), head, conversation.start, conversation.carries_thinking, *opening))
+    replay = finished.get(key)
+    if replay is None or not replay.leads_to(conversation):
+        replay = _Replay(Draft(head, rules), limits).run(conversation)
+    elif replay.draft.call < len(turns):
+        replay = replay.copy().run(conversation)
+    if len(turns) >= _RESUMABLE:
+        finished.put(key, replay, 1500 * len(turns))
+    draft = replay.draft
     return draft if draft.overflow or draft.drops or draft.unsigned or any(draft.edits.values()) else None
+
+
+def _alike(old: Turn, new: Turn) -> bool:
+    """Whether two messages differ at most in cache breakpoints, which callers move on every call."""
+    same_size = (old.identity, old.role, old.weight, old.core) == (new.identity, new.role, new.weight, new.core)
+    simple = all(piece.kind == "result" and not piece.chunks for piece in old.pieces + new.pieces)
+    return same_size and simple and old.locked == new.locked
+
+
+def _shallow(state: T) -> T:
+    """A copy of an object that has its own containers."""
+    twin = copy.copy(state)
+    for name, value in vars(state).items():
+        if isinstance(value, list | dict | set | deque | bytearray):
+            setattr(twin, name, value.copy())
+    return twin
 
 
 class _Replay:
     """Feeds the ladder one unit at a time, and keeps track of what is new and what has become old."""
 
-    def __init__(self, conversation: Conversation, draft: Draft, limits: Limits) -> None:
-        self.conversation, self.draft, self.limits = conversation, draft, limits
+    def __init__(self, draft: Draft, limits: Limits) -> None:
+        self.draft, self.limits = draft, limits
         self.ladder = Ladder(draft)
         self.leans = sorted(draft.rules.leans, key=lambda lean: lean.position)[::-1]
         self.unbound = sorted(draft.rules.unbound, key=lambda span: span[1], reverse=True)
@@ -37,23 +73,41 @@ class _Replay:
         self.responses = 0
         self.new_turn = False
 
-    def run(self) -> Draft:
+    def leads_to(self, conversation: Conversation) -> bool:
+        """Whether replaying this conversation would pass through the state that this replay ended in."""
+        old, new = self.draft.turns, conversation.turns
+        if len(new) < len(old) or (len(new) > len(old) and not conversation.begins_afresh(len(old))):
+            return False
+        return old == new[: len(old)] or all(a is b or _alike(a, b) for a, b in zip(old, new, strict=False))
+
+    def copy(self) -> "_Replay":
+        """A replay that can go on without changing this one, which other threads may be reading."""
+        twin = _shallow(self)
+        twin.draft, twin.ladder = _shallow(self.draft), _shallow(self.ladder)
+        twin.draft.edits = {index: edits.copy() for index, edits in self.draft.edits.items()}
+        twin.ladder.draft = twin.draft
+        return twin
+
+    def run(self, conversation: Conversation) -> "_Replay":
+        """Replay the calls after the last one that was replayed."""
         draft, kind = self.draft, "fixed"
-        for unit in self.conversation.units:
+        units = conversation.units(draft.call)
+        draft.extend(conversation.turns, units)
+        for unit in units:
             # A call was made before each response, and may have been between two user messages.
-            if unit.kind == "model" or (unit.kind == kind == "user" and not self.turn_chunks):
+            if unit.start > draft.call and (
+                unit.kind == "model" or (unit.kind == kind == "user" and not self.turn_chunks)
+            ):
                 self._call(unit.start)
             kind = unit.kind
             if kind == "model":
                 self._respond(unit)
             elif kind == "user":
                 self._ask(unit)
-            self._admit(unit)
-        draft.was_sent = [
-            0 if gone else live for live, gone in zip(draft.live[: draft.call], draft.absent, strict=False)
-        ]
+            self._admit(unit, conversation)
+        draft.was_sent = draft.live[: draft.call], bytes(draft.absent)
         self._call(len(draft.turns))
-        return draft
+        return self
 
     def _call(self, position: int) -> None:
         draft = self.draft
@@ -110,8 +164,8 @@ class _Replay:
         self.answered = self.responses = 0
         self.new_turn = True
 
-    def _admit(self, unit: Unit) -> None:
-        draft, lapses = self.draft, self.conversation.lapses
+    def _admit(self, unit: Unit, conversation: Conversation) -> None:
+        draft, lapses = self.draft, conversation.lapses
         for index in range(unit.start, unit.end):
             turn = draft.turns[index]
             draft.weight += turn.weight

@@ -48,6 +48,9 @@ class Turn:
         marked: It holds markers, so it cannot go out as it is.
         spoken: It has content of its own besides marked text.
         locked: Its exchange may not be dropped.
+        restarts, expires, held, delicate: As for `Message`.
+        special: It needs more than adding up: it has markers, reasoning, tools to load or one of those flags.
+        cleared: This message with results cleared, as last counted.
     """
 
     role: Role
@@ -67,5 +70,15 @@ class Turn:
     restarts: bool = False
     expires: bool = False
     held: bool = False
+    delicate: bool = False
     special: bool = False
-    """Whether it needs more than adding up: it is marked, has reasoning, loads tools, restarts, expires or is held."""
+    cleared: "Turn | None" = None
+
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        size = 700 + len(self.outline)
+        for piece in self.pieces:
+            size += 800 + 450 * len(piece.chunks)
+        for call, name in self.calls + self.answers:
+            size += 160 + len(call) + len(name)
+        return size

@@ -74,7 +74,7 @@ class Provider:
         self.text, self.delay = text, delay
         self.bodies, self.requests, self.counted, self.rejections, self.sizes = [], [], [], [], []
         self.queue, self.count_queue, self.streams = [], [], []
-        self.reasoned, self.numbers = {}, itertools.count(1)
+        self.reasoned, self.threads, self.numbers = {}, {}, itertools.count(1)
 
     def size(self, body, api, model):
         return round(ctxbudget.count(body, api, model).tokens * self.scale)
@@ -102,6 +102,9 @@ class Provider:
         return httpx2.Response(200, json={"totalTokens" if api == "gemini.generate" else "input_tokens": size})
 
     def answer(self, body, api, model, path):
+        if (thread := body.get("thread")) and thread["type"] == "continue":
+            held = self.threads[thread["previous_message_id"]]
+            body = {**held, **body, "messages": held["messages"] + body["messages"]}
         rules.CHECKS[api](body)
         if api == "anthropic.messages":
             rules.check_thinking({**body, "model": model})
@@ -114,6 +117,9 @@ class Provider:
         number = next(self.numbers)
         call = "search" if number <= self.tool_steps else None
         whole, events = REPLIES[api](body, number, size, call=call, thinking=self.thinking, text=self.text)
+        if thread:
+            said = {"role": "assistant", "content": whole["content"]}
+            self.threads[whole["id"]] = {**body, "messages": [*body["messages"], said]}
         if self.thinking:
             self.reasoned |= {f"fc_{number}": f"rs_{number}", f"msg_{number}": f"rs_{number}"}
         if not (body.get("stream") or "streamGenerate" in path):
@@ -139,8 +145,14 @@ class Provider:
             client = self.gemini()
             self.keep = client
             return client.aio if is_async else client
-        classes = (openai.OpenAI, openai.AsyncOpenAI) if "openai" in dialect.api else (anthropic.Anthropic, anthropic.AsyncAnthropic)
-        return classes[is_async](api_key="dummy", base_url=URL, http_client=self.http(is_async=is_async), max_retries=max_retries)
+        classes = (
+            (openai.OpenAI, openai.AsyncOpenAI)
+            if "openai" in dialect.api
+            else (anthropic.Anthropic, anthropic.AsyncAnthropic)
+        )
+        return classes[is_async](
+            api_key="dummy", base_url=URL, http_client=self.http(is_async=is_async), max_retries=max_retries
+        )
 
 
 def send(client, dialect, body, *, stream=False):

@@ -47,7 +47,9 @@ def anthropic(body, number, prompt, *, call, thinking, text):
         block = {"type": "tool_use", "id": f"call_r{number}", "name": call, "input": ARGUMENTS}
     content = [block]
     if thinking:
-        content.insert(0, {"type": "thinking", "thinking": "", "signature": signature(body, body["messages"]) + "s" * 500})
+        content.insert(
+            0, {"type": "thinking", "thinking": "", "signature": signature(body, body["messages"]) + "s" * 500}
+        )
     usage = {"input_tokens": prompt, "output_tokens": OUTPUT}
     stop = {"stop_reason": "tool_use" if call else "end_turn"}
     head = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": body.get("model", "")}
@@ -61,7 +63,9 @@ def anthropic(body, number, prompt, *, call, thinking, text):
 
 
 def gemini(body, number, prompt, *, call, thinking, text):
-    part = {"functionCall": {"name": call, "args": ARGUMENTS}, "thoughtSignature": "c2ln" * 80} if call else {"text": text}
+    part = (
+        {"functionCall": {"name": call, "args": ARGUMENTS}, "thoughtSignature": "c2ln" * 80} if call else {"text": text}
+    )
     usage = {"promptTokenCount": prompt, "candidatesTokenCount": OUTPUT, "totalTokenCount": prompt + OUTPUT}
     candidate = {"content": {"role": "model", "parts": [part]}}
     whole = {"candidates": [{**candidate, "finishReason": "STOP"}], "usageMetadata": usage}
