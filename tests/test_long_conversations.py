@@ -75,9 +75,7 @@ def test_another_process_makes_the_same_cuts():
 
 def test_each_new_cut_records_the_cached_prefix_that_it_cost():
     plans = [plan(CHAT.request(agent(CHAT, steps), "Be brief."), room(6000)) for steps in range(1, 30)]
-    cutting = [
-        (before, after) for before, after in itertools.pairwise(plans) if any(c.new for c in after.cuts)
-    ]
+    cutting = [(before, after) for before, after in itertools.pairwise(plans) if any(c.new for c in after.cuts)]
     assert 2 <= len(cutting) <= 8
     for before, after in cutting:
         shared = Bill.shared_tokens(before.request, after.request, CHAT.api)

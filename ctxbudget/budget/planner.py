@@ -34,8 +34,8 @@ _SHRINK = {
     "history": "Shorten the newest user message or its attachments, or mark documents in it with retrieval()",
 }
 _RAISE = {
-    "room": "raise `window` or lower `reserved_output` and the request's maximum output",
-    "max_cost": "raise `max_cost` or lower the request's maximum output",
+    "room": "make room with a larger `window` or a smaller reply",
+    "max_cost": "allow for it with a higher `max_cost` or a smaller reply",
     "price_cliff": "turn off `stay_under_price_cliff`",
 }
 

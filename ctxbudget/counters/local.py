@@ -152,7 +152,9 @@ class Counted:
     def _treated(self, item: JSON, treatments: tuple[str, ...]) -> Turn:
         data = dump(item)
         key = hash((data, self._context, treatments))
-        return turn_cache.get(key) or self._keep(key, data, self.weigher.turn(item, data, self.fmt.read(item), treatments))
+        return turn_cache.get(key) or self._keep(
+            key, data, self.weigher.turn(item, data, self.fmt.read(item), treatments)
+        )
 
     def _head(self) -> Head:
         envelope = self.envelope

@@ -1,0 +1,5 @@
+"""`python -m ctxbudget`."""
+
+from ctxbudget.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,83 @@
+"""The `ctxbudget` command. It exits 1 when a request is refused and 2 on bad input."""
+
+import argparse
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from ctxbudget.cli import logs, requests
+from ctxbudget.cli.output import complain
+from ctxbudget.errors import CtxBudgetError
+from ctxbudget.formats import FORMATS
+
+
+def _tag(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE, such as tenant=acme")
+    return name, value
+
+
+def _percentile(text: str) -> float:
+    value = float(text) if text.replace(".", "", 1).isdecimal() else math.nan
+    if not 0 < value <= 100:
+        raise argparse.ArgumentTypeError("give a number above 0 and up to 100, such as 95")
+    return value
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ctxbudget", description="Check LLM requests against a context budget.")
+    parser.add_argument("--version", action="version", version=f"ctxbudget {version('ctxbudget')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, run: Callable[[argparse.Namespace], int], *, on_logs: bool = False
+    ) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        added.set_defaults(run=run)
+        if on_logs:
+            added.add_argument("logs", metavar="LOG", type=Path, nargs="+", help="a call log, plain or .gz")
+            added.add_argument(
+                "--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="only these calls"
+            )
+        else:
+            added.add_argument("request", metavar="REQUEST", type=Path, help="a JSON file: a request, or its messages")
+            added.add_argument("--api", choices=FORMATS, help="its format, where that cannot be detected")
+            added.add_argument("--model", help="its model, where it names none")
+        if name != "report":
+            added.add_argument(
+                "--budget", type=Path, metavar="FILE", required=name in ("plan", "replay"), help="JSON or TOML"
+            )
+        added.add_argument("--json", action="store_true", help="print JSON")
+        return added
+
+    command("count", requests.count)
+    plan = command("plan", requests.plan)
+    plan.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the request as it would be sent")
+    command("replay", requests.replay)
+    report = command("report", logs.report, on_logs=True)
+    report.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    report.add_argument("--by", action="append", default=[], metavar="TAG", help="group by this tag only")
+    suggest = command("suggest", logs.suggest, on_logs=True)
+    suggest.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the budget here")
+    suggest.add_argument("--percentile", type=_percentile, default=100, help="the share of calls to leave uncut (100)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    arguments = _parser().parse_args(argv)
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
+    try:
+        status: int = arguments.run(arguments)
+    except CtxBudgetError as error:
+        complain(f"ctxbudget: {error}")
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status

@@ -1,0 +1,161 @@
+"""The commands that read one saved request."""
+
+import argparse
+from dataclasses import asdict
+from typing import Any
+
+from ctxbudget.budget.plan import Plan
+from ctxbudget.budget.plan import plan as make_plan
+from ctxbudget.cli.output import as_json, bar, complain, say, show, write
+from ctxbudget.config.budget import Budget
+from ctxbudget.config.files import read_data
+from ctxbudget.counters.count import Count
+from ctxbudget.counters.local import Counted
+from ctxbudget.errors import BudgetExceeded, InvalidRequest
+from ctxbudget.formats import FORMATS
+from ctxbudget.formats.tree import obj
+from ctxbudget.ledger.record import dollars
+from ctxbudget.ledger.report.outline import Table, counted, money, percent
+from ctxbudget.ledger.simulate import simulate
+
+_INCOMPLETE = "The server holds more of this conversation, which is not counted here."
+
+
+def _load(arguments: argparse.Namespace, budget: Budget | None) -> Counted:
+    request = read_data(arguments.request, InvalidRequest)
+    if isinstance(request, list):
+        keys = {key for message in request for key in obj(message)}
+        guess = "contents" if "parts" in keys else "input" if "type" in keys else "messages"
+        request = {FORMATS[arguments.api].messages_key if arguments.api else guess: request}
+    try:
+        return Counted(request, arguments.api, arguments.model, budget)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{arguments.request}: {error}") from None
+
+
+def _heading(request: Counted) -> None:
+    say(f"{request.model or 'No model named'} ({request.fmt.api})", "bold")
+    if not request.count.complete:
+        say(_INCOMPLETE)
+
+
+def count(arguments: argparse.Namespace) -> int:
+    """Count a request by section."""
+    request = _load(arguments, arguments.budget and Budget.load(arguments.budget))
+    size = request.count
+    if arguments.json:
+        print(as_json({"api": request.fmt.api, "model": request.model, **asdict(size)}), end="")
+        return 0
+    _heading(request)
+    rows = [
+        [name, f"{n:,}", percent(n / max(size.tokens, 1)), bar(n, size.tokens)] for name, n in size.sections.items()
+    ]
+    show(Table(["section", "tokens", "share", ""], rows))
+    say(f"{size.tokens:,} tokens, at most {size.upper:,}.")
+    return 0
+
+
+def _sections(before: Count, after: Count | None, budget: Budget, room: int) -> Table:
+    shown, ceilings = after or before, dict(budget.budget)
+    rows = []
+    for name, requested in before.sections.items():
+        held, limit = shown.sections[name], ceilings[name]
+        shared = ceilings["history"] is not None and ceilings["tool_results"] is None
+        label = "-" if limit is None else f"{limit:,}"
+        if shared and name == "history":
+            held += shown.sections["tool_results"]
+        elif shared and name == "tool_results":
+            label, limit = "in history", ceilings["history"]
+        rows.append(
+            [name, f"{requested:,}", f"{after.sections[name]:,}" if after else "-", label, bar(held, limit or room)]
+        )
+    for name, size in (("total", "tokens"), ("at most", "upper")):
+        sent = f"{getattr(after, size):,}" if after else "-"
+        rows.append([name, f"{getattr(before, size):,}", sent, f"{room:,}", bar(getattr(shown, size), room)])
+    return Table(["section", "requested", "sent", "limit", ""], rows)
+
+
+def _refusal(error: BudgetExceeded | None) -> dict[str, Any] | None:
+    names = ("section", "tokens", "limit", "cause", "remedy")
+    return {name: getattr(error, name) for name in names} if error else None
+
+
+def _describe(made: Plan) -> None:
+    show(_sections(made.before, made.after, made.budget, made.room))
+    if made.budget.mode == "observe":
+        say(
+            "Observe mode: the request goes out as it is. "
+            + (f"It would be refused: {made.refusal}" if made.refusal else "")
+        )
+    if made.cuts:
+        rows = [
+            [cut.section, cut.action, cut.reason, "this call" if cut.new else "earlier",
+             f"{cut.count:,}", f"{cut.tokens:,}", f"{cut.first} to {cut.last}"]
+            for cut in made.cuts
+        ]  # fmt: skip
+        show(Table(["cut", "action", "reason", "made", "items", "tokens", "messages"], rows, labels=4))
+    elif not made.refusal:
+        say("Nothing needs cutting.")
+    if forecast := made.cost:
+        say(f"Cost: {money(forecast.expected)} expected, {money(forecast.worst)} at worst.")
+        if forecast.crosses_cliff:
+            say(f"The prompt is past the model's price cliff at {forecast.price_cliff:,} tokens.")
+
+
+def plan(arguments: argparse.Namespace) -> int:
+    """Check a request against a budget, and show what would be cut."""
+    budget = Budget.load(arguments.budget)
+    request = _load(arguments, budget)
+    common = {"api": request.fmt.api, "model": request.model, "mode": budget.mode, "before": asdict(request.count)}
+    try:
+        made = make_plan(request.request, budget, request.fmt.api, request.model)
+    except BudgetExceeded as error:
+        room = budget.room(request.model, request.envelope.max_output) if error.cause == "ceiling" else error.limit
+        if arguments.json:
+            nothing: dict[str, Any] = {"after": None, "cuts": [], "cost": None}
+            print(as_json({**common, "room": room, **nothing, "refusal": _refusal(error)}), end="")
+        else:
+            _heading(request)
+            show(_sections(request.count, None, budget, room))
+        complain(f"Refused: {error}")
+        return 1
+    if arguments.output:
+        write(arguments.output, as_json(made.request), (arguments.request, arguments.budget))
+    if arguments.json:
+        cost = made.cost and {
+            **asdict(made.cost),
+            "expected": dollars(made.cost.expected),
+            "worst": dollars(made.cost.worst),
+        }
+        decided = {"room": made.room, "after": asdict(made.after), "cuts": list(map(asdict, made.cuts)), "cost": cost}
+        print(as_json({**common, **decided, "refusal": _refusal(made.refusal)}), end="")
+    else:
+        _heading(request)
+        _describe(made)
+    return 0
+
+
+def replay(arguments: argparse.Namespace) -> int:
+    """Simulate a saved conversation call by call: untrimmed, in a sliding window and under a budget."""
+    budget = Budget.load(arguments.budget)
+    request = _load(arguments, budget)
+    calls, runs = simulate(request.request, budget, request.fmt.api, request.model)
+    if arguments.json:
+        print(
+            as_json({"simulation": True, "model": request.model, "calls": calls, "runs": list(map(asdict, runs))}),
+            end="",
+        )
+        return 0
+    _heading(request)
+    columns = ["way", "tokens sent", "largest", "over room", "refused", "no caching", "cached", "with caching"]
+    rows = [
+        [run.name, f"{run.sent:,}", f"{run.largest:,}", f"{run.over_room:,}", f"{run.refused:,}", money(run.dollars),
+         percent(run.cached / run.sent if run.sent else None), money(run.dollars_cached)]
+        for run in runs
+    ]  # fmt: skip
+    show(Table(columns, rows))
+    say(
+        f"A simulation of {counted(calls, 'call')}, from local counts and the provider's documented cache rules. "
+        "It assumes the same replies each way, and that the cache never expires between calls."
+    )
+    return 0

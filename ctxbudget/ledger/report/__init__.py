@@ -1,0 +1,1 @@
+"""Turn call logs into answers: as data, in the terminal and as a page."""
