@@ -259,9 +259,9 @@ def test_anthropics_tool_runner_is_enforced_at_each_step(thread):
 
 def test_anthropics_thread_helper_starts_a_trimmed_thread_when_one_fills():
     rig = Rig(ANTHROPIC)
-    thread = rig.client.beta.threads.create(model=ANTHROPIC.model, max_tokens=100)
+    thread = rig.client.beta.messages.thread(model=ANTHROPIC.model, max_tokens=100)
     for number in range(20):
-        thread.send(prose(400, number))
+        thread.send(ANTHROPIC.user(prose(400, number))[0])
     assert max(rig.provider.sizes) <= 3000
     assert {body["thread"]["type"] for body in rig.provider.bodies[10:]} == {"create", "continue"}
 

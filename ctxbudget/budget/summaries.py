@@ -19,6 +19,7 @@ from ctxbudget.counters.reconciled import KEY_PREFIX, chain
 from ctxbudget.formats.parts import Part
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.prices import cost
+from ctxbudget.lru import Cache
 from ctxbudget.markers import unmarked
 from ctxbudget.policies import weights
 from ctxbudget.policies.draft import DROPPED, Draft
@@ -68,7 +69,7 @@ class Summaries:
 
     def __init__(self, summarizer: Summarizer, store: Store) -> None:
         self._summarizer, self._store = summarizer, store
-        self._backoff = Backoff(15, 600, grace=1)
+        self._failures: Cache[Backoff] = Cache(1 << 20)
 
     def of(self, planner: Planner, draft: Draft, calls: list[SummaryCall], events: list[str]) -> Job[str | None]:
         """The summary of all that a draft drops, or None for the plain note."""
@@ -77,7 +78,7 @@ class Summaries:
         found = [_Stored.read(data) for data in self._store.get_many(keys[-1:])]
         if found[-1]:
             return found[-1].text
-        if self._backoff.waiting:
+        if (backoff := self._failures.get(keys[-1]) or Backoff(15, 600, grace=1)).waiting:
             events.append("summary_failed: not tried again yet")
             return None
         earlier = [_Stored.read(data) for data in self._store.get_many(keys)]
@@ -89,9 +90,9 @@ class Summaries:
         except Exception as error:
             logger.warning("The summarizer failed (%s). Sending the plain note instead.", describe(error))
             events.append(f"summary_failed: {describe(error)}")
-            self._backoff.failed()
+            backoff.failed()
+            self._failures.put(keys[-1], backoff, 300)
             return None
-        self._backoff.worked()
         winner = _Stored.read(self._store.add(keys[-1], _Stored(text=text).write()))
         return winner.text if winner else text
 

@@ -115,9 +115,9 @@ class Tap:
         return self.progress.end() if self.events else self.call.succeed(parsed(bytes(self._document)))
 
     def _switch(self, result: Any) -> bool:
-        """Go on with the response of a second request, if one was sent."""
+        """Go on with the response of a second request, if one was sent. The first is then ours to close."""
         if result is not None:
-            self._resent, self.progress.body = http_response(result), {}
+            self._resent, self.progress.body, self._pulling = http_response(result), {}, True
         return result is not None
 
     def _read(self, *args: Any, **keywords: Any) -> Iterator[bytes]:
@@ -130,6 +130,7 @@ class Tap:
                 source = source if chunk is not None else None
                 for raw, data, event in self._pieces(splitter, chunk):
                     if (rejection := self._rejection(event)) and self._switch(run(self.call.again(rejection))):
+                        self._own["close"]()
                         source, splitter = self._resent.iter_bytes(), Splitter()
                         break
                     shown = self._pass(raw, data, event)
@@ -151,6 +152,7 @@ class Tap:
                     if (rejection := self._rejection(event)) and self._switch(
                         await run_async(self.call.again(rejection))
                     ):
+                        await self._own["aclose"]()
                         source, splitter = self._resent.aiter_bytes(), Splitter()
                         break
                     shown = self._pass(raw, data, event)
@@ -169,13 +171,13 @@ class Tap:
 
     def _close(self) -> None:
         self._release()
-        if self._resent:
+        if self._resent and not self._pulling:
             self._resent.close()
         self._own["close"]()
 
     async def _aclose(self) -> None:
         self._release()
-        if self._resent:
+        if self._resent and not self._pulling:
             await self._resent.aclose()
         await self._own["aclose"]()
 

@@ -5,9 +5,11 @@ import inspect
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ctxbudget.backoff import Backoff
 from ctxbudget.errors import InvalidBudget
@@ -16,7 +18,38 @@ from ctxbudget.ledger.record import CallRecord
 
 logger = logging.getLogger("ctxbudget")
 
+_writing = threading.local()
+
 OnCall = Callable[[CallRecord], object]
+
+
+def _ends_mid_line(file: IO[bytes]) -> bool:
+    if not file.seekable() or not file.seek(0, os.SEEK_END):
+        return False
+    file.seek(-1, os.SEEK_END)
+    return file.read(1) != b"\n"
+
+
+@contextlib.contextmanager
+def _alone_with(file: IO[bytes]) -> Iterator[None]:
+    """Keep other writers out, so that a line on its way in is not taken for a torn one.
+
+    A stream that is collected during a write is recorded from inside it, and must not wait for its own thread.
+    """
+    if sys.platform == "win32" or getattr(_writing, "now", False):
+        yield
+        return
+    import fcntl
+
+    _writing.now = True
+    try:
+        with contextlib.suppress(OSError):  # Not every file system has locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+    finally:
+        _writing.now = False
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if a fork has copied the descriptor.
 
 
 class LogFile:
@@ -35,8 +68,8 @@ class LogFile:
         """
         data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
         try:
-            with self.path.open("a+b", buffering=0) as file:
-                if file.seekable() and file.tell() and file.seek(-1, os.SEEK_END) >= 0 and file.read(1) != b"\n":
+            with self.path.open("a+b", buffering=0) as file, _alone_with(file):
+                if _ends_mid_line(file):
                     data = b"\n" + data  # A line that a full disk or a crash tore must not take this one with it.
                 if file.write(data) != len(data):
                     raise OSError("only part of the line was written")

@@ -1,0 +1,53 @@
+"""Memory over 20,000 calls, and a report on a million records.
+
+python -m benchmarks.scale
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from ctxbudget import Budget, Enforcer
+from tests.support.dialects import CHAT, agent, prose
+
+RECORDS = 1_000_000
+
+
+def megabytes(who: int) -> int:
+    return resource.getrusage(who).ru_maxrss // 1024
+
+
+def main(folder: Path) -> None:
+    enforcer = Enforcer(Budget(window=3000, reserved_output=100), log=folder / "calls.jsonl")
+    steps = agent(CHAT, 12, 300)[1:]
+    for number in range(20_001):
+        request = CHAT.request(CHAT.user(f"{number // 12} {prose(50)}") + steps[: 2 * (number % 12)], "Be brief.")
+        made = enforcer.preflight(request)
+        enforcer.reconcile(made, {"prompt_tokens": made.after.tokens + number % 7, "completion_tokens": 30})
+        if number % 5000 == 0:
+            print(f"After {number:,} calls: {megabytes(resource.RUSAGE_SELF)} MB")
+
+    with (folder / "calls.jsonl").open() as calls:
+        lines = [json.loads(next(calls)) for _ in range(1200)]
+    with (folder / "million.jsonl").open("w") as log:
+        for number in range(RECORDS):
+            when = (datetime(2026, 12, 1, tzinfo=UTC) + timedelta(seconds=number)).isoformat()
+            tags = {"conversation": f"c{number // 12}", "tenant": f"t{number % 40}"}
+            log.write(json.dumps({**lines[number % 1200], "time": when, "tags": tags}, separators=(",", ":")) + "\n")
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "ctxbudget", "report", folder / "million.jsonl", "--html", folder / "report.html"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    print(
+        f"{RECORDS:,} records: {time.perf_counter() - start:.0f} s, at most {megabytes(resource.RUSAGE_CHILDREN)} MB, "
+        f"a page of {(folder / 'report.html').stat().st_size / 1e6:.1f} MB"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))

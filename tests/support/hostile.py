@@ -1,0 +1,123 @@
+"""Plan one hostile request in a process of its own, under caps on CPU time and memory.
+
+python -m tests.support.hostile CASE
+"""
+
+import base64
+import io
+import struct
+import sys
+import zlib
+
+from ctxbudget import CtxBudgetError, pinned, plan, retrieval
+from tests.conftest import room
+from tests.support.dialects import ANTHROPIC, CHAT, GEMINI
+
+
+def said(text):
+    return lambda d: d.request(d.user("Q") + d.step("1", text()))
+
+
+def attached(mime, data):
+    def request(dialect):
+        encoded = base64.b64encode(data()).decode()
+        block = {
+            CHAT: {"type": "file", "file": {"file_data": f"data:{mime};base64,{encoded}"}},
+            ANTHROPIC: {
+                "type": "image" if "image" in mime else "document",
+                "source": {"type": "base64", "data": encoded},
+            },
+            GEMINI: {"inlineData": {"mimeType": mime, "data": encoded}},
+        }[dialect]
+        return dialect.request([{"role": "user", "parts" if dialect is GEMINI else "content": [block]}])
+
+    return request
+
+
+def huge_png():
+    header = b"IHDR" + struct.pack(">IIBBBBB", 2**31 - 1, 2**31 - 1, 8, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
+
+
+def pdf_bomb():
+    import pypdf
+
+    writer, stream = pypdf.PdfWriter(), pypdf.generic.StreamObject()
+    stream.set_data(b"(a) Tj " * 10_000_000)
+    writer.add_blank_page(612, 792).replace_contents(stream.flate_encode())
+    writer.write(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def with_schema(schema):
+    def request(dialect):
+        tool = {"name": "f", "parameters": schema(), "input_schema": schema()}
+        wrapped = {
+            CHAT: {"type": "function", "function": tool},
+            ANTHROPIC: tool,
+            GEMINI: {"functionDeclarations": [tool]},
+        }
+        return {**dialect.request(dialect.user("Q")), "tools": [wrapped[dialect]]}
+
+    return request
+
+
+def doubling_references():
+    nodes = {f"n{i}": {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/n{(i + 1) % 40}"})} for i in range(40)}  # noqa: RUF024
+    return {"$defs": nodes, "$ref": "#/$defs/n0"}
+
+
+def cyclic():
+    node = {"type": "object"}
+    node["properties"] = {"left": node, "right": node}
+    return node
+
+
+def nested(depth):
+    value = "x"
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def tiny_messages(count):
+    return lambda d: d.request([m for n in range(count // 2) for m in d.user(f"q{n}") + d.reply(f"a{n}")] + d.user("Q"))
+
+
+# Each case, and what the outcome must say.
+CASES = {
+    "a million spaces": (said(lambda: " " * 10**6 + "x"), "planned"),
+    "a million letters": (said(lambda: "a" * 10**6), "planned"),
+    "a million accents": (said(lambda: "a" + "\u0301\u0316" * 500_000), "planned"),
+    "lone surrogates": (said(lambda: "\ud800 x \udfff " * 30_000), "planned"),
+    "special tokens": (said(lambda: "<|endoftext|><|im_start|>" * 9000), "planned"),
+    "too much text": (said(lambda: "word " * 7_000_000), "the limit is 32,000,000"),
+    "tiny messages": (tiny_messages(100_000), "planned"),
+    "too many messages": (tiny_messages(260_000), "the limit is 250,000"),
+    "many chunks": (
+        lambda d: d.request(d.user("".join(retrieval(f"chunk {n} here", n) for n in range(30_000)) + "Q")),
+        "planned",
+    ),
+    "unclosed markers": (lambda d: d.request(d.user("Q" + pinned("|").split("|")[0] * 100_000)), "planned"),
+    "deep nesting": (lambda d: d.request(d.user("Q") + d.step("1", nested(230))), "levels deep"),
+    "very deep nesting": (lambda d: d.request(d.user("Q") + d.step("1", nested(50_000))), "levels deep"),
+    "doubling references": (with_schema(doubling_references), "planned"),
+    "cyclic schema": (with_schema(cyclic), "contains itself"),
+    "corrupt image": (attached("image/png", lambda: b"\x89PNG\r\n\x1a\n" + bytes(50_000)), "planned"),
+    "enormous image": (attached("image/png", huge_png), "planned"),
+    "corrupt pdf": (attached("application/pdf", lambda: b"%PDF-1.7\n" + bytes(range(256)) * 4000), "planned"),
+    "pdf bomb": (attached("application/pdf", pdf_bomb), "planned"),
+}
+
+if __name__ == "__main__":
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CPU, (90, 90))
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+    for each in (CHAT, ANTHROPIC, GEMINI):
+        try:
+            made = plan(CASES[sys.argv[1]][0](each), room(50_000), each.api)
+        except CtxBudgetError as error:
+            print(error)
+        else:
+            print("planned" if made.after.upper <= 50_000 else "over the room")

@@ -1,0 +1,147 @@
+"""The call log, the other sinks, and what was stored by earlier releases."""
+
+import json
+import logging
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jsonschema
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from ctxbudget import BudgetExceeded, Enforcer, OpenTelemetry, tags, wrap
+from ctxbudget.budget.store import MemoryStore
+from ctxbudget.ledger.reader import LogReader
+from scripts.write_schemas import FOLDER
+from tests.conftest import room
+from tests.support.dialects import CHAT, agent, chat, prose, text
+from tests.support.logs import write_log
+from tests.support.provider import Provider, send
+from tests.support.rig import Rig
+
+DATA = Path(__file__).with_name("data")
+SCHEMA = jsonschema.Draft202012Validator(json.loads((FOLDER / "call.schema.json").read_text()))
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_each_line_meets_the_schema_and_holds_no_prompt_text(tmp_path):
+    write_log(log := tmp_path / "new" / "calls.jsonl")
+    for line in lines(log):
+        SCHEMA.validate(line)
+    assert [line["status"] for line in lines(log)[19:]] == ["ok", "refused", "failed", "ok"]
+    assert not any(word in log.read_text() for word in ("SECRET", "warehouse", "TASK"))
+
+
+def test_a_record_has_each_sections_plan_against_actual():
+    rig = Rig(CHAT, room(3000, budget={"system": 600}), provider=Provider(scale=1.01))
+    rig.send()
+    record = rig.records[0]
+    results, system = record.sections["tool_results"], record.sections["system"]
+    assert results.requested > 5000 > results.actual > results.sent
+    assert results.actual_share == pytest.approx(results.actual / 3000, abs=1e-4)
+    assert (system.budgeted, system.budgeted_share, results.budgeted) == (600, 0.2, None)
+    assert sum(use.actual for use in record.sections.values()) == record.usage.prompt
+    assert "warehouse" not in repr(record)
+
+
+def test_records_go_to_standard_logging(caplog):
+    with caplog.at_level(logging.INFO, "ctxbudget"):
+        Rig(CHAT).send()
+    (entry,) = [entry for entry in caplog.records if entry.name == "ctxbudget"]
+    assert entry.getMessage().startswith("ctxbudget.call ok")
+    assert entry.ctxbudget["cuts"]
+
+
+def test_tags_nest_and_are_those_of_the_call_and_not_of_its_reader():
+    rig = Rig(CHAT, tags={"service": "a", "tenant": "default"})
+    with tags(tenant="acme"), tags(conversation=17):
+        stream = rig.send(stream=True)
+    list(stream)
+    assert rig.records[0].tags == {"service": "a", "tenant": "acme", "conversation": "17"}
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_full_disk_and_a_callback_that_raises_cost_no_reply(caplog, stream):
+    records = []
+    client = wrap(Provider().client(CHAT), room(3000), log="/dev/full", on_call=[lambda _: 1 / 0, records.append])
+    for _ in range(2):
+        assert list(send(client, CHAT, CHAT.request(CHAT.user("Q")), stream=stream))
+    assert len(records) == 2
+    assert caplog.text.count("not being logged") == 1
+
+
+def hammer(enforcer):
+    def call(_):
+        enforcer.reconcile(enforcer.preflight(CHAT.request(agent(CHAT, 1))), {"prompt_tokens": 520})
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(call, range(60)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_threads_and_forked_processes_share_one_file(tmp_path):
+    enforcer = Enforcer(room(3000), log=(log := tmp_path / "calls.jsonl"), tags={"padding": "x" * 9000})
+    hammer(enforcer)
+    children = [multiprocessing.get_context("fork").Process(target=hammer, args=[enforcer]) for _ in range(3)]
+    for child in children:
+        child.start()
+    hammer(enforcer)
+    for child in children:
+        child.join(60)
+    assert len({line["id"] for line in lines(log)}) == 300
+
+
+def test_a_torn_line_does_not_take_the_next_with_it(tmp_path):
+    (log := tmp_path / "calls.jsonl").write_text('{"version":1,"id":"to')
+    write_log(log)
+    reader = LogReader([log], {})
+    assert (len(list(reader)), reader.skipped) == (23, 1)
+
+
+def test_a_log_of_version_1_opens_whole():
+    reader = LogReader([DATA / "calls-v1.jsonl"], {})
+    assert list(reader) == lines(DATA / "calls-v1.jsonl")
+    assert reader.skipped == 0
+
+
+def test_a_store_of_version_1_is_still_used():
+    store = MemoryStore()
+    store.set_many({key: value.encode() for key, value in json.loads((DATA / "store-v1.json").read_text()).items()})
+    enforcer = Enforcer(room(3000), store=store, summarizer=lambda _: "new summary")
+    made = enforcer.preflight(CHAT.request(chat(CHAT, 13), tools=()))
+    assert "stored summary" in text(made.request)
+    assert (made.after.level, made.after.tokens) == ("reconciled", 1700)
+
+
+def test_opentelemetry_gets_spans_and_metrics():
+    spans, metrics, tracing = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    provider = Provider()
+    client = wrap(provider.client(CHAT), room(3000), on_call=OpenTelemetry(tracing, MeterProvider([metrics])))
+    with tracing.get_tracer("app").start_as_current_span("request") as parent, tags(conversation="c1"):
+        send(client, CHAT, CHAT.request(agent(CHAT, 11)))
+    with pytest.raises(BudgetExceeded):
+        send(client, CHAT, CHAT.request(CHAT.user(prose(5000))))
+
+    call, _, refused = spans.get_finished_spans()
+    assert (call.name, call.parent.span_id) == ("chat gpt-5.6-terra", parent.context.span_id)
+    assert call.attributes["gen_ai.usage.input_tokens"] == provider.sizes[0]
+    assert (call.attributes["gen_ai.provider.name"], call.attributes["gen_ai.conversation.id"]) == ("openai", "c1")
+    assert call.attributes["ctxbudget.section.tool_results.requested"] > 4000
+    assert call.events[0].attributes["ctxbudget.action"] == "cleared"
+    assert refused.attributes["error.type"] == "BudgetExceeded"
+    found = {
+        m.name: m.data.data_points for m in metrics.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    }
+    usage = {point.attributes["gen_ai.token.type"]: point.sum for point in found["gen_ai.client.token.usage"]}
+    assert usage == {"input": provider.sizes[0], "output": 7}
+    assert {"gen_ai.client.operation.duration", "ctxbudget.section.tokens", "ctxbudget.cost"} <= found.keys()
