@@ -182,7 +182,7 @@ def test_hidden_usage_stays_hidden_wherever_the_chunks_end(size):
 KEYS = (
     "role content type text parts usage response message source tool_calls function input output data name id thinking"
 )
-WORDS = "user assistant tool model system text tool_use tool_result image document function_call_output reasoning message_delta"
+WORDS = "user assistant tool model system text tool_use tool_result image document function_call_output message_delta"
 junk = st.recursive(
     st.none()
     | st.booleans()

@@ -18,7 +18,8 @@ PAINTED = """[...document.querySelectorAll('canvas')].map(canvas =>
 @pytest.mark.parametrize("width", [1200, 380])
 def test_the_page_draws_itself_offline_and_keeps_names_as_text(tmp_path, width):
     write_log(tmp_path / "calls.jsonl")
-    assert main(["report", str(tmp_path / "calls.jsonl"), "--html", str(report := tmp_path / "report.html")]) == 0
+    report = tmp_path / "report.html"
+    assert main(["report", str(tmp_path / "calls.jsonl"), "--html", str(report)]) == 0
     problems, requests = [], []
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)

@@ -12,7 +12,7 @@ from ctxbudget.counters.local import Counted
 from ctxbudget.errors import BudgetExceeded
 from ctxbudget.ledger.forecast import Forecast, Terms
 from ctxbudget.ledger.prices import price_list
-from ctxbudget.policies.rules import Cut
+from ctxbudget.policies.rules import Cut, Lean
 
 if TYPE_CHECKING:
     from ctxbudget.budget.preflight import Trail
@@ -76,6 +76,19 @@ def hypothetical(planner: Planner) -> dict[str, Any]:
     return {"cuts": planner.cuts(draft)}
 
 
+def _trimmed(planner: Planner) -> Outgoing:
+    """The cut request. Text around many dropped chunks can recount a little larger, and is then cut again."""
+    draft, room = planner.decide(), planner.room
+    if draft and draft.overflow:
+        raise planner.refusal(draft.overflow)
+    while (outgoing := planner.outgoing(draft)).count.upper > planner.room:
+        room = max(room - (outgoing.count.upper - planner.room) - room // 100, 0)
+        draft = planner.decide((Lean(len(planner.counted.turns), room),))
+        if not room or (draft and draft.overflow):
+            raise planner.over_room(outgoing.count)
+    return outgoing
+
+
 def plan(request: Mapping[str, Any], budget: Budget, api: str | None = None, model: str | None = None) -> Plan:
     """Check a request against a budget, locally and with nothing learned.
 
@@ -92,10 +105,7 @@ def plan(request: Mapping[str, Any], budget: Budget, api: str | None = None, mod
     """
     planner = Planner(Counted(request, api, model, budget), budget)
     if planner.edits:
-        draft = planner.decide()
-        if draft and draft.overflow:
-            raise planner.refusal(draft.overflow)
-        return make_plan(planner, planner.outgoing(draft))
+        return make_plan(planner, _trimmed(planner))
     if budget.mode == "observe":
         return make_plan(planner, planner.outgoing(None), **hypothetical(planner))
     if not planner.counted.envelope.verbatim and (error := planner.violation(planner.requested)):

@@ -17,8 +17,9 @@ from ctxbudget.policies.weights import Weight, weigh
 PROTECTED = "protected"
 MARKER_BYTES = markers.PREFIX.encode()
 _SECTION = {"system": "system", "results": "tool_results"}
-# Taking a span out of a text can change how its neighbours are tokenized.
-_SEAM_TOKENS = 2
+# Taking a span out of a text can change how its neighbours are tokenized. That is allowed for in the first
+# chunks of a message; over many, the changes cancel out, and the recount of what is sent has the last word.
+_SEAM_TOKENS, _SEAMS = 2, 40
 
 
 class Weigher:
@@ -143,10 +144,10 @@ class Weigher:
             section = "system" if mark == "pinned" else mark
             piece = Piece("chunk" if mark == "retrieval" else mark, section, weigh(section, own, most))
             piece.path, piece.block, piece.span, piece.score = part.path, part.block, number, score
-            if mark == "retrieval":
-                piece.stub = weigh(host, 0, min(_SEAM_TOKENS, most))
-            else:
+            if mark != "retrieval":
                 piece.key = digest(dump(text))
+            elif len(pieces) < _SEAMS:
+                piece.stub = weigh(host, 0, min(_SEAM_TOKENS, most))
             pieces.append(piece)
         return weigh(host, tokens, upper)
 

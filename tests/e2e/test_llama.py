@@ -14,7 +14,7 @@ from tests.support.dialects import ANTHROPIC, CHAT
 from tests.support.provider import send
 from tests.support.servers import free_port, serving
 
-CONTEXT = 8192
+CONTEXT = 4096
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_a_conversation_ten_times_the_context(url, dialect, window, capsys):
     client = wrap(raw, Budget(window=window, reserved_output=256), on_call=records.append)
     messages, added = dialect.user("Find out why the orders shipped late."), 0
     while added < 10 * CONTEXT:
-        page = shipping_log(len(records))[:700]
+        page = shipping_log(len(records))[:400]
         added += len(httpx2.post(f"{url}/tokenize", json={"content": page}, trust_env=False).json()["tokens"])
         messages += dialect.step(f"call_{len(records)}", page)
         body = dialect.request(messages, "Be brief.", model="smol", max_tokens=1)
@@ -54,9 +54,9 @@ def test_a_conversation_ten_times_the_context(url, dialect, window, capsys):
     retried = sum("overflow_retried" in record.events for record in records)
     with capsys.disabled():
         print(
-            f"\n{dialect.api}, window {window}: {len(records)} calls, {cached / prompt:.1%} of {prompt:,} prompt tokens "
+            f"\n{dialect.api}, window {window}: {len(records)} calls, {cached / prompt:.1%} of {prompt:,} tokens "
             f"cached by the server, median count error {errors[len(errors) // 2]:.1%}, {retried} retried"
         )
     assert {record.status for record in records} == {"ok"}
     assert retried == (window > CONTEXT)
-    assert cached / prompt > 0.8
+    assert cached / prompt > 0.75

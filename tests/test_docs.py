@@ -1,0 +1,83 @@
+"""The examples, and the snippets in the README and docs, run as written."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+
+import ctxbudget
+from ctxbudget.cli import main
+from tests.support.dialects import ANTHROPIC, CHAT
+from tests.support.logs import write_log
+from tests.support.provider import Provider
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name in ("budget.json", "request.json"):
+        shutil.copy(ROOT / "examples" / name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "shows"),
+    [
+        ("agent", "cleared"),
+        ("rag", "ceiling 3,000"),
+        ("with_openai", "paid $"),
+        ("with_anthropic", "over the room"),
+        ("with_gemini", "Prompt sizes"),
+        ("make_request", (ROOT / "examples/request.json").read_text()),
+    ],
+    ids=lambda value: value[:14],
+)
+def test_an_example_runs(folder, name, shows):
+    assert shows in subprocess.check_output([sys.executable, ROOT / "examples" / f"{name}.py"], text=True)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "frameworks"], ids=lambda page: page.name)
+def test_a_pages_snippets_run(folder, monkeypatch, page):
+    """The Python snippets of a page run in order, with the SDKs' clients on the fake provider."""
+    provider, names = Provider(), {}
+    clients = provider.client(ANTHROPIC), provider.client(CHAT)
+    monkeypatch.setattr(anthropic, "Anthropic", lambda: clients[0])
+    monkeypatch.setattr(openai, "OpenAI", lambda: clients[1])
+    for snippet in snippets(page, "python"):
+        exec(snippet, names)
+    assert not provider.rejections
+    for keys in [*map(json.loads, snippets(page, "json")), *map(tomllib.loads, snippets(page, "toml"))]:
+        ctxbudget.Budget(**keys)
+    write_log(folder / "calls.jsonl")
+    for command in re.findall(r"^ctxbudget (.*)$", "".join(snippets(page, "sh")), re.MULTILINE):
+        assert main(shlex.split(command, comments=True)) == 0, command
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower(), heading
+
+
+def test_every_public_name_and_budget_key_is_documented():
+    docs = "".join(page.read_text() for page in PAGES)
+    keys = [name for name, field in ctxbudget.Budget.model_fields.items() if not field.alias]
+    assert [name for name in [*ctxbudget.__all__, *keys] if f"`{name}" not in docs] == []
+    assert all(getattr(ctxbudget, name) for name in ctxbudget.__all__)
