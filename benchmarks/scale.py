@@ -1,4 +1,4 @@
-"""Memory over 20,000 calls, and a report on a million records.
+"""Memory over 20,000 calls, and a report on a million records. Linux only.
 
 python -m benchmarks.scale
 """
@@ -18,8 +18,8 @@ from tests.support.dialects import CHAT, agent, prose
 RECORDS = 1_000_000
 
 
-def megabytes(who: int) -> int:
-    return resource.getrusage(who).ru_maxrss // 1024
+def resident_megabytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() >> 20
 
 
 def main(folder: Path) -> None:
@@ -30,7 +30,7 @@ def main(folder: Path) -> None:
         made = enforcer.preflight(request)
         enforcer.reconcile(made, {"prompt_tokens": made.after.tokens + number % 7, "completion_tokens": 30})
         if number % 5000 == 0:
-            print(f"After {number:,} calls: {megabytes(resource.RUSAGE_SELF)} MB")
+            print(f"After {number:,} calls: {resident_megabytes()} MB")
 
     with (folder / "calls.jsonl").open() as calls:
         lines = [json.loads(next(calls)) for _ in range(1200)]
@@ -42,8 +42,9 @@ def main(folder: Path) -> None:
     start = time.perf_counter()
     command = [sys.executable, "-m", "ctxbudget", "report", folder / "million.jsonl", "--html", folder / "report.html"]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
     print(
-        f"{RECORDS:,} records: {time.perf_counter() - start:.0f} s, at most {megabytes(resource.RUSAGE_CHILDREN)} MB, "
+        f"{RECORDS:,} records: {time.perf_counter() - start:.0f} s, at most {peak} MB, "
         f"a page of {(folder / 'report.html').stat().st_size / 1e6:.1f} MB"
     )
 

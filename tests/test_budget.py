@@ -98,6 +98,10 @@ def test_the_examples_load_and_meet_the_schema(name, parse):
     assert Budget.load(EXAMPLES / name).reserved_output >= 2000
 
 
+def test_a_whole_number_may_have_a_point():
+    assert Budget(reserved_output=8000.0, window=2e5).room("mine") == 192_000
+
+
 def test_a_budget_is_frozen():
     with pytest.raises(pydantic.ValidationError):
         Budget(**DESIGN).window = 1

@@ -9,9 +9,10 @@ from ctxbudget.budget.planner import Outgoing, Planner
 from ctxbudget.budget.store import Store
 from ctxbudget.budget.summaries import Summaries, SummaryCall
 from ctxbudget.counters.count import Count
-from ctxbudget.counters.learned import Limit, Thread
+from ctxbudget.counters.learned import Limit, Thread, chain
+from ctxbudget.counters.lesson import Lesson
 from ctxbudget.counters.provider import Ask, Endpoints
-from ctxbudget.counters.reconciled import Knowledge, Lesson, chain, seals
+from ctxbudget.counters.reconciled import Knowledge, seals
 from ctxbudget.errors import BudgetExceeded
 from ctxbudget.formats.rejections import TooLong
 from ctxbudget.formats.usage import Reply

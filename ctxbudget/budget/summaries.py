@@ -12,10 +12,9 @@ from ctxbudget.backoff import Backoff
 from ctxbudget.budget.planner import Planner
 from ctxbudget.budget.rewrite import longest_that_fits, shortened
 from ctxbudget.budget.store import Store
-from ctxbudget.counters.learned import Entry
+from ctxbudget.counters.learned import KEY_PREFIX, Entry, chain
 from ctxbudget.counters.local import Counted
 from ctxbudget.counters.provider import describe
-from ctxbudget.counters.reconciled import KEY_PREFIX, chain
 from ctxbudget.formats.parts import Part
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.prices import cost

@@ -6,15 +6,26 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 from ctxbudget.config.files import explain, read_data
 from ctxbudget.config.models import ModelLimits, base_name, known_limits
 from ctxbudget.errors import InvalidBudget
 
-Tokens = Annotated[int, Field(strict=True, ge=0, le=10**10)]
-Size = Annotated[int, Field(strict=True, gt=0, le=10**10)]
+# JSON does not tell 8000.0 from 8000.
+_WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
+Tokens = Annotated[int, Field(strict=True, ge=0, le=10**10), _WHOLE]
+Size = Annotated[int, Field(strict=True, gt=0, le=10**10), _WHOLE]
 Share = Annotated[float, Field(strict=True, gt=0, le=1)]
 Dollars = Annotated[Decimal, Field(ge=0)]
 Mode = Literal["trim", "fail", "observe"]

@@ -4,18 +4,15 @@ Each term stands for something that the provider writes into the prompt. `script
 its size from recorded usage. Terms under `bound.` add only to the upper bound.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ctxbudget.counters.media import media_tokens
 from ctxbudget.counters.profile import Profile
+from ctxbudget.counters.shapes import Outline, flattened, shown_to_openai, tool_as_json
 from ctxbudget.counters.typescript import namespace
 from ctxbudget.formats.parts import Envelope, Message, Part, Tool
-from ctxbudget.formats.tree import as_text, obj, seq, string
-
-_UNRENDERED = {"required", "additionalProperties", "$schema", "strict"}
-_UNREAD = {"type", "title", "required", "additionalProperties", "$schema", "propertyOrdering", "property_ordering"}
+from ctxbudget.formats.tree import as_text, obj, string
 
 
 class Tally:
@@ -198,7 +195,7 @@ class Tally:
         if self.profile.style == "gemini":
             size = sum(map(self._gemini_tool, own))
         else:
-            size = self.text(namespace(own) if self.profile.style == "openai" else "\n".join(map(_as_json, own)))
+            size = self.text(namespace(own) if self.profile.style == "openai" else "\n".join(map(tool_as_json, own)))
             size += sum(self.text(as_text(tool.extra, spaced=True)) + 40 for tool in own if tool.extra)
             self.add("tool.extra", sum(bool(tool.extra) for tool in own))
         self.add("tool.token", size)
@@ -213,7 +210,7 @@ class Tally:
 
     def _gemini_schema(self, schema: Any) -> float:
         """Descriptions and enum values are read once, names once or twice, and each kind of node has a frame."""
-        outline = _Outline(schema)
+        outline = Outline(schema)
         for term, times in outline.nodes.items():
             self.add(f"parameter.{term}", times)
         size = self.text(" ".join(outline.words)) + self.scaled("parameter.name", " ".join(outline.names))
@@ -224,7 +221,7 @@ class Tally:
         schema = output.get("schema")
         self.bound("bound.schema")
         if self.profile.style == "gemini":
-            outline = _Outline(schema)
+            outline = Outline(schema)
             term = "schema.native_token" if output.get("native") else "schema.token"
             size = self.scaled(term, " ".join(outline.words + outline.names * 2))
         else:
@@ -234,72 +231,9 @@ class Tally:
                 "schema.description", string(output.get("description"))
             )
             if self.profile.style == "openai":
-                size += self.text(as_text(_rendered(schema)))
+                size += self.text(as_text(shown_to_openai(schema)))
             else:
                 size += self.text(as_text(schema, spaced=True))
-                self.add("schema_field", _Outline(schema).nodes["property"])
+                self.add("schema_field", Outline(schema).nodes["property"])
             self.add("schema.token", size)
         self.bound("bound.tool_token", size)
-
-
-def flattened(value: Any) -> tuple[str, int, int]:
-    """The keys and values in some data as words, and how many fields and list items it has."""
-    words: list[str] = []
-    fields, items, pending = 0, 0, [value]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict):
-            fields += len(node)
-            words += map(str, node)
-            pending += node.values()
-        elif isinstance(node, list | tuple):
-            items += len(node)
-            pending += node
-        elif node is not None:
-            words.append(str(node))
-    return " ".join(words), fields, items
-
-
-class _Outline:
-    """A JSON Schema as its words, its property names, its other keywords and the number of each kind of node."""
-
-    def __init__(self, schema: Any) -> None:
-        self.words: list[str] = []
-        self.names: list[str] = []
-        self.others: list[str] = []
-        self.nodes: Counter[str] = Counter()
-        pending = [schema]
-        while pending:
-            node = obj(pending.pop())
-            for key, value in node.items():
-                if key in ("properties", "$defs", "defs") and obj(value):
-                    self.names += map(str, value)
-                    self.nodes["property"] += len(value)
-                    self.nodes["optional"] += max(len(value) - len(seq(node.get("required"))), 0)
-                    self.nodes["root" if node is schema else "object"] += 1
-                    pending += value.values()
-                elif key in ("items", "anyOf", "any_of", "oneOf", "allOf"):
-                    self.nodes["nested"] += len(seq(value))
-                    pending += seq(value)
-                elif key in ("description", "enum"):
-                    self.words += map(as_text, seq(value))
-                    self.nodes[key] += len(seq(value))
-                elif key not in _UNREAD and key != "properties":
-                    self.others.append(f"{key} {as_text(value)}")
-
-
-def _as_json(tool: Tool) -> str:
-    return as_text({"description": tool.description, "name": tool.name, "parameters": tool.schema}, spaced=True)
-
-
-def _rendered(schema: Any, *, names: bool = False) -> Any:
-    """OpenAI enforces some keywords while decoding, and leaves them out of the prompt."""
-    if isinstance(schema, list):
-        return [_rendered(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: _rendered(value, names=not names and key in ("properties", "$defs"))
-        for key, value in schema.items()
-        if names or key not in _UNRENDERED
-    }

@@ -3,11 +3,28 @@
 Each is a JSON object. A reader ignores keys that it does not know, and an entry that it cannot read.
 """
 
+from collections.abc import Callable, Sequence
+from hashlib import sha256
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+KEY_PREFIX = "ctxbudget:1:"
 _SAMPLES = 16
+# The local count of a known model is worth this many tokens of evidence, and that of an unknown one this many.
+TRUST = {True: 3000, False: 20}
+
+Fetch = Callable[[Sequence[str]], list[bytes | None]]
+
+
+def chain(identities: Sequence[bytes]) -> str:
+    """The digest of a run of messages."""
+    return sha256(b"".join(identities)).hexdigest()[:32]
+
+
+def entry_key(model_key: str, kind: str, name: str = "") -> str:
+    """The store's key for an entry about a model."""
+    return f"{KEY_PREFIX}{kind}:{chain([model_key.encode(), name.encode(errors='replace')]) if name else model_key}"
 
 
 class Entry(BaseModel):

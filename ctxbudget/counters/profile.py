@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ctxbudget.config.budget import Budget
@@ -79,9 +80,10 @@ def _from_file(path: str) -> Callable[[str], Sized]:
     except ImportError:
         raise InvalidBudget("A `tokenizer` file needs the `tokenizers` extra of ctxbudget.") from None
     try:
-        tokenizer = Tokenizer.from_file(path)
+        settings = {**json.loads(Path(path).read_bytes()), "truncation": None, "padding": None}
+        tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
     except Exception as error:  # The library raises nothing narrower.
         raise InvalidBudget(f"tokenizer: {path} cannot be read as a tokenizer.json: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on, only a compiled one encodes.
+        tokenizer = tokenizer.compile()
     return lambda text: tokenizer.encode(text, add_special_tokens=False).ids

@@ -1,32 +1,18 @@
-"""Level 3: correct a local count with the usage of earlier calls, and learn from this one."""
+"""Level 3: correct a local count with the usage of earlier calls."""
 
-import math
 import time
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from hashlib import sha256
 
 from ctxbudget.counters.count import Count
-from ctxbudget.counters.learned import Drift, Held, Limit, Thread
+from ctxbudget.counters.learned import KEY_PREFIX, TRUST, Drift, Fetch, Held, Limit, Thread, chain, entry_key
+from ctxbudget.counters.lesson import Lesson
 from ctxbudget.counters.local import Counted
-from ctxbudget.formats.usage import Reply
 from ctxbudget.policies import weights
 from ctxbudget.policies.conversation import Conversation
 
-KEY_PREFIX = "ctxbudget:1:"
 LIMIT_LIFETIME = 24 * 3600
 _LOOK_BACK = 6
-_MIN_SAMPLE = 30
-# The local count of a known model is worth this many tokens of evidence, and that of an unknown one this many.
-_TRUST = {True: 3000, False: 20}
-
-Fetch = Callable[[Sequence[str]], list[bytes | None]]
-
-
-def chain(identities: Sequence[bytes]) -> str:
-    """The digest of a run of messages."""
-    return sha256(b"".join(identities)).hexdigest()[:32]
 
 
 def seals(conversation: Conversation) -> tuple[dict[int, int], int]:
@@ -107,7 +93,7 @@ class Knowledge:
         thread = self.own_thread
         if thread and thread.actual and thread.tokens >= 2000 and not self.counted.held:
             return thread.actual / thread.tokens
-        return self.drift.ratio(_TRUST[self.known_model]) if self.drift.samples else None
+        return self.drift.ratio(TRUST[self.known_model]) if self.drift.samples else None
 
     def measure(self, local: int, actual: int) -> None:
         """Take a real count of this request, in some form, as the scale for its other forms."""
@@ -116,7 +102,7 @@ class Knowledge:
         else:
             self.measured = actual / max(local, 1)
 
-    def lesson(self, thread: Thread, count: Count, conversation: Conversation, identities: list[bytes]) -> "Lesson":
+    def lesson(self, thread: Thread, count: Count, conversation: Conversation, identities: list[bytes]) -> Lesson:
         """What to keep of a call until its reply comes."""
         counted, envelope = self.counted, self.counted.envelope
         earlier = self.extended(identities)
@@ -161,7 +147,7 @@ class Knowledge:
     def _extend(self, thread: Thread, local: Count, conversation: Conversation) -> tuple[Count, int]:
         """The known size of the earlier call, plus an estimate of what is new."""
         new = conversation.turns[thread.sent :]
-        ratio = self.drift.ratio(_TRUST[self.known_model])
+        ratio = self.drift.ratio(TRUST[self.known_model])
         tokens = (thread.actual or 0) + (local.tokens - thread.tokens) * ratio
         slack = sum(weights.upper(turn.weight) - weights.tokens(turn.weight) for turn in new) * max(ratio, 1)
         if thread.head != self.counted.head.identity.hex():
@@ -178,84 +164,3 @@ class Knowledge:
         total = max(round(tokens), 1)
         margin = round(slack) + (8 + total // 200) * (bool(new) or local.tokens != thread.tokens)
         return local.corrected(total, total + margin, "reconciled"), 0 if self.counted.carries else error
-
-
-def entry_key(model_key: str, kind: str, name: str = "") -> str:
-    """The store's key for an entry about a model."""
-    return f"{KEY_PREFIX}{kind}:{chain([model_key.encode(), name.encode(errors='replace')]) if name else model_key}"
-
-
-@dataclass
-class Lesson:
-    """What is needed to learn from a call's reply. It holds no prompt text.
-
-    Attributes:
-        thread: This call, still without its usage.
-        expected: The best count of it.
-        grown_from: The real size of the call that it extends by a fair amount.
-        settled: The count rests on enough usage that a large shortfall cannot be its own error.
-        standing: Tokens of system prompt and tools, which a request that follows this one sends again.
-        clean: Its size says something about the tokenizer: the server adds nothing to it and removes nothing.
-        open_reasoning: Reasoning of the current turn that the server already holds.
-        grows: The server's name for a conversation that this call adds to.
-        constant: The server's name for a cache that this call reads.
-        stored: A later request may follow this reply by its id.
-    """
-
-    model_key: str
-    thread_key: str
-    thread: Thread
-    expected: Count
-    known_model: bool
-    settled: bool
-    grown_from: int | None
-    standing: int
-    clean: bool
-    builtin_tools: bool
-    managed: bool
-    open_reasoning: int = 0
-    grows: str | None = None
-    constant: str | None = None
-    stored: bool = False
-
-    def truncated(self, size: int) -> bool:
-        """Whether the server seems to have dropped part of the prompt without saying so."""
-        expected = self.expected.tokens
-        if self.managed or expected - size < 100:
-            return False
-        at_a_round_limit = (
-            size >= 1000 and abs(size / 2 ** round(math.log2(size)) - 1) < 0.01 and size < expected * 0.92
-        )
-        stalled = self.grown_from is not None and size <= self.grown_from
-        least = expected * (0.85 if self.settled else 0.7 if self.known_model else 0.6)
-        doubt = self.expected.upper - expected if self.known_model else 0
-        return size < least - doubt or (size < expected - doubt and (at_a_round_limit or stalled))
-
-    def learn(self, reply: Reply, fetch: Fetch) -> dict[str, bytes]:
-        """The entries to store after a reply. A size that cannot be the prompt's own teaches nothing."""
-        size, usage, thread = reply.size, reply.usage, self.thread
-        if size is None or self.truncated(size):
-            return {}
-        if self.expected.complete and size > (
-            self.expected.upper if self.builtin_tools else self.expected.upper * 3 + 200
-        ):
-            return {}
-        output, reasoning = (usage.output, usage.reasoning) if usage else (None, 0)
-        cached = bool(usage and usage.cache_read + usage.cache_write)
-        known = thread.model_copy(update={"actual": size, "output": output, "reasoning": reasoning, "cached": cached})
-        entries = {self.thread_key: known.write()}
-        if self.clean and thread.tokens >= _MIN_SAMPLE:
-            key = entry_key(self.model_key, "drift")
-            drift = Drift.read(fetch([key])[0]) or Drift()
-            entries[key] = drift.add(thread.tokens, size, _TRUST[self.known_model]).write()
-        if self.constant:
-            entries[entry_key(self.model_key, "held", self.constant)] = Held(
-                tokens=max(size - thread.tokens, 0)
-            ).write()
-        if usage:
-            context = Held(
-                tokens=max(size - self.standing, 0) + usage.output, reasoning=self.open_reasoning + reasoning
-            )
-            for name in filter(None, (self.grows, reply.id if self.stored else None)):
-                entries[entry_key(self.model_key, "held", name)] = context.write()
-        return entries

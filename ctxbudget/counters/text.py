@@ -4,6 +4,7 @@ import base64
 import functools
 import gzip
 import hashlib
+import os
 import re
 import struct
 import threading
@@ -41,6 +42,16 @@ _SLICE = 1 << 15
 _WORD_END = re.compile(r"\S(?= )")
 TABLE_UNIT = 32
 _loading = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """A thread that was loading at a fork does not exist in the child."""
+    global _loading
+    _loading = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _loaded_once(load: Callable[[str], T]) -> Callable[[str], T]:

@@ -35,7 +35,7 @@
           label, backgroundColor, data: data.sections.map((row) => row[label]),
         })),
       },
-      options: { indexAxis: "y", scales: { x: { ticks: { format: { style: "percent" } } } } },
+      options: { indexAxis: "y", scales: { x: { ticks: { callback: (value) => `${+(value * 100).toFixed(1)}%`, maxTicksLimit: 6 } } } },
     };
   }
 
