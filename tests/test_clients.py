@@ -10,6 +10,7 @@ import openai
 import pydantic
 import pytest
 from google import genai
+from openai.lib.responses_tool_runner import RegisteredFunction, ResponsesToolRunner
 
 from ctxbudget import BudgetExceeded, Enforcer, UnsupportedClient, retrieval, wrap
 from tests.conftest import room
@@ -258,12 +259,19 @@ def test_anthropics_tool_runner_is_enforced_at_each_step(thread):
 
 
 def test_anthropics_thread_helper_starts_a_trimmed_thread_when_one_fills():
-    rig = Rig(ANTHROPIC)
+    rig = Rig(ANTHROPIC, room(9000))
     thread = rig.client.beta.messages.thread(model=ANTHROPIC.model, max_tokens=100)
-    for number in range(20):
+    for number in range(40):
         thread.send(ANTHROPIC.user(prose(400, number))[0])
-    assert max(rig.provider.sizes) <= 3000
-    assert {body["thread"]["type"] for body in rig.provider.bodies[10:]} == {"create", "continue"}
+    assert max(rig.provider.sizes) <= 9000
+    assert {body["thread"]["type"] for body in rig.provider.bodies[25:]} == {"create", "continue"}
+
+
+def test_openais_tool_runner_is_enforced_at_each_step():
+    rig = Rig(RESPONSES, provider=Provider(tool_steps=8))
+    function = RegisteredFunction({**RESPONSES.tool("search"), "strict": False}, lambda _: search(""))
+    ResponsesToolRunner(functions=[function]).run(rig.client, {"model": RESPONSES.model, "input": "TASK"})
+    rig.assert_trimmed(9)
 
 
 def test_gemini_chats_and_automatic_function_calling_are_enforced_at_each_round():
