@@ -23,7 +23,10 @@ _TIMELINE_ROWS = 12
 @contextlib.contextmanager
 def _reading(arguments: argparse.Namespace) -> Iterator[LogReader]:
     paths, console = list(dict.fromkeys(arguments.logs)), Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    if not console.is_terminal:
+        yield LogReader(paths, dict(arguments.tag))
+        return
+    with Progress(console=console, transient=True) as progress:
         task = progress.add_task("Reading", total=sum(path.stat().st_size for path in paths if path.is_file()))
         yield LogReader(paths, dict(arguments.tag), lambda size: progress.advance(task, size))
 
