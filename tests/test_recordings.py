@@ -97,7 +97,7 @@ def test_recorded_replies_give_the_caller_what_the_unwrapped_sdk_gives():
         raw = provider.client(BY_API[record["api"]])
         budget = Budget(reserved_output=0, ask_provider="never", models={record["model"]: UNLIMITED})
         assert replay(wrap(raw, budget, on_call=records.append), record) == replay(raw, record), record["id"]
-        assert [each.status for each in records] == ["ok" if record["usage"] else "no_usage"], record["id"]
+        assert [each.status for each in records] == ["ok" if record["input_tokens"] else "no_usage"], record["id"]
         if (usage := records[0].usage) and not usage.iterations:
             assert usage.prompt == record["input_tokens"], record["id"]
 
