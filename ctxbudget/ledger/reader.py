@@ -48,7 +48,7 @@ class LogReader:
 
     def _lines(self, path: Path) -> Iterator[bytes]:
         try:
-            with path.open("rb") as file:
+            with path.open("rb", buffering=MAX_LINE_BYTES) as file:
                 source: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=file) if path.suffix == ".gz" else file
                 count = reported = 0
                 while data := source.readline(MAX_LINE_BYTES):
