@@ -133,6 +133,11 @@ class Planner:
         history = self.budget.budget.history
         return min(self.budget.summary_tokens, self.room // 10, self.room if history is None else history // 5)
 
+    @property
+    def summary_allowance(self) -> weights.Weight:
+        """What is set aside for a summary's own text, and what that text is then held to."""
+        return weights.weigh("history", self.summary_tokens, self.summary_tokens * 5 // 4)
+
     def decide(self, leans: tuple[Lean, ...] = (), unbound: tuple[tuple[int, int], ...] = ()) -> Draft | None:
         """The cuts, or None if the request needs none."""
         counted, budget = self.counted, self.budget
@@ -146,7 +151,7 @@ class Planner:
             compacts=not counted.envelope.managed,
             note=counted.turns_of([note])[0].weight,
             summary=self._summary_weight() if self.summarizes and self.edits else 0,
-            binds=counted.profile.binds and counted.fmt.signs_thinking,
+            binds=counted.binds,
             opens=counted.envelope.thinking == "enabled" and not counted.profile.binds,
             leans=leans,
             unbound=unbound,
@@ -154,9 +159,7 @@ class Planner:
         return decide(counted.conversation, counted.overhead, rules)
 
     def _summary_weight(self) -> weights.Weight:
-        wrapper = self.counted.weigher.parts([Part("text", notes.SUMMARY)], "history")
-        tokens = self.summary_tokens
-        return wrapper + weights.weigh("history", tokens, tokens * 5 // 4)
+        return self.counted.weigher.parts([Part("text", notes.SUMMARY)], "history") + self.summary_allowance
 
     def cuts(self, draft: Draft | None) -> tuple[Cut, ...]:
         """A draft's cuts, with indexes into the caller's own list."""

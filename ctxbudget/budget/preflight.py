@@ -70,7 +70,6 @@ class Preflight:
         self.position = len(self.counted.turns)
         self.asked: dict[str, int] = {}
         self.open_error = 0
-        self.sent: Outgoing | None = None
         if knowledge.limit:
             self._lower_room(knowledge.limit)
         thread = knowledge.own_thread
@@ -242,7 +241,6 @@ class Preflight:
 
     def _plan(self, outgoing: Outgoing, count: Count, **changes: object) -> Plan:
         planner, trail, requested = self.planner, self.trail, self.planner.requested
-        self.sent = outgoing
         trail.lesson = lesson = self._lesson(outgoing, count)
         if planner.edits and (self.leans or self.unbound or (outgoing.draft and lesson.thread.seals)):
             # The next call needs this even if no usage ever comes back.
@@ -273,16 +271,15 @@ class Preflight:
             unbound=list(self.unbound),
             open_error=self.open_error,
         )
-        if counted.profile.binds and counted.fmt.signs_thinking:
+        if counted.binds:
             before_each, whole = seals(outgoing.conversation)
             thread.seals = [*before_each.values(), whole]
         return knowledge.lesson(thread, count, outgoing.conversation, outgoing.identities)
 
     def after_overflow(self, error: TooLong) -> Job[Plan]:
         """Learn from the provider's refusal of the plan, and plan again."""
-        assert self.sent
         assert self.trail.lesson
-        planner, knowledge, store, sent = self.planner, self.knowledge, self.services.store, self.sent.count
+        planner, knowledge, store, sent = self.planner, self.knowledge, self.services.store, self.trail.lesson.thread
         room, expected = planner.room, self.trail.lesson.expected
         limit = Limit(time=time.time(), window=error.window, input_cap=error.input_cap)
         if (

@@ -110,7 +110,7 @@ class Summaries:
             calls.append(SummaryCall(made.model, made.usage, cost(made.usage, made.model or "", planner.budget)))
             if not isinstance(made.text, str) or not made.text.strip():
                 raise ValueError("The summarizer returned no text.")
-            summary = _capped(counted, made.text, cap)
+            summary = _capped(counted, made.text, planner.summary_allowance)
         return summary
 
 
@@ -178,10 +178,10 @@ def _batches(counted: Counted, lines: Iterator[str], tokens: int) -> Iterator[st
         yield "\n".join(batch)
 
 
-def _capped(counted: Counted, text: str, tokens: int) -> str:
+def _capped(counted: Counted, text: str, size: weights.Weight) -> str:
     """A summary made safe to embed, and no larger than what was set aside for it."""
     text = re.sub(r"(?i)<(/?)(\s*summary)", r"(\1\2", unmarked(text.strip())).encode(errors="replace").decode()
-    weight, size = _weigh(counted, text), weights.weigh("history", tokens, tokens * 5 // 4)
+    weight, tokens = _weigh(counted, text), weights.tokens(size)
     if weights.tokens(weight) <= tokens and weights.upper(weight) <= weights.upper(size):
         return text
     missing = max(weights.tokens(weight) - tokens, 1)

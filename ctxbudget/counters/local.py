@@ -92,6 +92,11 @@ class Counted:
         """Whether the request opens with a system prompt."""
         return self.items[0][SYSTEM] is not None or (len(self.turns) > 1 and self.turns[1].role == "system")
 
+    @property
+    def binds(self) -> bool:
+        """Whether its signed reasoning is valid only behind the prefix that it was written after."""
+        return self.profile.binds and self.fmt.signs_thinking
+
     def head_weight(self, conversation: Conversation) -> Weight:
         """The head with the deferred tools that a conversation loads."""
         return self.head.weight + sum(self.head.deferred.get(name, 0) for name in conversation.loads)
