@@ -123,6 +123,13 @@ def test_a_request_that_extends_a_known_one_is_that_size_plus_what_is_new():
     assert after.tokens == pytest.approx(count(second).tokens + 40, abs=8)
 
 
+def test_apreflight_plans_as_preflight_does():
+    request = CHAT.request(agent(CHAT, 12))
+    made = asyncio.run(Enforcer(room(3000)).apreflight(request))
+    assert made.cuts
+    assert made == Enforcer(room(3000)).preflight(request)
+
+
 def test_moving_a_breakpoint_is_not_a_new_conversation():
     def request(turns):
         messages = chat(ANTHROPIC, turns)
