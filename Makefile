@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e bench
+.PHONY: demo test lint node recipes e2e bench
 
 demo: .venv/all.installed
 	$(BIN)/ctxbudget plan examples/request.json --budget examples/budget.json
@@ -16,6 +16,16 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Needs Node 20 or later. After it, `make test` also runs Node's SDKs through the proxy.
+node:
+	cd tests/node && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+
+# Frameworks that go through the proxy. They pin SDKs of their own, so they get their own environment.
+recipes: .venv/dev.installed
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .cache/recipes
+	$(BIN)/uv pip install -q --python .cache/recipes llama-index-llms-openai dspy instructor google-adk
 
 # Needs micromamba, and downloads about 470 MB the first time.
 e2e: .venv/test.installed
@@ -23,7 +33,7 @@ e2e: .venv/test.installed
 	CTXBUDGET_LLAMA=.cache/llama $(BIN)/pytest tests/e2e
 
 bench: .venv/test.installed .venv/bench.installed .venv/fit.installed
-	for name in speed caching scale accuracy; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in speed proxy caching keeping scale accuracy; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.peers import offline_litellm
 from ctxbudget import Budget, Enforcer
-from ctxbudget.counters import local, profile
+from ctxbudget.counters import cached, head, local, profile
 from scripts import fit_frames, recordings
 
 Call = dict[str, Any]
@@ -24,7 +24,7 @@ FOLDS = 5
 def use(frames: dict[str, dict[str, float]]) -> None:
     """Count with these terms from now on."""
     profile._data()[1].update(frames)
-    for clear in (profile._known.cache_clear, local.turn_cache.clear, local.head_cache.clear):
+    for clear in (profile._known.cache_clear, cached.message_cache.clear, head.head_cache.clear):
         clear()
 
 

@@ -2,13 +2,14 @@
 
     python -m benchmarks.speed      # with the `bench` extra
 
-The conversation has 100,000 tokens in 480 messages, and is trimmed into 40,000. Each figure is the best of several.
+The conversation has 100,000 tokens in 480 messages, and is trimmed into 40,000. Every figure is a median.
 """
 
 import functools
 import gc
 import json
 import os
+import statistics
 import subprocess
 import sys
 import sysconfig
@@ -22,28 +23,35 @@ from typing import Any
 import httpx2
 
 from benchmarks.peers import offline_litellm
-from ctxbudget import Budget, Enforcer, wrap
-from ctxbudget.counters import local
+from ctxbudget import Budget, Enforcer, count, plan, retrieval, wrap
+from ctxbudget.core.cache import clear_all
 from ctxbudget.counters.text import encoding
-from ctxbudget.policies import replay
-from tests.support.dialects import ANTHROPIC, CHAT, DIALECTS, prose
+from tests.support.dialects import ANTHROPIC, CHAT, DIALECTS, GEMINI, chat, prose
 from tests.support.provider import Provider, send
 from tests.support.replies import REPLIES
 
+Request = dict[str, Any]
 BUDGET = Budget(window=48_000, reserved_output=8_000)
 STEPS, TOKENS = 239, 385
+LATER_STEPS = 40
+"""The last steps of the conversation, over which the time of a step is taken."""
 
 
-def best(run: Callable[[Any], object], prepare: Callable[[], Any] = lambda: None, times: int = 15) -> float:
+def timed(run: Callable[..., object], *arguments: Any) -> float:
+    """Milliseconds."""
+    start = time.perf_counter()
+    run(*arguments)
+    return (time.perf_counter() - start) * 1000
+
+
+def median(run: Callable[[Any], object], prepare: Callable[[], Any] = lambda: None, times: int = 15) -> float:
     """Milliseconds for `run`, on what `prepare` gives."""
     taken = []
     for _ in range(times):
         prepared = prepare()
         gc.collect()
-        start = time.perf_counter()
-        run(prepared)
-        taken.append(time.perf_counter() - start)
-    return min(taken) * 1000
+        taken.append(timed(run, prepared))
+    return statistics.median(taken)
 
 
 @functools.cache
@@ -55,47 +63,57 @@ def tool_output(number: int) -> str:
     return encoding("o200k_base").decode(tokens[start : start + TOKENS])
 
 
-def conversation(dialect: Any, steps: int) -> list[Any]:
+def parsed_anew(request: Request) -> Request:
+    """A request that shares no object with any earlier one."""
+    copy: Request = json.loads(json.dumps(request))
+    return copy
+
+
+def agent(dialect: Any, steps: int = STEPS) -> Request:
     """A task, and steps of one call and one result."""
     results = (dialect.step(f"call_{number}", tool_output(number)) for number in range(steps))
-    return dialect.user("Find the cause of the failing test.") + [message for step in results for message in step]
+    messages = dialect.user("Find the cause of the failing test.") + [message for step in results for message in step]
+    return parsed_anew(dialect.request(messages, prose(300)))
 
 
-def forget() -> None:
-    """Empty the process's caches of counts and cuts."""
-    local.turn_cache.clear()
-    replay.finished.clear()
+def reply_to(dialect: Any, size: int) -> Request:
+    return dict(REPLIES[dialect.api]({"model": dialect.model}, 1, size, call=None, thinking=0, text="Done.")[0])
 
 
-def fresh(dialect: Any, steps: int = STEPS) -> dict[str, Any]:
-    """A request that shares no object with any earlier one."""
-    request: dict[str, Any] = json.loads(json.dumps(dialect.request(conversation(dialect, steps), prose(300))))
-    return request
+def first_sight(dialect: Any, request: Request, budget: Budget = BUDGET, times: int = 15) -> float:
+    """A check by a process that has seen none of the conversation."""
+
+    def unseen() -> Request:
+        clear_all()
+        return parsed_anew(request)
+
+    return median(lambda body: Enforcer(budget).preflight(body, dialect.api), unseen, times)
 
 
-def preflight_times(dialect: Any, steps: int = STEPS, times: int = 15) -> tuple[float, float]:
-    """On first sight, and one step after a call that has been reconciled."""
-    enforcer = Enforcer(BUDGET)
+def later_steps(dialect: Any, steps: int = STEPS) -> list[float]:
+    """The check at each of the last steps, each after a call that was reconciled."""
+    enforcer, taken = Enforcer(BUDGET), []
+    for step in range(steps - LATER_STEPS, steps + 1):
+        request, plans = agent(dialect, step), []
+        taken.append(timed(lambda: plans.append(enforcer.preflight(request, dialect.api))))  # noqa: B023
+        enforcer.reconcile(plans[0], reply_to(dialect, plans[0].after.tokens))
+    return taken[1:]
 
-    def unseen() -> dict[str, Any]:
-        forget()
-        return fresh(dialect, steps)
 
-    def next_step() -> dict[str, Any]:
-        forget()
-        made = enforcer.preflight(fresh(dialect, steps - 1), dialect.api)
-        enforcer.reconcile(
-            made, REPLIES[dialect.api](made.request, 1, made.after.tokens, call=None, thinking=0, text="")[0]
-        )
-        return fresh(dialect, steps)
+def parallel_results(dialect: Any, scale: int) -> tuple[Request, Budget]:
+    texts = {f"call_{number}": tool_output(number) for number in range(100 * scale)}
+    messages = dialect.user("Read them all.") + dialect.calls(list(texts)) + dialect.results(texts)
+    return dialect.request(messages), Budget(window=15_000 * scale, reserved_output=0)
 
-    first = best(lambda request: Enforcer(BUDGET).preflight(request, dialect.api), unseen, times)
-    return first, best(lambda request: enforcer.preflight(request, dialect.api), next_step, times)
+
+def system_chunks(dialect: Any, scale: int) -> tuple[Request, Budget]:
+    chunks = "\n".join(retrieval(prose(100, number), number % 17) for number in range(100 * scale))
+    return dialect.request(chat(dialect, 30 * scale), chunks), Budget(window=8_000 * scale, reserved_output=0)
 
 
 def peak_megabytes(steps: int) -> float:
-    request = fresh(CHAT, steps)
-    forget()
+    request = agent(CHAT, steps)
+    clear_all()
     tracemalloc.start()
     Enforcer(BUDGET).preflight(request, CHAT.api)
     peak = tracemalloc.get_traced_memory()[1]
@@ -103,24 +121,27 @@ def peak_megabytes(steps: int) -> float:
     return peak / 1e6
 
 
-def whole_calls(dialect: Any, steps: int) -> tuple[float, float]:
-    """Unwrapped and wrapped with a log, on a transport that does no work."""
-    request = fresh(dialect, steps)
-    size = Enforcer(BUDGET).preflight(request, dialect.api).after.tokens
-    reply = REPLIES[dialect.api](request, 1, size, call=None, thinking=0, text="Done.")[0]
+def whole_calls(dialect: Any, steps: range) -> tuple[float, float, float]:
+    """A growing conversation on a transport that does no work: as it is, as we would cut it, and wrapped."""
+    reply: Request = {}
 
     class Instant(Provider):
         def __call__(self, request: httpx2.Request) -> httpx2.Response:
             return httpx2.Response(200, json=reply)
 
     raw = Instant().client(dialect)
+    cut = [parsed_anew(plan(agent(dialect, step), BUDGET, dialect.api).request) for step in steps]
+    sizes = [count(request, dialect.api).tokens for request in cut]
+    clear_all()
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         wrapped = wrap(raw, BUDGET, log=Path(folder, "calls.jsonl"))
-        plain, checked = (
-            best(lambda body, client=client: send(client, dialect, body), lambda: fresh(dialect, steps), 25)
-            for client in (raw, wrapped)
-        )
-    return plain, checked
+        for step, request, size in zip(steps, cut, sizes, strict=True):
+            reply = reply_to(dialect, size)
+            ways = (raw, agent(dialect, step)), (raw, request), (wrapped, agent(dialect, step))
+            rows.append([timed(send, client, dialect, body) for client, body in ways])
+    whole, trimmed, checked = map(statistics.median, zip(*rows[1:], strict=True))
+    return whole, trimmed, checked
 
 
 def import_time(statement: str) -> float:
@@ -132,7 +153,7 @@ def import_time(statement: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
         runs = [subprocess.check_output([sys.executable, "-c", program], env=environment) for _ in range(8)]
-    return min(map(float, runs)) * 1000
+    return statistics.median(map(float, runs)) * 1000
 
 
 def peers() -> dict[str, float]:
@@ -140,49 +161,66 @@ def peers() -> dict[str, float]:
 
     litellm = offline_litellm()
     return {
-        "LiteLLM `token_counter`, on a repeat": best(
-            lambda request: litellm.token_counter(model="gpt-4o", messages=request["messages"]), lambda: fresh(CHAT)
+        "LiteLLM `token_counter`, on a repeat": median(
+            lambda request: litellm.token_counter(model="gpt-4o", messages=request["messages"]), lambda: agent(CHAT)
         ),
-        "LangChain `trim_messages`, characters over four": best(
+        "LangChain `trim_messages`, characters over four": median(
             lambda messages: trim_messages(
                 messages, max_tokens=40_000, token_counter="approximate", include_system=True
             ),
-            lambda: convert_to_messages([{"content": "", **message} for message in fresh(CHAT)["messages"]]),
+            lambda: convert_to_messages([{"content": "", **message} for message in agent(CHAT)["messages"]]),
         ),
     }
 
 
-def main() -> None:
-    texts = [
-        message.get("content") or json.dumps(message["tool_calls"][0]["function"])
-        for message in fresh(CHAT)["messages"]
-    ]
+def print_checks() -> None:
+    messages = agent(CHAT)["messages"]
+    texts = [message.get("content") or json.dumps(message["tool_calls"][0]["function"]) for message in messages]
     encode = encoding("o200k_base").encode_ordinary
-    bare = best(lambda _: [encode(text) for text in texts])
-    print(f"{local.count(fresh(CHAT)).tokens:,} tokens in {len(texts)} messages. Bare tiktoken: {bare:.1f} ms\n")
-    print(
-        "| format | first sight | times tiktoken | one step later | times faster than tiktoken |\n|---|---|---|---|---|"
-    )
-    times = {dialect: preflight_times(dialect) for dialect in DIALECTS}
-    for dialect, (first, later) in times.items():
-        print(f"| {dialect.api} | {first:.1f} ms | {first / bare:.2f} | {later:.2f} ms | {bare / later:.1f} |")
-    first, later = preflight_times(CHAT, STEPS * 10, 5)
-    print(
-        f"\nTen times the input: {first / times[CHAT][0]:.1f} times on first sight, "
-        f"{later / times[CHAT][1]:.1f} a step later,"
-    )
-    print(f"{peak_megabytes(STEPS * 10) / peak_megabytes(STEPS):.1f} times the memory.")
+    print(f"{count(agent(CHAT)).tokens:,} tokens in {len(texts)} messages.\n")
+    print("| format | tiktoken | first sight | times tiktoken | a step later | times faster | slowest step |")
+    print("|---|---|---|---|---|---|---|")
+    for dialect in DIALECTS:
+        bare = median(lambda _: [encode(text) for text in texts])
+        first, steps = first_sight(dialect, agent(dialect)), later_steps(dialect)
+        later = statistics.median(steps)
+        print(
+            f"| {dialect.api} | {bare:.1f} ms | {first:.1f} ms | {first / bare:.2f} | {later:.2f} ms | "
+            f"{bare / later:.1f} | {max(steps):.1f} ms |"
+        )
+
+
+def print_growth() -> None:
+    print("\n| ten times the | times as long |\n|---|---|")
+    small, large = (first_sight(CHAT, agent(CHAT, steps), times=5) for steps in (STEPS, 10 * STEPS))
+    print(f"| steps, on first sight | {large / small:.1f} |")
+    small, large = (statistics.median(later_steps(CHAT, steps)) for steps in (STEPS, 10 * STEPS))
+    print(f"| steps, a step later | {large / small:.1f} |")
+    for name, shape in {"parallel results": parallel_results, "system chunks and turns": system_chunks}.items():
+        for dialect in (ANTHROPIC, GEMINI):
+            small, large = (first_sight(dialect, *shape(dialect, scale), times=5) for scale in (1, 10))
+            print(f"| {name}, {dialect.api} | {large / small:.1f} |")
+    print(f"\nTen times the steps take {peak_megabytes(STEPS * 10) / peak_megabytes(STEPS):.1f} times the memory.")
+
+
+def print_whole_calls() -> None:
+    print("\n| whole call | unwrapped | trimming saves | we add | wrapped, with a log |\n|---|---|---|---|---|")
+    for dialect in (CHAT, ANTHROPIC):
+        for steps in (range(1, 12), range(STEPS - LATER_STEPS, STEPS + 1)):
+            whole, trimmed, checked = whole_calls(dialect, steps)
+            print(
+                f"| {dialect.api}, up to {2 * steps[-1] + 2} messages | {whole:.1f} ms | {whole - trimmed:.1f} ms | "
+                f"{checked - trimmed:.1f} ms | {checked:.1f} ms |"
+            )
+
+
+def main() -> None:
+    print_checks()
+    print_growth()
+    print_whole_calls()
+    print()
     for statement in ("import ctxbudget", "from ctxbudget import Budget, wrap"):
         print(f"`{statement}`: {import_time(statement):.0f} ms")
-    print("\n| whole call | unwrapped | wrapped, with a log | added |\n|---|---|---|---|")
-    for dialect in (CHAT, ANTHROPIC):
-        for steps in (2, STEPS):
-            plain, checked = whole_calls(dialect, steps)
-            print(
-                f"| {dialect.api}, {2 * steps + 2} messages | {plain:.1f} ms | "
-                f"{checked:.1f} ms | {checked - plain:.1f} ms |"
-            )
-    print()
     for name, taken in peers().items():
         print(f"{name}: {taken:.1f} ms")
 

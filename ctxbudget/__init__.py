@@ -7,23 +7,25 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ctxbudget.budget.breaks import CacheBreak
     from ctxbudget.budget.enforcer import Enforcer
-    from ctxbudget.budget.plan import Plan, plan
+    from ctxbudget.budget.fit import plan
     from ctxbudget.budget.summaries import Summary
     from ctxbudget.clients import wrap
     from ctxbudget.clients.summarizer import summarize_with
     from ctxbudget.config.budget import Budget
-    from ctxbudget.counters.count import Count
+    from ctxbudget.core.count import Count
+    from ctxbudget.core.cut import Cut
+    from ctxbudget.core.errors import BudgetExceeded, CtxBudgetError, InvalidBudget, InvalidRequest, UnsupportedClient
+    from ctxbudget.core.markers import memory, pinned, retrieval
+    from ctxbudget.core.recall import recall
+    from ctxbudget.core.usage import Usage
     from ctxbudget.counters.local import count
-    from ctxbudget.errors import BudgetExceeded, CtxBudgetError, InvalidBudget, InvalidRequest, UnsupportedClient
-    from ctxbudget.formats.usage import Usage
-    from ctxbudget.ledger.prices import cost
-    from ctxbudget.ledger.record import CallRecord
+    from ctxbudget.formats import recall_tool
+    from ctxbudget.ledger.bills import cost
+    from ctxbudget.ledger.plan import Plan
+    from ctxbudget.ledger.record import CacheBreak, CallRecord
     from ctxbudget.ledger.tags import tags
     from ctxbudget.ledger.telemetry import OpenTelemetry
-    from ctxbudget.markers import memory, pinned, retrieval
-    from ctxbudget.policies.rules import Cut
 
 __all__ = [
     "Budget",
@@ -46,6 +48,8 @@ __all__ = [
     "memory",
     "pinned",
     "plan",
+    "recall",
+    "recall_tool",
     "retrieval",
     "summarize_with",
     "tags",
@@ -54,23 +58,25 @@ __all__ = [
 
 # Each name is imported on first use, so a process that only marks text loads nothing else.
 _HOMES = {
-    "budget.breaks": ("CacheBreak",),
     "budget.enforcer": ("Enforcer",),
-    "budget.plan": ("Plan", "plan"),
+    "budget.fit": ("plan",),
+    "ledger.plan": ("Plan",),
     "budget.summaries": ("Summary",),
     "clients": ("wrap",),
     "clients.summarizer": ("summarize_with",),
     "config.budget": ("Budget",),
-    "counters.count": ("Count",),
+    "core.count": ("Count",),
+    "core.recall": ("recall",),
+    "formats": ("recall_tool",),
     "counters.local": ("count",),
-    "errors": ("BudgetExceeded", "CtxBudgetError", "InvalidBudget", "InvalidRequest", "UnsupportedClient"),
-    "formats.usage": ("Usage",),
-    "ledger.prices": ("cost",),
-    "ledger.record": ("CallRecord",),
+    "core.errors": ("BudgetExceeded", "CtxBudgetError", "InvalidBudget", "InvalidRequest", "UnsupportedClient"),
+    "core.usage": ("Usage",),
+    "ledger.bills": ("cost",),
+    "ledger.record": ("CacheBreak", "CallRecord"),
     "ledger.tags": ("tags",),
     "ledger.telemetry": ("OpenTelemetry",),
-    "markers": ("memory", "pinned", "retrieval"),
-    "policies.rules": ("Cut",),
+    "core.markers": ("memory", "pinned", "retrieval"),
+    "core.cut": ("Cut",),
 }
 
 if not TYPE_CHECKING:

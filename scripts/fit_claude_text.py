@@ -142,7 +142,7 @@ def fit(name: str, texts: list[str]) -> None:
     seen = np.bincount(np.concatenate(rows), minlength=len(tokens))
     whole = np.array([word.isspace() or word[:1] == " " for word in words])
     slack = whole * np.maximum(alone - price, 0) / (1 + seen / 200) + 0.15 * price / (1 + seen / 20)
-    write_table(DATA / f"{name}.prices.gz", price.tolist(), slack.tolist())
+    write_table(DATA / f"{name}.ratios.gz", price.tolist(), slack.tolist())
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""Fit the framing terms, the bounds and Gemini's price table to recorded usage.
+"""Fit the framing terms, the bounds and Gemini's ratio table to recorded usage.
 
     python -m scripts.fit_frames tables     # with the `fit` extra
     python -m scripts.fit_frames
 
-A count is a sum of terms (`ctxbudget/counters/framing.py`), so fitting is a linear programme: least absolute
+A count is a sum of terms (`ctxbudget/counters/renderers/`), so fitting is a linear programme: least absolute
 relative error, with each term pulled towards its prior. Every source has about the same say however many
 near-duplicates it recorded. The bounds are a second programme, for a high quantile of what is left.
 """
@@ -20,11 +20,12 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
+from ctxbudget.core.parts import CITATIONS
 from ctxbudget.counters import text
-from ctxbudget.counters.framing import Tally
-from ctxbudget.counters.local import Counted
+from ctxbudget.counters.local import has_system_prompt, read_request
 from ctxbudget.counters.profile import profile_for
-from ctxbudget.formats.parts import CITATIONS
+from ctxbudget.counters.renderers import RENDERERS
+from ctxbudget.counters.tally import Tally
 from scripts import recordings
 
 Terms = dict[str, float]
@@ -80,9 +81,10 @@ class Trace(Tally):
 
 def trace(call: dict[str, Any], traits: dict[str, np.ndarray] | None) -> Row:
     """Walk a request as the counter does."""
-    counted = Counted(call["request"], call["api"], call["model"], None)
+    counted = read_request(call["request"], call["api"], call["model"], None)
     profile, fmt, conversation = counted.profile, counted.fmt, counted.conversation
-    tally = Trace(profile, counted.envelope.resolution)
+    tally = Trace(profile)
+    renderer, settings = RENDERERS[profile.style](tally, counted.settings.resolution), counted.settings
     tally.amounts = Counter()
     if traits and profile.style == "gemini":
 
@@ -93,19 +95,19 @@ def trace(call: dict[str, Any], traits: dict[str, np.ndarray] | None) -> Row:
             return len(ids)
 
         tally.text = text_as_traits
-    lapsed = {lapse.message: lapse for lapses in conversation.lapses.values() for lapse in lapses}
+    expired = {expiry.message: expiry for due in conversation.expiries.values() for expiry in due}
     for index in [*conversation.preamble, *range(conversation.start, len(counted.items))]:
-        if index in lapsed and lapsed[index].hidden:
+        if index in expired and expired[index].hidden:
             continue
-        tally.message(message := fmt.read(counted.items[index]))
-        for part in message.parts:
-            if part.kind != "thinking" or index not in lapsed:
+        renderer.message(content := fmt.read(counted.items[index]))
+        for part in content.parts:
+            if part.kind != "thinking" or index not in expired:
                 for each in (part, *part.children):
-                    tally.part(each)
-    tools = list(fmt.tools(counted.envelope.tools))
-    tally.request(counted.envelope)
-    tally.tools(tools, counted.envelope, system=counted.has_system, citations=CITATIONS in conversation.loads)
-    tally.definitions([tool for tool in tools if tool.deferred and tool.name in conversation.loads])
+                    renderer.part(each)
+    tools, system = list(fmt.tools(settings.tools)), has_system_prompt(counted.items, counted.messages)
+    renderer.request(settings)
+    renderer.head(tools, settings.schema, settings, system=system, citations=CITATIONS in conversation.loads)
+    renderer.definitions([tool for tool in tools if tool.deferred and tool.name in conversation.loads])
     return Row(call, profile.frame, tally.tokens, tally.slack, {k: n for k, n in tally.amounts.items() if n})
 
 
@@ -118,7 +120,7 @@ def usable(call: dict[str, Any]) -> bool:
     hidden = {"server_state", "remote_media", "pro_mode"} & {*call["tags"]}
     only_definitions = "server_tools" in call["tags"] and not hidden and not call.get("suspect")
     if only_definitions and not call["countable"]:
-        size = Counted(call["request"], call["api"], call["model"], None).fmt.reply(call["usage"]).size
+        size = read_request(call["request"], call["api"], call["model"], None).fmt.reply(call["usage"]).size
         return size is not None and call["api"] == "anthropic.messages"
     return bool(call["countable"])
 
@@ -206,23 +208,23 @@ FRAMES = {
 
 
 def write_tables(calls: Sequence[dict[str, Any]]) -> None:
-    """Price o200k tokens for Gemini, and bound them for a tokenizer that is not known."""
+    """Convert o200k tokens to Gemini's, and bound them for a tokenizer that is not known."""
     vocabulary = text.encoding("o200k_base")
     tokens = [vocabulary.decode_single_token_bytes(i).decode(errors="replace") for i in range(vocabulary.n_vocab)]
     traits = {name: np.array([trait(token) for token in tokens], float) for name, trait in GEMINI_TRAITS.items()}
-    if not (text.DATA / "gemini.prices.gz").exists():
-        text.write_table(text.DATA / "gemini.prices.gz", [1] * len(tokens), [0] * len(tokens))
+    if not (text.DATA / "gemini.ratios.gz").exists():
+        text.write_table(text.DATA / "gemini.ratios.gz", [1] * len(tokens), [0] * len(tokens))
     own = [call for call in calls if profile_for(call["model"], call["api"]).frame == "gemini25"]
     terms = fit_frame(traced(own, traits), prior_for("gemini25"))
     print({name: terms[name] for name in traits})
     gemini = np.maximum(1 + sum(terms[name] * trait for name, trait in traits.items()), 0.5)
     # Over 501 languages Gemini's tokenizer gives up to 1.18 times o200k at p95. The recordings are in English.
     foreign = np.array([0.25 * (not token.isascii()) for token in tokens]) + 0.2 * traits["text.word_fragment"]
-    text.write_table(text.DATA / "gemini.prices.gz", gemini.tolist(), foreign.tolist())
+    text.write_table(text.DATA / "gemini.ratios.gz", gemini.tolist(), foreign.tolist())
     # An unknown tokenizer is taken to be no worse than the worse of two known ones, and a little.
     claude = np.array([cell & 0xFFFFFFFF for cell in text.table("claude3")]) / text.TABLE_UNIT
     slack = np.maximum(np.maximum(claude, gemini) - 1, 0)
-    text.write_table(text.DATA / "unknown.prices.gz", [1] * len(tokens), slack.tolist())
+    text.write_table(text.DATA / "unknown.ratios.gz", [1] * len(tokens), slack.tolist())
 
 
 if __name__ == "__main__":

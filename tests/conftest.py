@@ -1,12 +1,15 @@
 import functools
 import os
+import shutil
 
 import pytest
+import redis
 from hypothesis import HealthCheck, settings
 
 from ctxbudget import Budget
 from scripts import recordings
 from tests.support.dialects import DIALECTS
+from tests.support.servers import free_port, serving
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,3 +33,13 @@ def recorded(name):
     if not recordings.FOLDER.is_dir():
         pytest.skip("the recorded provider traffic is not in this repository; CTXBUDGET_RECORDINGS names its folder")
     return recordings.load(name)
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
+    with redis.Redis("127.0.0.1", port) as client, serving(command, client.ping) as process:
+        yield f"redis://127.0.0.1:{port}/0", client, process

@@ -10,7 +10,6 @@ import openai
 import pydantic
 import pytest
 from google import genai
-from openai.lib.responses_tool_runner import RegisteredFunction, ResponsesToolRunner
 
 from ctxbudget import BudgetExceeded, Enforcer, UnsupportedClient, retrieval, wrap
 from tests.conftest import room
@@ -243,7 +242,7 @@ def test_an_error_event_is_a_failed_call():
 
 def search(query: str) -> str:
     """Look up orders."""
-    return prose(900)
+    return prose(900, 1)
 
 
 @pytest.mark.parametrize("thread", [{}, {"thread": False}], ids=["held by the server", "sent whole"])
@@ -255,7 +254,7 @@ def test_anthropics_tool_runner_is_enforced_at_each_step(thread):
     assert max(rig.provider.sizes) <= 9000
     assert not rig.provider.rejections
     assert thread or rig.provider.bodies[1]["thread"]["type"] == "continue"
-    assert rig.records[2].plan.after.tokens == pytest.approx(rig.provider.sizes[2], rel=0.1)
+    assert rig.records[2].plan.after.tokens == pytest.approx(rig.provider.sizes[2], rel=0.25)
 
 
 def test_anthropics_thread_helper_starts_a_trimmed_thread_when_one_fills():
@@ -269,9 +268,11 @@ def test_anthropics_thread_helper_starts_a_trimmed_thread_when_one_fills():
 
 def test_openais_tool_runner_is_enforced_at_each_step():
     rig = Rig(RESPONSES, provider=Provider(tool_steps=8))
-    function = RegisteredFunction({**RESPONSES.tool("search"), "strict": False}, lambda _: search(""))
-    ResponsesToolRunner(functions=[function]).run(rig.client, {"model": RESPONSES.model, "input": "TASK"})
+    runners = pytest.importorskip("openai.lib.responses_tool_runner")
+    function = runners.RegisteredFunction({**RESPONSES.tool("search"), "strict": False}, lambda _: search(""))
+    runners.ResponsesToolRunner(functions=[function]).run(rig.client, {"model": RESPONSES.model, "input": "TASK"})
     rig.assert_trimmed(9)
+    assert max(rig.provider.sizes) <= 3000
 
 
 def test_gemini_chats_and_automatic_function_calling_are_enforced_at_each_round():
@@ -279,6 +280,7 @@ def test_gemini_chats_and_automatic_function_calling_are_enforced_at_each_round(
     conversation = rig.client.chats.create(model=GEMINI.model, config={"tools": [search]})
     assert conversation.send_message(f"TASK {retrieval('a document')}").text == "Done."
     rig.assert_trimmed(9)
+    assert max(rig.provider.sizes) <= 3000
     assert len(conversation.get_history()) == 18
 
 

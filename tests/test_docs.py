@@ -14,7 +14,7 @@ import openai
 import pytest
 
 import ctxbudget
-from ctxbudget.cli import main
+from ctxbudget.cli import _parser, main
 from tests.support.dialects import ANTHROPIC, CHAT
 from tests.support.logs import write_log
 from tests.support.provider import Provider
@@ -65,7 +65,11 @@ def test_a_pages_snippets_run(folder, monkeypatch, page):
         ctxbudget.Budget(**keys)
     write_log(folder / "calls.jsonl")
     for command in re.findall(r"^ctxbudget (.*)$", "".join(snippets(page, "sh")), re.MULTILINE):
-        assert main(shlex.split(command, comments=True)) == 0, command
+        words = shlex.split(command, comments=True)
+        if words[0] in ("serve", "run"):  # These would not end, or need a program. test_proxy.py runs them.
+            assert _parser().parse_args(words).budget.exists()
+        else:
+            assert main(words) == 0, command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -73,7 +77,7 @@ def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower(), heading
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower().replace(",", ""), heading
 
 
 def test_every_public_name_and_budget_key_is_documented():

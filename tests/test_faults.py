@@ -16,10 +16,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxbudget import CtxBudgetError, Enforcer, count, plan, tags
-from ctxbudget.clients.sse import Splitter, data_of
+from ctxbudget import CtxBudgetError, Enforcer, plan, tags
+from ctxbudget.core.cache import Cache
 from ctxbudget.formats import FORMATS
-from ctxbudget.lru import Cache
+from ctxbudget.formats.sse import ServerSentEvents, data_of
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, DIALECTS, agent, prose
 from tests.support.hostile import CASES
@@ -32,7 +32,7 @@ def assert_one_right_record_each(rig, calls):
     assert sorted(int(record.tags["n"]) for record in rig.records) == list(range(calls))
     for record in rig.records:
         assert f"CALL{record.tags['n']} " in json.dumps(record.plan.request)
-        assert record.usage.prompt == count(record.plan.request, record.api, record.model).tokens
+        assert record.usage.prompt == rig.provider.size(record.plan.request, record.api, record.model)
 
 
 def test_32_threads_through_one_client(dialect):
@@ -153,13 +153,13 @@ def test_hostile_input_is_planned_or_refused_within_caps_on_time_and_memory(case
 
 @given(st.lists(st.sampled_from([b"data: ", b"\n", b"\r\n", b"\r", b"{}", b"\xff"]) | st.binary(max_size=3)))
 def test_the_stream_reader_gives_back_every_byte(chunks):
-    splitter = Splitter()
+    splitter = ServerSentEvents()
     assert b"".join(event for chunk in [*chunks, None] for event in splitter.feed(chunk)) == b"".join(chunks)
 
 
 @given(st.sampled_from([b"\n", b"\r\n", b"\r"]), st.integers(1, 40))
 def test_events_are_found_wherever_the_chunks_end(newline, size):
-    stream, splitter = b": hi\n\nevent: a\ndata: 1\ndata:2\n\ndata: 3\n\n".replace(b"\n", newline), Splitter()
+    stream, splitter = b": hi\n\nevent: a\ndata: 1\ndata:2\n\ndata: 3\n\n".replace(b"\n", newline), ServerSentEvents()
     chunks = [stream[start : start + size] for start in range(0, len(stream), size)]
     found = [data_of(event) for chunk in [*chunks, None] for event in splitter.feed(chunk)]
     assert list(filter(None, found)) == [b"1\n2", b"3"]

@@ -24,13 +24,13 @@ BUDGET = room(4000)
 
 def search(query: str) -> str:
     """Look up orders."""
-    return prose(900)
+    return f"{prose(450)}\nlate orders wait in the annex\n{prose(450, 1)}"
 
 
 def assert_trimmed_on_the_wire(provider):
     assert len(provider.sizes) == 9
     assert max(provider.sizes) <= 4000
-    assert "omitted" in text(provider.bodies[-1])
+    assert re.search("omitted|cut to excerpts", text(provider.bodies[-1]))
     assert not provider.rejections
 
 
@@ -41,6 +41,7 @@ def assert_trimmed_on_the_wire(provider):
 def test_the_documented_recipe(name, package, monkeypatch):
     pytest.importorskip(package)
     provider = Provider(tool_steps=8)
+    provider.tools_called[8] = "recall"
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     recipe, replaced = re.subn(r"(AsyncOpenAI|ChatOpenAI)\(", r"\1(**\1_offline, ", RECIPES[name])
     assert replaced == 1
@@ -55,6 +56,8 @@ def test_the_documented_recipe(name, package, monkeypatch):
     }
     exec(recipe, {"budget": BUDGET, "search": search, **names})
     assert_trimmed_on_the_wire(provider)
+    last = provider.bodies[-1]
+    assert re.search("Recalled passages.*orders", text((last.get("messages") or last["input"])[-1]))
 
 
 def chat_openai(provider, **keywords):

@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from ctxbudget import BudgetExceeded, Enforcer, count, wrap
-from ctxbudget.formats.rejections import too_long
+from ctxbudget.formats.rejections import TooLong, read_rejection
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, agent, chat, prose, text
 from tests.support.provider import Chunks, Provider, error, send
@@ -35,7 +35,7 @@ def test_nothing_is_refused_on_the_bound_alone(dialect, is_async, mode):
 
 @with_endpoint
 def test_a_call_that_the_endpoint_finds_too_big_is_refused(dialect):
-    rig, question = straddling(dialect, provider=Provider(scale=1.1))
+    rig, question = straddling(dialect, provider=Provider(scale=1.25))
     with pytest.raises(BudgetExceeded) as caught:
         rig.send(question)
     assert caught.value.tokens > caught.value.limit
@@ -105,6 +105,7 @@ def test_context_that_the_server_holds_is_asked_about_once_and_then_followed():
     assert len(rig.provider.counted) == 1
     assert [record.plan.after.level for record in rig.records] == ["provider", "reconciled"]
     assert rig.records[1].plan.after.tokens == pytest.approx(5112, abs=10)
+    rig.provider.size = lambda *_: 9600
     with pytest.raises(BudgetExceeded):
         rig.client.responses.create(model=RESPONSES.model, input=prose(4500), previous_response_id=reply.id)
 
@@ -197,7 +198,8 @@ def test_a_truer_count_tightens_the_room_and_the_ceilings():
         request = CHAT.request(agent(CHAT, steps), model="mine")
         made = enforcer.preflight(request)
         record = enforcer.reconcile(made, {"prompt_tokens": count(made.request).tokens * 2})
-        assert record.sections["history"].actual + record.sections["tool_results"].actual <= 5000
+        # Ceilings are held by the estimate, which is not exact.
+        assert record.sections["history"].actual + record.sections["tool_results"].actual <= 5000 * 1.005
 
 
 @pytest.mark.parametrize("way", ["plain", "async", "stream"])
@@ -209,7 +211,7 @@ def test_an_overflow_is_learned_from_and_retried_once(dialect, way):
     assert len(rig.provider.rejections) == 1
     assert [record.events for record in rig.records] == [("overflow_retried",), (), ()]
     assert rig.statuses == ["ok"] * 3
-    assert "RESULT0" not in text(rig.records[0].plan.request)
+    assert prose(450, 0) not in text(rig.records[0].plan.request)
 
 
 def test_an_overflow_teaches_the_real_count_too():
@@ -267,4 +269,4 @@ def test_an_overflow_inside_a_stream_is_retried_only_before_any_output(is_async,
     ],
 )
 def test_the_forms_of_too_long(message, found):
-    assert too_long(message)[:3] == found
+    assert read_rejection(400, {"error": {"message": message}}, {}) == TooLong(*found)

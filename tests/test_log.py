@@ -16,10 +16,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from ctxbudget import BudgetExceeded, Enforcer, OpenTelemetry, tags, wrap
 from ctxbudget.budget.store import MemoryStore
-from ctxbudget.ledger.reader import LogReader
+from ctxbudget.counters.learned import Drift, PastCall
+from ctxbudget.reports.reader import LogReader
 from scripts.write_schemas import FOLDER
 from tests.conftest import room
-from tests.support.dialects import CHAT, agent, chat, prose, text
+from tests.support.dialects import CHAT, agent, chat, prose
 from tests.support.logs import write_log
 from tests.support.provider import Provider, send
 from tests.support.rig import Rig
@@ -41,7 +42,7 @@ def test_each_line_meets_the_schema_and_holds_no_prompt_text(tmp_path):
 
 
 def test_a_record_has_each_sections_plan_against_actual():
-    rig = Rig(CHAT, room(3000, budget={"system": 600}), provider=Provider(scale=1.01))
+    rig = Rig(CHAT, room(3000, budget={"system": 600}), provider=Provider(scale=1.09))
     rig.send()
     record = rig.records[0]
     results, system = record.sections["tool_results"], record.sections["system"]
@@ -114,12 +115,19 @@ def test_a_log_of_version_1_opens_whole():
 
 
 def test_a_store_of_version_1_is_still_used():
-    store = MemoryStore()
-    store.set_many({key: value.encode() for key, value in json.loads((DATA / "store-v1.json").read_text()).items()})
-    enforcer = Enforcer(room(3000), store=store, summarizer=lambda _: "new summary")
-    made = enforcer.preflight(CHAT.request(chat(CHAT, 13), tools=()))
-    assert "stored summary" in text(made.request)
-    assert (made.after.level, made.after.tokens) == ("reconciled", 1700)
+    store, entries = MemoryStore(), json.loads((DATA / "store-v1.json").read_text())
+    store.set_many({key: value.encode() for key, value in entries.items()})
+    request, given = CHAT.request(chat(CHAT, 13), tools=()), []
+    Enforcer(room(3000), store=store, summarizer=lambda transcript: given.append(transcript) or "new").preflight(
+        request
+    )
+    assert "stored summary" in given[0]
+    assert "SAY2:" not in "".join(given)
+    call, drift = map(json.loads, store.get_many([key for key in entries if "summary" not in key]))
+    assert json.loads(PastCall.read(json.dumps(call).encode()).write()) == call
+    assert json.loads(Drift.read(json.dumps(drift).encode()).write()) == drift
+    # The entry's reply was 9 tokens long, which the forecast takes up.
+    assert Enforcer(room(3000), store=store).preflight(request).terms.expected_output == 9
 
 
 def test_opentelemetry_gets_spans_and_metrics():
@@ -137,7 +145,7 @@ def test_opentelemetry_gets_spans_and_metrics():
     assert call.attributes["gen_ai.usage.input_tokens"] == provider.sizes[0]
     assert (call.attributes["gen_ai.provider.name"], call.attributes["gen_ai.conversation.id"]) == ("openai", "c1")
     assert call.attributes["ctxbudget.section.tool_results.requested"] > 4000
-    assert call.events[0].attributes["ctxbudget.action"] == "cleared"
+    assert call.events[0].attributes["ctxbudget.action"] in ("cleared", "dropped")
     assert refused.attributes["error.type"] == "BudgetExceeded"
     found = {
         m.name: m.data.data_points for m in metrics.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics

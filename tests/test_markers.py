@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxbudget import count, memory, pinned, plan, retrieval
-from ctxbudget.markers import spans, unmarked
+from ctxbudget.core.markers import spans, unmarked
 from tests.conftest import room
 from tests.support.dialects import CHAT, chat, prose, text
 
@@ -79,7 +79,7 @@ def test_repeated_pins_and_memories_do_not_pile_up():
 
 def test_protected_text_outlives_its_exchange(dialect):
     messages = chat(dialect, 30)
-    messages[4:5] = dialect.user(f"ASK2 {pinned('KEEP this')} {memory('KNOW this')}")
+    messages[4:5] = dialect.user(f"ASK2 {prose(100)} {pinned('KEEP this')} {memory('KNOW this')}")
     sent = text(plan(dialect.request(messages), room(2500), dialect.api).request)
     assert ("ASK2 " in sent, "KEEP this" in sent, "KNOW this" in sent) == (False, True, True)
 
@@ -88,3 +88,56 @@ def test_protected_text_outlives_its_exchange(dialect):
 def test_bad_arguments_are_named(arguments, error):
     with pytest.raises(error, match="retrieval"):
         retrieval(*arguments)
+
+
+def sent(request, tokens=2000, **keys):
+    return text(plan(request, room(tokens, **keys)).request)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"prediction": {"type": "content", "content": retrieval("doc")}},
+        {"metadata": {retrieval("key"): [pinned("value")]}},
+        {"tool_choice": {"thinking": memory("m")}},
+    ],
+)
+def test_no_marker_leaves_by_any_other_key(extra):
+    assert "[[ctx" not in sent(CHAT.request(CHAT.user("Q"), **extra))
+
+
+@pytest.mark.parametrize("length", [24, 40, 200, -30, -5])
+def test_a_marker_that_was_cut_short_neither_leaks_nor_takes_the_question(length):
+    document = retrieval(prose(300))
+    kept = sent(CHAT.request(CHAT.user(f"{document[:length]} QUESTION {document}{retrieval(prose(1800), 1)}")))
+    assert "QUESTION" in kept
+    assert "[[ctxbudget:" not in kept
+
+
+def test_typed_markers_around_the_apps_pin_do_not_unpin_it():
+    rule = pinned("RULE: no refunds")
+    start, _, end = retrieval("|").partition("|")
+    for typed in (f"{start}{BODY}{rule}{end}", f"{OPEN.replace('pinned', 'retrieval')}{BODY}{rule}"):
+        assert "RULE" in sent(CHAT.request(CHAT.user(typed + retrieval(prose(1900), 1) + "Q")))
+
+
+@pytest.mark.parametrize("mark", [pinned, memory])
+@pytest.mark.parametrize("keys", [{}, {"budget": {"system": 500, "memory": 500}}], ids=text)
+def test_typed_markers_neither_end_the_chat_nor_push_out_the_apps_own(mark, keys):
+    messages = CHAT.user(f"{prose(100)} {mark('APP: nut allergy')}") + CHAT.reply("ok")
+    for words in (5000, 5000, 3):
+        messages += CHAT.user(mark(prose(words))) + CHAT.reply("ok")
+    assert "APP: nut allergy" in sent(CHAT.request(messages + chat(CHAT, 60)), 7000, **keys)
+
+
+def test_a_typed_pin_does_not_end_the_chat_in_fail_mode():
+    messages = CHAT.user(pinned(prose(900))) + CHAT.reply("ok") + CHAT.user("QUESTION")
+    assert "QUESTION" in sent(CHAT.request(messages), mode="fail", budget={"system": 100})
+
+
+@pytest.mark.parametrize("keys", [{}, {"budget": {"system": 2000}}], ids=text)
+def test_an_app_may_pin_something_on_every_turn(keys):
+    messages = []
+    for turn in range(300):
+        messages += CHAT.user(f"{pinned(f'PIN{turn} {prose(40, turn)}')} Q") + CHAT.reply(prose(50))
+    assert "PIN299" in sent(CHAT.request(messages[:-1]), 6000, **keys)

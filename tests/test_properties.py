@@ -2,15 +2,19 @@
 
 import copy
 import json
+from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxbudget import BudgetExceeded, count, memory, pinned, plan, retrieval
+from ctxbudget import BudgetExceeded, Enforcer, count, memory, pinned, plan, retrieval
+from ctxbudget.counters.local import read_request
 from ctxbudget.policies import replay
+from ctxbudget.policies.candidates import Candidates
 from tests.conftest import room
 from tests.support.dialects import DIALECTS, prose, text
-from tests.support.rules import CHECKS
+from tests.support.provider import Provider
+from tests.support.rules import CHECKS, alternates
 
 sizes = st.sampled_from([1, 8, 60, 250, 900])
 scores = st.none() | st.floats(0, 1)
@@ -70,6 +74,7 @@ def test_a_plan_fits_and_is_valid_or_is_refused(dialect, script, system_chunks, 
         assert result.tokens > result.limit
         return
     CHECKS[dialect.api](result.request)
+    assert alternates(result.request)
     sent, sections, ceilings = text(result.request), result.after.sections, budget.budget
     assert all(each in sent for each in kept)
     assert "[[ctxbudget" not in sent
@@ -110,20 +115,44 @@ def test_only_what_cannot_be_cut_is_a_reason_to_refuse(dialect, script, spare):
     assert plan(request, budget, dialect.api).after.upper <= budget.room("")
 
 
-@given(st.sampled_from(DIALECTS), st.lists(turns, min_size=3, max_size=3), budgets)
+@given(st.sampled_from(DIALECTS), turns, chunks, budgets, st.sampled_from([0.8, 1, 1.3]))
+@settings(max_examples=settings.default.max_examples // 2)
+def test_an_enforcer_that_learns_sends_valid_requests_that_keep_what_must_stay(dialect, script, found, budget, scale):
+    enforcer, provider = Enforcer(budget), Provider(scale=scale, alternating=True)
+    for length in range(1, len(script) + 1):
+        request, kept = build(dialect, script[:length], found)
+        try:
+            made = enforcer.preflight(request, dialect.api)
+        except BudgetExceeded as error:
+            made = error
+        if isinstance(made, BudgetExceeded):
+            assert made.tokens > made.limit
+            continue
+        assert made.after.upper <= made.room
+        assert all(each in text(made.request) for each in kept)
+        enforcer.reconcile(made, provider.answer(made.request, dialect.api, dialect.model, "").json())
+
+
+@given(st.sampled_from(DIALECTS), turns, chunks, budgets)
 @settings(max_examples=settings.default.max_examples // 4)
-def test_going_on_from_the_last_replay_gives_what_a_fresh_one_gives(dialect, scripts, budget):
-    request, _ = build(dialect, [turn for script in scripts for turn in script], [])
-    messages = request[dialect.key]
+def test_going_on_from_the_last_replay_gives_what_a_fresh_one_gives(dialect, script, system_chunks, budget):
+    """The opening makes the conversation long enough to be resumed, and too big to need no cut."""
+    opening = [(900, [], "", [("search", [900] * 3)] * 3), *[(1, [], "", [])] * (replay.RESUMABLE_FROM // 2)]
+    request, _ = build(dialect, [*opening, *script, (1, [], "", [("search", [8])] * 2)], system_chunks)
+    groups = read_request(request, dialect.api, None, budget).conversation.groups()
+    ends = [group.start - 1 for group in groups if group.kind == "model" and group.start > replay.RESUMABLE_FROM]
 
     def outcome(end):
         try:
-            made = plan({**request, dialect.key: messages[:end]}, budget, dialect.api)
+            made = plan({**request, dialect.key: request[dialect.key][:end]}, budget, dialect.api)
         except BudgetExceeded as error:
             return str(error)
         return made.request, made.cuts, made.after
 
-    ends = range(2, len(messages) + 1, 2)
-    for end, resumed in zip(ends, list(map(outcome, ends)), strict=True):
+    replay.finished.clear()
+    with mock.patch.object(Candidates, "copy", autospec=True, side_effect=Candidates.copy) as resuming:
+        resumed = list(map(outcome, ends))
+    assert resuming.call_count >= len(ends) - 1 > 1
+    for end, expected in zip(ends, resumed, strict=True):
         replay.finished.clear()
-        assert outcome(end) == resumed
+        assert outcome(end) == expected

@@ -1,13 +1,14 @@
 """Recorded provider traffic. It is kept outside the repository, and these tests skip without it."""
 
-import json
-
 import httpx2
 import pytest
 
 from ctxbudget import Budget, BudgetExceeded, InvalidRequest, Usage, count, plan, wrap
+from ctxbudget.core.size import GUESSED
+from ctxbudget.core.tree import leaves
+from ctxbudget.counters.local import read_request
 from ctxbudget.formats import detect
-from ctxbudget.formats.rejections import too_long
+from ctxbudget.formats.rejections import TooLong, read_rejection
 from tests.conftest import recorded, room
 from tests.support.dialects import DIALECTS, text
 from tests.support.provider import Chunks, Provider, comparable
@@ -56,6 +57,7 @@ def test_under_shrinking_budgets_each_conversation_fits_or_raises():
         if not isinstance(request[key], list) or len(request[key]) < 3:
             continue
         size = count(request, api, call["model"]).upper
+        whole = read_request(request, api, call["model"], None).conversation
         for share in (0.9, 0.6, 0.3):
             tokens = int(size * share) + 1
             try:
@@ -63,12 +65,15 @@ def test_under_shrinking_budgets_each_conversation_fits_or_raises():
             except BudgetExceeded:
                 break
             sent, trimmed = result.request, trimmed + 1
-            assert count(sent, api, call["model"]).upper <= tokens, call["id"]
+            counted = read_request(sent, api, call["model"], None)
+            assert counted.count.upper - counted.conversation.size[GUESSED] <= tokens, call["id"]
             assert is_valid(api, sent) or not is_valid(api, request), call["id"]
             assert {**sent, key: None} == {**request, key: None}, call["id"]
             kept = [m for m in request[key] if m.get("role") in ("system", "developer")]
-            kept += [m for m in request[key] if is_spoken(m)][-1:]
             assert all(message in sent[key] for message in kept), call["id"]
+            spoken = [m for n, m in enumerate(request[key], 1) if is_spoken(m) and not whole.is_tool_output(n)]
+            for _, words in leaves(spoken[-1:]):  # It may have been joined to a note.
+                assert text(words)[1:-1] in text(sent[key]), call["id"]
     assert trimmed > 3000
 
 
@@ -105,4 +110,5 @@ def test_recorded_replies_give_the_caller_what_the_unwrapped_sdk_gives():
 def test_overflows_are_told_from_other_errors():
     for record in recorded("errors"):
         overflow = record["kind"] == "context_length" and record["status"] == 400
-        assert (too_long(json.dumps(record["error"])) is not None) == overflow, record["error"]
+        overflow |= "too many total text bytes" in text(record["error"])
+        assert isinstance(read_rejection(record["status"], record["error"], {}), TooLong) == overflow, record["error"]

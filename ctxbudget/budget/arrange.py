@@ -1,44 +1,61 @@
-"""Apply the opt-in placement settings to a request, before it is checked."""
+"""Prepare a request before it is cut: redeem its recall tickets, and apply the opt-in placement settings."""
 
-from ctxbudget import markers
+from ctxbudget.budget.tickets import redeem_tickets
 from ctxbudget.config.budget import Budget
-from ctxbudget.counters.local import Counted
-from ctxbudget.formats.parts import JSON
-from ctxbudget.formats.tree import at, replaced
+from ctxbudget.core import markers
+from ctxbudget.core.message import Message
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import at, patched
+from ctxbudget.counters.local import CountedRequest
 from ctxbudget.policies import notes
 from ctxbudget.policies.placement import best_at_both_ends, reminder_positions
-from ctxbudget.policies.turns import Turn
+
+_RECALL_OF_ROOM, _LONGEST_RECALL = 5, 8000
+"""One recall gives at most a fifth of the room, or of a ceiling that holds it."""
 
 
-def arrange(counted: Counted, budget: Budget) -> list[int]:
-    """Rearrange `counted`, and give the indexes of the reminders that were added to it."""
-    items, turns = counted.items, counted.turns
+def arrange(request: CountedRequest, budget: Budget) -> tuple[CountedRequest, list[int]]:
+    """The request as the budget would have it, and the indexes of the messages that were added to it."""
+    items = request.items
+    if request.head.recall_tool:
+        limits = (budget.room(request.model), budget.budget.tool_results or budget.budget.history)
+        items = redeem_tickets(request, min(_LONGEST_RECALL, *(n // _RECALL_OF_ROOM for n in limits if n is not None)))
     if budget.reorder_retrieval:
-        items = [_reordered(item, turn) for item, turn in zip(items, turns, strict=True)]
-    positions = set(reminder_positions(turns, budget.repeat_pinned_every)) if budget.repeat_pinned_every else set()
+        items = [_reordered(item, message) for item, message in zip(items, request.messages, strict=True)]
+    added: list[int] = []
+    if budget.repeat_pinned_every:
+        items, added = _with_reminders(request, items, budget.repeat_pinned_every)
+    return (request, []) if items is request.items else (request.with_items(items, budget, added), added)
+
+
+def _with_reminders(request: CountedRequest, items: list[JSON], every: int) -> tuple[list[JSON], list[int]]:
+    """A reminder joins a user message, or follows results after a turn of the model's. See `layout.py`."""
+    fmt, positions = request.fmt, set(reminder_positions(request.messages, every))
     arranged: list[JSON] = []
     added: list[int] = []
     pins: dict[str, None] = {}
-    for index, (item, turn) in enumerate(zip(items, turns, strict=True)):
+    for index, (item, message) in enumerate(zip(items, request.messages, strict=True)):
         arranged.append(item)
-        for piece in turn.pieces if positions else ():
+        for piece in message.pieces if positions else ():
             if piece.kind == "pinned":
                 pins[markers.spans(at(item, piece.path))[piece.span or 0].text] = None
         if index + 1 in positions:
-            added.append(len(arranged))
-            arranged.append(counted.fmt.note(notes.REMINDER.format("\n\n".join(pins))))
-    counted.use(arranged, added)
-    return added
+            reminder = fmt.note(notes.REMINDER.format("\n\n".join(pins)))
+            if message.role == "user":
+                arranged[-1] = item | {fmt.content_key: fmt.joined([item, reminder])[fmt.content_key]}
+            else:
+                added += [len(arranged), len(arranged) + 1]
+                arranged += [fmt.model_note(notes.MODEL_GOES_ON), reminder]
+    return arranged, added
 
 
-def _reordered(item: JSON, turn: Turn) -> JSON:
-    if turn.role == "system" or not turn.marked:
+def _reordered(item: JSON, message: Message) -> JSON:
+    if message.role == "system" or not message.traits.marked:
         return item
-    slots = [c for piece in turn.pieces for c in (piece, *piece.chunks) if c.kind == "chunk" and c.span is not None]
-    texts = {slot.path: markers.spans(at(item, slot.path)) for slot in slots}
+    slots = [c for piece in message.pieces for c in (piece, *piece.chunks) if c.kind == "chunk" and c.span is not None]
+    texts = {path: markers.spans(at(item, path)) for path in {slot.path for slot in slots}}
     chunks = best_at_both_ends([texts[slot.path][slot.span or 0] for slot in slots])
     for slot, chunk in zip(slots, chunks, strict=True):
         texts[slot.path][slot.span or 0] = chunk
-    for path, spans in texts.items():
-        item = replaced(item, path, markers.joined(spans))
-    return item
+    reordered: JSON = patched(item, {path: markers.joined(spans) for path, spans in texts.items()})
+    return reordered

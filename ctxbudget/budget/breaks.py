@@ -1,29 +1,15 @@
 """Notice when the caller's own prefix changes from one call of a conversation to the next."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ctxbudget.counters.local import Counted
-from ctxbudget.formats.tree import digest
-from ctxbudget.lru import Cache
-from ctxbudget.policies import weights
-from ctxbudget.policies.turns import Turn
+from ctxbudget.core.cache import Cache
+from ctxbudget.core.message import Message
+from ctxbudget.core.tree import fingerprint
+from ctxbudget.counters.local import CountedRequest
+from ctxbudget.ledger.record import CacheBreak
 
 _SHORT = 4
-"""Bytes kept of each message's digest."""
-
-
-@dataclass(frozen=True, slots=True)
-class CacheBreak:
-    """The first place where a request differs from the previous call of its conversation.
-
-    Attributes:
-        where: Such as `system, line 3`, `tools[2]` or `messages[7]`. It quotes nothing.
-    """
-
-    section: str
-    where: str
-    change: Literal["changed", "reordered", "removed"]
+"""Bytes kept of each message's fingerprint."""
 
 
 class _Seen(NamedTuple):
@@ -34,7 +20,7 @@ class _Seen(NamedTuple):
 
 
 class BreakFinder:
-    """Remembers digests of recent calls in this process.
+    """Remembers fingerprints of recent calls in this process.
 
     A request continues an earlier call if, without its newest response and what follows, it ends in that call's
     last message and has most of its other messages. Requests that merely look alike are never compared.
@@ -44,33 +30,33 @@ class BreakFinder:
         self._exact: Cache[bool] = Cache(2 << 20)
         self._by_ending: Cache[_Seen] = Cache(4 << 20)
 
-    def check(self, counted: Counted) -> CacheBreak | None:
+    def check(self, request: CountedRequest, scope: str) -> CacheBreak | None:
         """Compare a request with the previous call of its conversation, and remember it."""
-        turns, head, model = counted.turns, counted.head, counted.model
-        identities = counted.identities
-        start = next((index for index, turn in enumerate(turns) if turn.role != "system"), len(turns))
-        end = _previous_end(turns)
-        system = tuple((turn.identity, turn.outline) for turn in turns[:start])
+        messages, head, model = request.messages, request.head, scope + request.model
+        identities = request.conversation.identities
+        start = request.conversation.dialogue_start
+        end = _previous_end(messages)
+        system = tuple((message.identity, message.line_checksums) for message in messages[:start])
         now = _Seen(head.identity, head.tools, system, b"".join([identity[:_SHORT] for identity in identities[start:]]))
-        prefix = digest(head.identity + b"".join(identities[:start]))
+        prefix = fingerprint(head.identity + b"".join(identities[:start]))
         before = now._replace(dialogue=now.dialogue[: max(end - start, 0) * _SHORT])
         found = None
         if before.dialogue and not self._exact.get(hash((model, prefix, before.dialogue))):
             earlier = self._by_ending.get((model, identities[end - 1]))
             if earlier and _same_conversation(earlier.dialogue, before.dialogue):
-                found = _difference(earlier, before, counted, start)
+                found = _difference(earlier, before, request, start)
         self._exact.put(hash((model, prefix, now.dialogue)), True, 0)
         size = 500 + len(now.dialogue) + sum(len(outline) + 150 for _, outline in system)
         self._by_ending.put((model, identities[-1]), now, size)
         return found
 
 
-def _previous_end(turns: list[Turn]) -> int:
+def _previous_end(messages: list[Message]) -> int:
     """Where the newest response begins, or 0."""
-    index = len(turns) - 1
-    while index and turns[index].role != "model":
+    index = len(messages) - 1
+    while index and messages[index].role != "model":
         index -= 1
-    while index and turns[index - 1].role == "model":
+    while index and messages[index - 1].role == "model":
         index -= 1
     return index
 
@@ -85,33 +71,33 @@ def _same_conversation(earlier: bytes, now: bytes) -> bool:
     return earlier == now or (len(new) <= len(old) and matching >= 2 and matching * 2 > len(new))
 
 
-def _difference(earlier: _Seen, now: _Seen, counted: Counted, start: int) -> CacheBreak | None:
+def _difference(earlier: _Seen, now: _Seen, request: CountedRequest, start: int) -> CacheBreak | None:
     if earlier.head != now.head:
         if earlier.tools == now.tools:
             return CacheBreak("tools", "output schema", "changed")
         position = _first_difference(earlier.tools, now.tools)
         return CacheBreak("tools", f"tools[{position}]", "reordered" if {*earlier.tools} == {*now.tools} else "changed")
-    key = counted.fmt.messages_key
+    key = request.fmt.messages_key
     if earlier.system != now.system:
         index = _first_difference(earlier.system, now.system)
         where = f"{key}[{index - 1}]" if index else "system"
         if index >= min(len(earlier.system), len(now.system)):
             return CacheBreak("system", where, "changed")
         line = _first_difference(earlier.system[index][1], now.system[index][1]) // 2 + 1
-        return CacheBreak(_section(counted.turns[index], "system"), f"{where}, line {line}", "changed")
+        return CacheBreak(_section(request.messages[index], "system"), f"{where}, line {line}", "changed")
     if earlier.dialogue == now.dialogue:
         return None
     index = start + _first_difference(earlier.dialogue, now.dialogue) // _SHORT
     if len(now.dialogue) < len(earlier.dialogue):
         return CacheBreak("history", f"{key}[{index - 1}]", "removed")
-    turn = counted.turns[index]
-    default = {"results": "tool_results", "system": "system"}.get(turn.role, "history")
-    return CacheBreak(_section(turn, default), f"{key}[{index - 1}]", "changed")
+    message = request.messages[index]
+    default = {"results": "tool_results", "system": "system"}.get(message.role, "history")
+    return CacheBreak(_section(message, default), f"{key}[{index - 1}]", "changed")
 
 
-def _section(turn: Turn, default: str) -> str:
+def _section(message: Message, default: str) -> str:
     """A message that is mostly retrieval or memory has most likely changed there."""
-    sections = weights.sections(turn.weight)
+    sections = message.size.sections()
     return next((name for name in ("retrieval", "memory") if sections[name] > sections[default]), default)
 
 

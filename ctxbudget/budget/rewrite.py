@@ -1,174 +1,230 @@
-"""Write a draft's cuts into the provider's own messages. What is not cut is shared, never copied or changed."""
+"""Write a draft's cuts into the provider's own messages, and count the result."""
 
-import bisect
+import functools
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from ctxbudget import markers
-from ctxbudget.counters.local import Counted
-from ctxbudget.formats.base import Placed
-from ctxbudget.formats.parts import JSON, Part, Path
-from ctxbudget.formats.tree import REMOVE, at, obj, replaced
-from ctxbudget.lru import Cache
-from ctxbudget.policies import notes, weights
-from ctxbudget.policies.conversation import Unit
-from ctxbudget.policies.draft import DROPPED, HIDDEN, Draft, Edit
-from ctxbudget.policies.turns import Piece
-from ctxbudget.policies.weights import Weight
+import orjson
 
-_kept_lengths: Cache[int] = Cache(1 << 20)
+from ctxbudget.budget.gap_notes import gap_notes
+from ctxbudget.budget.layout import Layout
+from ctxbudget.budget.pieces import PieceCutter
+from ctxbudget.budget.texts import Texts
+from ctxbudget.core import markers
+from ctxbudget.core.arguments import OMITTED_KEY
+from ctxbudget.core.cache import Cache
+from ctxbudget.core.conversation import Conversation
+from ctxbudget.core.count import Count, apportion
+from ctxbudget.core.message import Message, Piece
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.size import Size
+from ctxbudget.core.tree import as_text, dump, plain
+from ctxbudget.counters.local import CountedRequest
+from ctxbudget.counters.messages import MARKER_BYTES, MessageCounter
+from ctxbudget.counters.profile import Profile
+from ctxbudget.formats.base import Format
+from ctxbudget.policies import notes
+from ctxbudget.policies.draft import DROPPED, HIDDEN, PRESENT, Draft, Edit
+from ctxbudget.policies.replay import Decision
+from ctxbudget.policies.rules import NoteSizes
 
 
-def shortened(text: str, length: int, missing: int) -> str:
-    """The start and end of a text, `length` characters in all, around a note of the tokens that are missing."""
-    head = length * 3 // 5
-    return text[:head] + notes.SHORTENED.format(missing) + text[len(text) - (length - head) :]
+@dataclass(frozen=True)
+class Outgoing:
+    """A request as it would be sent, counted locally.
+
+    Attributes:
+        sources: For each message, its index in the request that came in, if it has one.
+        lacks_summary: Room is set aside for a summary that has not been written.
+    """
+
+    body: JSON
+    count: Count
+    conversation: Conversation
+    sources: list[int | None]
+    decision: Decision | None = None
+    lacks_summary: bool = False
 
 
-def longest_that_fits(text: str, missing: int, size: Weight, weigh: Callable[[str], Weight]) -> int:
-    """How many characters of a text `shortened` can keep within a weight, to within a few percent."""
-    length, best = min(len(text), weights.tokens(size) * 4), 0
-    for attempt in range(24):
-        found = weigh(shortened(text, length, missing))
-        share = min(
-            weights.tokens(size) / max(weights.tokens(found), 1), weights.upper(size) / max(weights.upper(found), 1)
+_BYTES_PER_ORIGINAL, _BYTES_PER_ITEM = 100, 900
+"""What a cached cut part holds in memory besides its JSON."""
+
+
+class _CutPart(NamedTuple):
+    """The messages up to the last cut, as they are sent. They stay the same until the next cut.
+
+    Attributes:
+        originals: The messages that it replaces.
+        rewritten: The positions of the items that are not the caller's own.
+        corrections: By section, how far their recount is from what the draft expected.
+    """
+
+    originals: list[Message]
+    sources: list[int | None]
+    messages: list[Message]
+    rewritten: list[int]
+    corrections: dict[str, int]
+
+
+# The rewritten items are kept as JSON, so that no two plans share an object that a caller could change.
+cut_parts: Cache[tuple[_CutPart, bytes]] = Cache(32 << 20)
+
+
+@functools.lru_cache(maxsize=512)
+def note_sizes(fmt: Format, profile: Profile, recall_tool: str) -> NoteSizes:
+    """What the fixed notes take in a format and model, with their fields at their longest."""
+    counter, tokens, name = MessageCounter(fmt, profile), 999_999, "a1b2c3d4"
+    ref = notes.REF.format(recall_tool, f"{name}.99") if recall_tool else ""
+
+    def message(item: JSON) -> Size:
+        return counter.message(item, dump(item), fmt.read(item)).size
+
+    return NoteSizes(
+        history=message(fmt.note(notes.HISTORY)) + message(fmt.model_note(notes.MODEL_TURN)),
+        further_gap=counter.text(f"\n\n{notes.FURTHER_GAP}\n\n"),
+        result=counter.parts(fmt.result_parts(notes.RESULT_DIGEST.format(tokens, ref)), "history"),
+        retrieval=counter.parts(fmt.result_parts(notes.RETRIEVAL), "history"),
+        arguments=counter.text(as_text({OMITTED_KEY: notes.ARGUMENTS.format("old_text, new_text", tokens, ref)})),
+        attachment=counter.text(notes.ATTACHMENT.format(ref)),
+        quotation=counter.text(notes.QUOTED_MESSAGE.format(speaker="assistant", tag=name, text="")),
+        excerpt=counter.text('> read_file(path="src/billing/invoice_v2.py")\n>  returned "order_id": "A-48213"\n' * 20),
+    )
+
+
+def rewrite(texts: Texts, decision: Decision | None, summary: str | None = None) -> Outgoing:
+    """The request with its cuts made and its markers taken out. What is not cut is shared, never copied or changed."""
+    request, items = texts.request, texts.request.items.copy()
+    for index in request.conversation.marked:
+        if decision is None or decision.draft.states[index] != DROPPED:
+            items[index] = markers.unmarked_json(items[index])
+    if decision is None:
+        return Outgoing(_assemble(request, items), request.count, request.conversation, list(range(len(items))))
+    draft = decision.draft
+    part, new_items = _cut_part(texts, draft, summary if draft.summary else None)
+    rest = range(len(part.originals), len(items))
+    sources, messages = [*part.sources, *rest], part.messages + request.messages[rest.start :]
+    sent = [items[index or 0] for index in sources]
+    for position, item in zip(part.rewritten, new_items, strict=True):
+        sent[position] = item
+    if request.conversation.needs_repair:
+        sources, sent, messages = _repaired(request, sources, sent, messages)
+    # Marked messages are counted as they are sent: a repeated pin is plain text there.
+    marked = (
+        [position for position, each in enumerate(messages) if each.traits.marked]
+        if request.conversation.marked
+        else []
+    )
+    for position, message in zip(marked, request.counter.messages([sent[each] for each in marked]), strict=True):
+        messages[position] = message
+    conversation = request.conversation.with_messages(messages)
+    size = request.head.size_for(conversation) + conversation.size
+    count = Count(size.tokens, size.upper, _sections(draft, part, size.tokens), complete=request.count.complete)
+    return Outgoing(
+        _assemble(request, sent), count, conversation, sources, decision, bool(draft.summary and not summary)
+    )
+
+
+def _assemble(request: CountedRequest, items: list[JSON]) -> JSON:
+    body = request.fmt.assemble(request.body, items)
+    # Markers can be anywhere else too, such as in a stored prompt's variables.
+    counted = {request.fmt.messages_key, request.fmt.system_key_in(body), *(() if request.head.marked else ("tools",))}
+    others = {key: value for key, value in body.items() if key not in counted and not isinstance(value, int | float)}
+    return body | markers.unmarked_json(plain(others)) if _has_marker(others) else body
+
+
+def _has_marker(value: JSON) -> bool:
+    try:
+        return MARKER_BYTES in orjson.dumps(value, default=lambda _: None)
+    except TypeError:  # Lone surrogates, or runaway nesting.
+        return MARKER_BYTES in dump(value)
+
+
+def _repaired(
+    request: CountedRequest, sources: list[int | None], sent: list[JSON], messages: list[Message]
+) -> tuple[list[int | None], list[JSON], list[Message]]:
+    """The same three lists, once the provider's rules on what surrounds a cut are met."""
+    known = {id(item): message for item, message in zip(sent, messages, strict=True)}
+    placed = request.fmt.repair(request.items, list(zip(sources, sent, strict=True)))
+    changed = [item for _, item in placed if id(item) not in known]
+    known.update(zip(map(id, changed), request.counter.messages(changed.copy()), strict=True))
+    return [index for index, _ in placed], [item for _, item in placed], [known[id(item)] for _, item in placed]
+
+
+def _sections(draft: Draft, part: _CutPart, total: int) -> dict[str, int]:
+    """The draft's split by section, which alone knows the markers, brought to the recounted total."""
+    sections = {name: max(n + part.corrections.get(name, 0), 0) for name, n in draft.size.sections().items()}
+    sections["history"] = max(sections["history"] + total - sum(sections.values()), 0)
+    return sections if sum(sections.values()) == total else apportion(sections, total)
+
+
+def _cut_part(texts: Texts, draft: Draft, summary: str | None) -> tuple[_CutPart, list[JSON]]:
+    """The cut part and its rewritten items, from the cache if an earlier call had the same cuts."""
+    request = texts.request
+    key = draft.revision, hash(summary), request.counter.context
+    if (cached := cut_parts.get(key)) and cached[0].originals == request.messages[: len(cached[0].originals)]:
+        return cached[0], orjson.loads(cached[1])
+    part, items = _write_cut_part(texts, draft, summary)
+    try:
+        data = orjson.dumps(items)
+    except TypeError:  # Lone surrogates or bytes, which would not come back as they are.
+        return part, items
+    cut_parts.put(
+        key,
+        (part, bytes(memoryview(data))),
+        len(data) + _BYTES_PER_ORIGINAL * len(part.originals) + _BYTES_PER_ITEM * len(items),
+    )
+    return part, items
+
+
+def _write_cut_part(texts: Texts, draft: Draft, summary: str | None) -> tuple[_CutPart, list[JSON]]:
+    request, states, layout = texts.request, draft.states, Layout(texts.request)
+    changed, notes_before = _changed_messages(texts, draft), gap_notes(texts, draft, summary)
+    end = max([*changed, states.rfind(DROPPED)]) + 1
+    if notes_before:  # The next user message may have to be joined to the last note, or kept apart from it.
+        roles = ((index, request.messages[index]) for index in range(states.rfind(DROPPED) + 1, len(states)))
+        speaker = next(
+            (index for index, each in roles if each.role == "user" or each.is_plain_reply),
+            0,
         )
-        if share >= 1:
-            best = max(best, length)
-            if share < 1.02 or length == len(text) or attempt > 4:
-                break
-        elif length <= best:
-            break
-        length = min(int(length * share * (0.995 if attempt < 6 else 0.8)), len(text))
-    return best
-
-
-class Rewriter:
-    """Turns one draft into the items to send."""
-
-    def __init__(self, counted: Counted, draft: Draft) -> None:
-        self.counted, self.draft, self.fmt = counted, draft, counted.fmt
-
-    def placed(self, summary: str | None) -> list[Placed]:
-        """The items in order, with a note in each gap. The last gap gets the summary."""
-        draft, conversation, absent = self.draft, self.counted.conversation, self.draft.absent
-        items, turns = list(self.counted.items), self.counted.turns
-        for index, edits in draft.edits.items():
-            if absent[index] == DROPPED:
-                continue
-            for piece, edit in edits.items():
-                if edit.action != "cleared" or turns[index].cache_mark or piece.chunks:
-                    items[index] = self._edited(index, edits)
-                    break
-                items[index] = replaced(items[index], piece.path, self.fmt.result_content(notes.RESULT))
-        for index in draft.unsigned:
-            if not absent[index]:
-                items[index] = self._without_thinking(items[index])
-        for index in conversation.marked:
-            if absent[index] != DROPPED:
-                items[index] = markers.unmarked_json(items[index])
+        end = max(end, speaker + 1 if request.messages[speaker].role == "user" else 0)
+    for index in range(end):
+        if index in notes_before:
+            layout.add_note(notes_before[index])
         # A system message that is no longer shown goes with the reply that followed it.
-        placed: list[Placed] = [
-            (index, item)
-            for index, item in enumerate(items)
-            if not absent[index] or (absent[index] == HIDDEN and absent[index + 1] != DROPPED)
-        ]
-        gaps = list(draft.gaps())
-        places = [bisect.bisect_left(placed, start, key=lambda each: each[0] or 0) for start, _ in gaps]
-        for number in reversed(range(len(gaps))):
-            note = self._note(gaps[number][1], summary if number == len(gaps) - 1 else None)
-            placed.insert(places[number], (None, note))
-        return self.fmt.repair(self.counted.items, placed) if conversation.delicate else placed
+        if states[index] == PRESENT or (states[index] == HIDDEN and states[index + 1] != DROPPED):
+            layout.add(index, changed.get(index, request.items[index]), is_own=index not in changed)
+    rewritten = {position: slot for position, slot in enumerate(layout.slots) if not slot.is_own}
+    items = [
+        markers.unmarked_json(request.fmt.joined(each.items)) if len(each.items) > 1 else each.items[0]
+        for each in rewritten.values()
+    ]
+    sources = [slot.source for slot in layout.slots]
+    messages = [request.messages[index or 0] for index in sources]
+    corrections: dict[str, int] = defaultdict(int)
+    for (position, slot), message in zip(rewritten.items(), request.counter.messages(items), strict=True):
+        messages[position] = message
+        if slot.source is not None and len(slot.items) == 1:
+            # A digest or a shortened text comes out a little under its allowance.
+            expected = draft.sizes[slot.source]
+            section = max(("retrieval", "tool_results", "history", "system"), key=expected.__getitem__)
+            corrections[section] += message.size.tokens - expected.tokens
+    return _CutPart(request.messages[:end], sources, messages, list(rewritten), corrections), items
 
-    def _note(self, units: list[Unit], summary: str | None) -> JSON:
-        start, end = units[0].start, units[-1].end
-        texts = [notes.SUMMARY.format(summary) if summary else notes.HISTORY]
-        for index, piece in self.draft.carried:
-            if start <= index < end and piece.span is not None:
-                texts.append(markers.spans(at(self.counted.items[index], piece.path))[piece.span].text)
-        turns, absent = self.counted.turns, self.draft.absent
-        marks = (turns[i].cache_mark for i in range(start, end) if turns[i].cache_mark and absent[i] == DROPPED)
-        return self.fmt.note(markers.unmarked("\n\n".join(texts)), next(marks, None))
 
-    def _edited(self, index: int, edits: dict[Piece, Edit]) -> JSON:
-        item: JSON = self.counted.items[index]
-        by_text: dict[Path, list[Piece]] = defaultdict(list)
-        for piece in edits:
-            by_text[piece.path].append(piece)
-        # From the end and from the inside, so that removing a block moves no path that is still to be used.
-        for path in sorted(by_text, reverse=True):
-            piece = by_text[path][0]
-            if piece.kind == "result":
-                item = self._cut_result(index, item, piece, edits[piece])
-            elif piece.span is not None:
-                item = self._cut_spans(index, item, {each: edits[each] for each in by_text[path]})
-            elif edits[piece].action == "shortened":
-                item = self._shorten_source(index, item, piece, edits[piece])
-            else:
-                item = self._remove(item, piece.block or path, notes.RETRIEVAL)
-        return item
-
-    def _cut_result(self, index: int, item: JSON, piece: Piece, edit: Edit) -> JSON:
-        text = notes.RESULT
-        if edit.action == "shortened":
-            result = self._part_at(item, piece.path)
-            whole = "\n".join(child.text for child in result.children if child.text and child.block != ())
-            text = self._shorten(index, piece, edit, markers.unmarked(whole), self.fmt.result_parts)
-        mark = self.counted.turns[index].cache_mark and self.fmt.cache_mark(
-            obj(at(item, piece.path[:-1])).get(str(piece.path[-1]))
-        )
-        return replaced(item, piece.path, self.fmt.result_content(text, mark))
-
-    def _part_at(self, item: JSON, path: Path) -> Part:
-        return next(c for part in self.fmt.read(item).parts for c in (part, *part.children) if c.path == path)
-
-    def _cut_spans(self, index: int, item: JSON, edits: dict[Piece, Edit]) -> JSON:
-        first = next(iter(edits))
-        texts = [span.text for span in markers.spans(at(item, first.path))]
-        for piece, edit in edits.items():
-            whole = texts[piece.span or 0]
-            kept = edit.action == "shortened" and self._shorten(index, piece, edit, whole, lambda t: [Part("text", t)])
-            texts[piece.span or 0] = kept or ""
-        text = "".join(texts)
-        if not text.strip() and first.block:
-            return self._remove(item, first.block, notes.RETRIEVAL)
-        return replaced(item, first.path, text if text.strip() or first.block == () else notes.RETRIEVAL)
-
-    def _shorten_source(self, index: int, item: JSON, piece: Piece, edit: Edit) -> JSON:
-        source = self._part_at(item, piece.path)
-        text = self._shorten(index, piece, edit, source.text, lambda t: [Part("source", t, name=source.name)])
-        return replaced(item, piece.path, [self.fmt.text_block(text)])
-
-    def _shorten(self, index: int, piece: Piece, edit: Edit, text: str, parts: Callable[[str], list[Part]]) -> str:
-        # A chunk's neighbours may be tokenized differently around its new ends.
-        size = edit.weight - weights.weigh(piece.section, 2, 2) * (piece.span is not None)
-        missing = weights.tokens(piece.weight) - weights.tokens(size)
-        key = self.counted.turns[index].identity, self.counted.profile.key, piece.path, piece.span, size
-        if (length := _kept_lengths.get(key)) is None:
-            length = longest_that_fits(
-                text, missing, size, lambda t: self.counted.weigher.parts(parts(t), piece.section)
-            )
-            _kept_lengths.put(key, length, 300)
-        return shortened(text, length, missing)
-
-    def _without_thinking(self, item: JSON) -> JSON:
-        for part in reversed(self.fmt.read(item).parts):
-            if part.kind == "thinking" and part.block:
-                item = self._remove(item, part.block, notes.THINKING)
-        return item
-
-    def _remove(self, item: JSON, block: Path, note: str) -> JSON:
-        """Take a block out of its list. A neighbour inherits its cache breakpoint; the last block leaves a note."""
-        siblings, position = at(item, block[:-1]), int(block[-1])
-        mark: dict[Any, Any] = (
-            {self.fmt.breakpoint_key: found} if (found := self.fmt.cache_mark(siblings[position])) else {}
-        )
-        if len(siblings) == 1:
-            return replaced(item, block, self.fmt.text_block(note) | mark)
-        heir = position - 1 if position else 1
-        if mark and isinstance(siblings[heir], dict):
-            item = replaced(
-                item, (*block[:-1], heir), siblings[heir] | mark if position == 0 else mark | siblings[heir]
-            )
-        return replaced(item, block, REMOVE)
+def _changed_messages(texts: Texts, draft: Draft) -> dict[int, JSON]:
+    """The messages that are sent, but not as they came."""
+    request = texts.request
+    edits: dict[int, dict[Piece, Edit]] = {index: {} for index in draft.thinking_removed}
+    for (index, piece), edit in draft.edits.items():
+        edits.setdefault(index, {})[piece] = edit
+    changed = {
+        index: PieceCutter(texts, index).message(own, without_thinking=index in draft.thinking_removed)
+        for index, own in edits.items()
+        if draft.states[index] != DROPPED
+    }
+    for placed, quoted in draft.brought_back.items():
+        if draft.has_text(placed):
+            question = changed.get(placed[0]) or markers.unmarked_json(request.items[placed[0]])
+            changed[placed[0]] = request.fmt.joined([request.fmt.note(texts.quoted(quoted, placed[0])), question])
+    return changed

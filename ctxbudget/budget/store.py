@@ -1,13 +1,14 @@
 """Where summaries and what was learned are kept: in this process, or in Redis for a fleet."""
 
+import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 from urllib.parse import parse_qs, urlsplit
 
-from ctxbudget.backoff import Backoff
-from ctxbudget.errors import InvalidBudget
-from ctxbudget.lru import Cache
+from ctxbudget.core.backoff import Backoff
+from ctxbudget.core.cache import Cache
+from ctxbudget.core.errors import InvalidBudget
 
 logger = logging.getLogger("ctxbudget")
 
@@ -52,7 +53,7 @@ class MemoryStore:
 
 
 class RedisStore:
-    """Shared by every process that names it. Entries expire unless used. While Redis is down, memory stands in."""
+    """Shared between processes. Entries expire unless used. If Redis is down or full, memory stands in."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -73,37 +74,45 @@ class RedisStore:
         self._redis.connection_pool.connection_kwargs.pop("ttl", None)
         self._errors = (redis.RedisError, OSError)
         self._local = MemoryStore()
-        self._backoff = Backoff(2, 30)
+        self._unsaved: Cache[bool] = Cache(2 << 20)
+        self._backoff, self._warned = Backoff(2, 30), Backoff(60, 3600)
 
-    def _run(self, queue: Callable[[Any], object]) -> list[Any] | None:
-        """The replies to one pipeline of commands, or None while Redis is down."""
+    def _run(self, queue: Callable[[Any], object]) -> list[Any]:
+        """The replies to one pipeline of commands: none while Redis is down, and an exception for each it refuses."""
         if self._backoff.waiting:
-            return None
+            return []
         try:
             pipeline = self._redis.pipeline(transaction=False)
             queue(pipeline)
-            replies: list[Any] = pipeline.execute()
+            replies: list[Any] = pipeline.execute(raise_on_error=False)
         except self._errors as error:
             logger.warning("Redis did not answer (%s). Using this process's memory for now.", type(error).__name__)
             self._backoff.failed()
-            return None
+            return []
         self._backoff.worked()
+        refusal = next((reply for reply in replies if isinstance(reply, Exception)), None)
+        if refusal and not self._warned.waiting:
+            logger.warning("Redis refused a command (%s). Using this process's memory.", type(refusal).__name__)
+            self._warned.failed()
         return replies
 
     def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
         """The value of each key. Reading an entry renews it."""
         shared = self._run(lambda pipeline: [pipeline.getex(key, ex=self._ttl) for key in keys])
-        return self._local.get_many(keys) if shared is None else shared
+        found = itertools.zip_longest(shared, self._local.get_many(keys), self._unsaved.get_many(keys))
+        return [value if isinstance(value, bytes) and not (newer and local) else local for value, local, newer in found]
 
     def set_many(self, values: dict[str, bytes]) -> None:
         """Keep values."""
         self._local.set_many(values)
-        self._run(lambda pipeline: [pipeline.set(key, value, ex=self._ttl) for key, value in values.items()])
+        replies = self._run(lambda pipeline: [pipeline.set(key, value, ex=self._ttl) for key, value in values.items()])
+        for key, reply in itertools.zip_longest(values, replies):
+            self._unsaved.put(key, reply is not True, len(key))  # What Redis still has there is then out of date.
 
     def add(self, key: str, value: bytes) -> bytes:
         """Keep a value unless the key has one, and give the one that stands."""
         replies = self._run(lambda pipeline: pipeline.set(key, value, ex=self._ttl, nx=True).get(key))
-        shared: bytes | None = replies[1] if replies else None
+        shared = replies[1] if replies and isinstance(replies[1], bytes) else None
         local = self._local.add(key, shared or value)
         return shared or local
 

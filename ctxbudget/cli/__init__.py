@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from ctxbudget.cli import logs, requests
+from ctxbudget.cli import logs, proxy, requests
 from ctxbudget.cli.output import complain
-from ctxbudget.errors import CtxBudgetError
+from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.formats import FORMATS
 
 
@@ -20,6 +20,13 @@ def _tag(text: str) -> tuple[str, str]:
     if not equals:
         raise argparse.ArgumentTypeError("write it as NAME=VALUE, such as tenant=acme")
     return name, value
+
+
+def _upstream(text: str) -> tuple[str, str]:
+    name, equals, url = text.partition("=")
+    if not equals or "/" in name:
+        raise argparse.ArgumentTypeError("write it as NAME=URL, such as local=http://127.0.0.1:8080")
+    return name, url
 
 
 def _percentile(text: str) -> float:
@@ -65,7 +72,34 @@ def _parser() -> argparse.ArgumentParser:
     suggest = command("suggest", logs.suggest, on_logs=True)
     suggest.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the budget here")
     suggest.add_argument("--percentile", type=_percentile, default=100, help="the share of calls to leave uncut (100)")
+    _add_proxy_commands(commands.add_parser)
     return parser
+
+
+def _add_proxy_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    def command(name: str, run: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
+        added = add_parser(name, help=run.__doc__, description=run.__doc__)
+        added.set_defaults(run=run)
+        added.add_argument("--budget", type=Path, metavar="FILE", required=True, help="JSON or TOML")
+        added.add_argument("--log", type=Path, metavar="FILE", help="append one JSON line for each call")
+        added.add_argument("--store", metavar="URL", help="a Redis URL, to share with other instances")
+        added.add_argument(
+            "--summary-model",
+            type=lambda text: tuple(text.rpartition("=")[::2]),
+            action="append",
+            default=[],
+            metavar="[NAME=]MODEL",
+            help="summarize dropped history with this model, on the caller's credentials",
+        )
+        return added
+
+    serve = command("serve", proxy.serve)
+    serve.add_argument("--host", default="127.0.0.1", help="any but a loopback address needs CTXBUDGET_TOKEN")
+    serve.add_argument("--port", type=int, default=8787, help="0 takes a free one (8787)")
+    serve.add_argument(
+        "--upstream", type=_upstream, action="append", default=[], metavar="NAME=URL", help="add or replace"
+    )
+    command("run", proxy.run).add_argument("command", nargs="+", metavar="COMMAND", help="put -- before it")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

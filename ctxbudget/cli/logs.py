@@ -10,12 +10,12 @@ from rich.progress import Progress
 
 from ctxbudget.cli.output import as_json, bar, complain, say, show, write
 from ctxbudget.config.budget import Budget
-from ctxbudget.ledger.reader import LogReader, UnreadableLog
-from ctxbudget.ledger.report.html import page
-from ctxbudget.ledger.report.outline import Table, counted, parts, scope
-from ctxbudget.ledger.report.totals import summarize
-from ctxbudget.ledger.suggest import suggest as suggest_budget
-from ctxbudget.policies.weights import SECTIONS
+from ctxbudget.core.size import SECTIONS
+from ctxbudget.reports.html import page
+from ctxbudget.reports.outline import Table, counted, parts, scope
+from ctxbudget.reports.reader import LogReader, UnreadableLog
+from ctxbudget.reports.suggest import suggest as suggest_budget
+from ctxbudget.reports.totals import summarize
 
 _TIMELINE_ROWS = 12
 

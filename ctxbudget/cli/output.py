@@ -11,8 +11,8 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from ctxbudget.errors import CtxBudgetError
-from ctxbudget.ledger.report.outline import Table
+from ctxbudget.core.errors import CtxBudgetError
+from ctxbudget.reports.outline import Table
 
 _BAR = 24
 

@@ -4,36 +4,36 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
-from ctxbudget.budget.plan import Plan
-from ctxbudget.budget.plan import plan as make_plan
+from ctxbudget.budget.fit import plan as make_plan
 from ctxbudget.cli.output import as_json, bar, complain, say, show, write
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.files import read_data
-from ctxbudget.counters.count import Count
-from ctxbudget.counters.local import Counted
-from ctxbudget.errors import BudgetExceeded, InvalidRequest
+from ctxbudget.core.count import Count
+from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
+from ctxbudget.core.tree import obj
+from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import FORMATS
-from ctxbudget.formats.tree import obj
+from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.record import dollars
-from ctxbudget.ledger.report.outline import Table, counted, money, percent
-from ctxbudget.ledger.simulate import simulate
+from ctxbudget.reports.outline import Table, counted, money, percent
+from ctxbudget.reports.simulate import simulate
 
 _INCOMPLETE = "The server holds more of this conversation, which is not counted here."
 
 
-def _load(arguments: argparse.Namespace, budget: Budget | None) -> Counted:
+def _load(arguments: argparse.Namespace, budget: Budget | None) -> CountedRequest:
     request = read_data(arguments.request, InvalidRequest)
     if isinstance(request, list):
         keys = {key for message in request for key in obj(message)}
         guess = "contents" if "parts" in keys else "input" if "type" in keys else "messages"
         request = {FORMATS[arguments.api].messages_key if arguments.api else guess: request}
     try:
-        return Counted(request, arguments.api, arguments.model, budget)
+        return read_request(request, arguments.api, arguments.model, budget)
     except InvalidRequest as error:
         raise InvalidRequest(f"{arguments.request}: {error}") from None
 
 
-def _heading(request: Counted) -> None:
+def _heading(request: CountedRequest) -> None:
     say(f"{request.model or 'No model named'} ({request.fmt.api})", "bold")
     if not request.count.complete:
         say(_INCOMPLETE)
@@ -108,9 +108,9 @@ def plan(arguments: argparse.Namespace) -> int:
     request = _load(arguments, budget)
     common = {"api": request.fmt.api, "model": request.model, "mode": budget.mode, "before": asdict(request.count)}
     try:
-        made = make_plan(request.request, budget, request.fmt.api, request.model)
+        made = make_plan(request.body, budget, request.fmt.api, request.model)
     except BudgetExceeded as error:
-        room = budget.room(request.model, request.envelope.max_output) if error.cause == "ceiling" else error.limit
+        room = budget.room(request.model, request.settings.max_output) if error.cause == "ceiling" else error.limit
         if arguments.json:
             nothing: dict[str, Any] = {"after": None, "cuts": [], "cost": None}
             print(as_json({**common, "room": room, **nothing, "refusal": _refusal(error)}), end="")
@@ -139,7 +139,7 @@ def replay(arguments: argparse.Namespace) -> int:
     """Simulate a saved conversation call by call: untrimmed, in a sliding window and under a budget."""
     budget = Budget.load(arguments.budget)
     request = _load(arguments, budget)
-    calls, runs = simulate(request.request, budget, request.fmt.api, request.model)
+    calls, runs = simulate(request.body, budget, request.fmt.api, request.model)
     if arguments.json:
         print(
             as_json({"simulation": True, "model": request.model, "calls": calls, "runs": list(map(asdict, runs))}),

@@ -1,34 +1,65 @@
 """One seam per SDK. No SDK is imported until one of its clients is passed in."""
 
+import contextlib
 import importlib
+import re
+from importlib.metadata import PackageNotFoundError, version
+from types import ModuleType
 from typing import Any, TypeVar, Unpack
 
 from ctxbudget.budget.enforcer import Enforcer, Options
-from ctxbudget.clients import langchain
+from ctxbudget.clients import langchain, litellm
 from ctxbudget.clients.seam import unwrapped
 from ctxbudget.config.budget import Budget
-from ctxbudget.errors import InvalidBudget, UnsupportedClient
+from ctxbudget.core.errors import InvalidBudget, UnsupportedClient
 
 Client = TypeVar("Client")
 
-_SDKS = {"openai._base_client": "openai", "anthropic._base_client": "anthropic", "google.genai.client": "gemini"}
+_SDKS = {
+    "openai._base_client": "openai",
+    "anthropic._base_client": "anthropic",
+    "google.genai.client": "gemini",
+    "botocore.client": "bedrock",
+}
+OLDEST = {"openai": ("openai", "2.14"), "anthropic": ("anthropic", "2.3"), "gemini": ("google-genai", "1.56")}
+"""By seam, its SDK's package and the oldest release that is tested. The extras in pyproject.toml have the same."""
 
 
-def sdk_of(client: object) -> str:
-    """The name of the seam for a client."""
+def _check_version(sdk: str) -> None:
+    if sdk not in OLDEST:
+        return
+    package, floor = OLDEST[sdk]
+    with contextlib.suppress(PackageNotFoundError):  # A frozen app may have no metadata.
+        installed, needed = ([int(part) for part in re.findall(r"\d+", each)] for each in (version(package), floor))
+        if installed < needed:
+            raise UnsupportedClient(f"ctxbudget needs {package} {floor} or later, but {version(package)} is installed.")
+
+
+def seam_for(client: object) -> ModuleType:
+    """The module for a client's SDK. Each has `wrap`, and `create` to make one call in its `SUMMARY_API`."""
     if sdk := next((_SDKS[base.__module__] for base in type(client).__mro__ if base.__module__ in _SDKS), None):
-        return sdk
+        _check_version(sdk)
+        return importlib.import_module(f"{__name__}.{sdk}")
+    package = (client.__name__ if isinstance(client, ModuleType) else type(client).__module__).partition(".")[0]
     raise UnsupportedClient(
-        "Expected a client from openai, anthropic or google-genai, such as openai.OpenAI(), "
-        f"not {type(client).__name__}. For any other client, use ctxbudget.Enforcer."
+        "Expected a client from openai, anthropic, google-genai or boto3, such as openai.OpenAI(), "
+        f"not {type(client).__name__} from {package}. For any other client, point its base URL at `ctxbudget serve`, "
+        "or use ctxbudget.Enforcer."
     )
+
+
+def _is_litellm(client: Any) -> bool:
+    if isinstance(client, ModuleType):
+        return client.__name__ == "litellm"
+    return any(base.__module__ == "litellm.router" for base in type(client).__mro__)
 
 
 def wrap(client: Client, budget: Budget | Enforcer, **options: Unpack[Options]) -> Client:
     """A client of the same class that enforces a budget on every model call. The one passed in is not changed.
 
     Args:
-        client: An official OpenAI, Anthropic or Gemini client, sync or async, or a LangChain chat model around one.
+        client: An official OpenAI, Anthropic, Gemini or Bedrock client, a LangChain chat model around one, or
+            LiteLLM's module or `Router`.
             If it is wrapped already, this budget takes the place of that one.
         budget: The limits, or an `Enforcer` to share with other clients.
         **options: As for `Enforcer`.
@@ -43,7 +74,9 @@ def wrap(client: Client, budget: Budget | Enforcer, **options: Unpack[Options]) 
     wrapped: Any
     if "langchain_core" in packages:
         wrapped = langchain.wrap(client, packages, lambda each: wrap(each, enforcer))
+    elif _is_litellm(original := unwrapped(client)):
+        wrapped = litellm.wrap(original, enforcer)
     else:
-        wrapped = importlib.import_module(f"{__name__}.{sdk_of(client)}").wrap(unwrapped(client), enforcer)
+        wrapped = seam_for(client).wrap(unwrapped(client), enforcer)
     result: Client = wrapped
     return result

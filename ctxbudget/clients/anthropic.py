@@ -1,16 +1,16 @@
 """The seam for `anthropic`, on every platform."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any
 
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.budget.preflight import NeedsHistory
+from ctxbudget.budget.exchange import NeedsHistory
 from ctxbudget.clients.generated import Request
-from ctxbudget.formats.parts import JSON
-from ctxbudget.formats.tree import obj
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import obj
 
+SUMMARY_API = "anthropic.messages"
 _HELPER = "x-stainless-helper"
 
 
@@ -21,7 +21,7 @@ class AnthropicRequest(Request):
     """
 
     method = "_request"
-    routes: ClassVar[dict[str, str]] = {"/v1/messages": "anthropic.messages"}
+    apis = ("anthropic.messages",)
 
     def facts(self) -> dict[str, bool]:
         """The SDK's tool runner and thread helper leave the history on the server, but keep a copy."""
@@ -34,8 +34,7 @@ class AnthropicRequest(Request):
     def outcome(self) -> Iterator[None]:
         """Those helpers answer a lost thread by sending the whole history under a new one. Nothing is sent for this."""
         try:
-            with self.call:
-                yield
+            yield
         except NeedsHistory:
             import anthropic
             import httpx2
@@ -47,12 +46,14 @@ class AnthropicRequest(Request):
             response = httpx2.Response(404, json=body, request=httpx2.Request("POST", self.client.base_url))
             raise anthropic.NotFoundError(reason, response=response, body=body) from None
 
-    def asker(self) -> Callable[[JSON], Any]:
-        return functools.partial(self.post_for_count, "/v1/messages/count_tokens")
-
 
 def wrap(client: Any, enforcer: Enforcer) -> Any:
     """A copy of an Anthropic client that enforces a budget."""
     from anthropic import _models
 
     return AnthropicRequest.wrap(client, enforcer, getattr(_models, "FinalRequestOptions", None))
+
+
+def create(client: Any, model: str, body: JSON) -> Any:
+    """Make one call in SUMMARY_API."""
+    return client.messages.create(**body)

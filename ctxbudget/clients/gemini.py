@@ -1,65 +1,62 @@
 """The seam for `google-genai`: a view of its API client, whose four request methods stand above retries and auth."""
 
 import functools
+import importlib.util
 import inspect
 import itertools
-import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+from ctxbudget.budget.context import Destination
+from ctxbudget.budget.driver import Driver
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.clients.call import Call
+from ctxbudget.budget.steps import COUNT_TIMEOUT, Job
 from ctxbudget.clients.gemini_interactions import guarded_http_clients
 from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass, view
-from ctxbudget.clients.sse import parsed
-from ctxbudget.clients.streams import Progress
-from ctxbudget.counters.provider import TIMEOUT
-from ctxbudget.formats.parts import JSON
-from ctxbudget.steps import Job, run, run_async
+from ctxbudget.clients.streams import abandon_with
+from ctxbudget.core.errors import UnsupportedClient
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import parsed
+from ctxbudget.formats import format_named
+from ctxbudget.formats.base import Route
 
-_GENERATE = re.compile(r"(.*):(?:generateContent|streamGenerateContent)(?:\?.*)?")
+SUMMARY_API = "gemini.generate"
 _METHODS = ("request", "request_streamed", "async_request", "async_request_streamed")
-_VERTEX_COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
 
 
-class _Request:
-    """One generateContent call. `forward` is the SDK's own method for it, and `post` that for a plain request."""
+def _route(path: str) -> Route | None:
+    return format_named("gemini.generate").route(path.partition("?")[0])
 
-    def __init__(
-        self, enforcer: Enforcer, api: Any, forward: Any, post: Any, path: str, body: JSON, options: Any
-    ) -> None:
-        from google.genai import _common, types
 
-        self.api, self.post, self.resource = api, post, path.partition(":")[0]
-        options = types.HttpOptions.model_validate(options or {})
-        self.body = {key: value for key, value in body.items() if not key.startswith("_")}
-        if extra := api._http_options.extra_body if options.extra_body is None else options.extra_body:
-            _common.recursive_dict_update(self.body, extra)
-        self.options = options.model_copy(update={"extra_body": {}})
-        model = self.resource.rpartition("models/")[2]
-        self.call = Call(enforcer, "gemini.generate", model, lambda sent: forward("post", path, sent, self.options))
+def _begin(
+    enforcer: Enforcer, api: Any, forward: Any, post: Any, path: str, body: JSON, options: Any
+) -> tuple[Driver, Job[Any]]:
+    """The driver of one call, and the job that sends it.
 
-    def start(self) -> Job[Any]:
-        uncountable = self.api.vertexai and self.body.get("cachedContent")
-        return self.call.start(self.body, str(self.api._http_options.base_url), None if uncountable else self._ask)
+    `forward` is the SDK's own method for the call, and `post` that for a plain request.
+    """
+    from google.genai import _common, types
 
-    def whole(self) -> Job[Any]:
-        response = yield from self.start()
-        yield from self.call.succeed(parsed(response.body))
-        return response
+    options = types.HttpOptions.model_validate(options or {})
+    body = {key: value for key, value in body.items() if not key.startswith("_")}
+    if extra := api._http_options.extra_body if options.extra_body is None else options.extra_body:
+        _common.recursive_dict_update(body, extra)
+    options = options.model_copy(update={"extra_body": {}})
 
-    def _ask(self, body: JSON) -> Any:
-        from google.genai import types
-
-        if self.api.vertexai:
-            body = {key: value for key, value in body.items() if key in _VERTEX_COUNTED}
-        else:
-            body = {"generateContentRequest": {"model": self.resource, **body}}
+    def count(count_path: str, counted: JSON) -> Any:
         # The SDK would pass our timeout on as the server's deadline, which may not be under ten seconds.
-        headers = {**(self.options.headers or {}), "X-Server-Timeout": "10"}
-        once = {"timeout": int(TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1), "headers": headers}
-        response = self.post("post", f"{self.resource}:countTokens", body, self.options.model_copy(update=once))
+        headers = {**(options.headers or {}), "X-Server-Timeout": "10"}
+        once = {"timeout": int(COUNT_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
+        response = post("post", count_path, counted, options.model_copy(update={**once, "headers": headers}))
         return _body_of(response) if inspect.isawaitable(response) else parsed(response.body)
+
+    route = _route(path)
+    assert route
+    driver = enforcer.begin(
+        Destination(route, str(api._http_options.base_url), client="Vertex" if api.vertexai else "")
+    )
+    driver.send, driver.count = lambda sent: forward("post", path, sent, options), count
+    return driver, driver.exchange.send(body)
 
 
 async def _body_of(response: Any) -> JSON:
@@ -72,56 +69,70 @@ def _begun(request_streamed: Callable[..., Iterator[Any]], *arguments: Any) -> I
     return itertools.chain(list(itertools.islice(chunks, 1)), chunks)
 
 
-async def _followed(progress: Progress, chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
-    with progress.reading():
+async def _followed(driver: Driver, chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    stream = driver.exchange.open_stream()
+    with driver.recording_errors():
         async for chunk in chunks:
-            progress.see(parsed(chunk.body))
+            stream.see(parsed(chunk.body))
             yield chunk
-        await run_async(progress.end())
+    await driver.arun(driver.exchange.end_stream())
 
 
 def _hooked(api: Any, enforcer: Enforcer) -> Any:
     def request(self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None) -> Any:
-        if not _GENERATE.fullmatch(path):
+        if not _route(path):
             return api.request(http_method, path, request_dict, http_options)
-        made = _Request(enforcer, api, api.request, api.request, path, request_dict, http_options)
-        with made.call:
-            return run(made.whole())
+        driver, send = _begin(enforcer, api, api.request, api.request, path, request_dict, http_options)
+        response = driver.run(send)
+        driver.run(driver.exchange.succeed(parsed(response.body)))
+        return response
 
     async def async_request(
         self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None
     ) -> Any:
-        if not _GENERATE.fullmatch(path):
+        if not _route(path):
             return await api.async_request(http_method, path, request_dict, http_options)
-        made = _Request(enforcer, api, api.async_request, api.async_request, path, request_dict, http_options)
-        with made.call:
-            return await run_async(made.whole())
+        driver, send = _begin(enforcer, api, api.async_request, api.async_request, path, request_dict, http_options)
+        response = await driver.arun(send, plans=True)
+        await driver.arun(driver.exchange.succeed(parsed(response.body)))
+        return response
 
     def request_streamed(self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None) -> Any:
-        if not _GENERATE.fullmatch(path):
+        if not _route(path):
             yield from api.request_streamed(http_method, path, request_dict, http_options)
             return
         forward = functools.partial(_begun, api.request_streamed)
-        made = _Request(enforcer, api, forward, api.request, path, request_dict, http_options)
-        with (progress := Progress(made.call)).reading():
-            for chunk in run(made.start()):
-                progress.see(parsed(chunk.body))
+        driver, send = _begin(enforcer, api, forward, api.request, path, request_dict, http_options)
+        chunks, stream = driver.run(send), driver.exchange.open_stream()
+        with driver.recording_errors():
+            for chunk in chunks:
+                stream.see(parsed(chunk.body))
                 yield chunk
-            run(progress.end())
+        driver.run(driver.exchange.end_stream())
 
     async def async_request_streamed(
         self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None
     ) -> Any:
-        if not _GENERATE.fullmatch(path):
+        if not _route(path):
             return await api.async_request_streamed(http_method, path, request_dict, http_options)
-        made = _Request(enforcer, api, api.async_request_streamed, api.async_request, path, request_dict, http_options)
-        with made.call:
-            chunks = _followed(progress := Progress(made.call), await run_async(made.start()))
-        progress.tie_to(chunks)
+        forward = api.async_request_streamed
+        driver, send = _begin(enforcer, api, forward, api.async_request, path, request_dict, http_options)
+        chunks = _followed(driver, await driver.arun(send, plans=True))
+        abandon_with(chunks, driver)
         return chunks
 
     hooks = dict(zip(_METHODS, (request, request_streamed, async_request, async_request_streamed), strict=True))
     return view(api, **hooks, **guarded_http_clients(api, enforcer))
+
+
+def create(client: Any, model: str, body: JSON) -> Any:
+    """Make one call in SUMMARY_API."""
+    config = {"systemInstruction": body["systemInstruction"], **body["generationConfig"]}
+    return client.models.generate_content(model=model, contents=body["contents"], config=config)
+
+
+def _needs_newer_sdk(_: Any) -> None:
+    raise UnsupportedClient("A budget on Interactions needs google-genai 3.12 or later.")
 
 
 def wrap(client: Any, enforcer: Enforcer) -> Any:
@@ -132,10 +143,15 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
     for name in _METHODS:
         require_method(client, type(api), name, "http_method", "path", "request_dict", "http_options")
     hooked = _hooked(api, enforcer)
-    members = {"__del__": lambda _: None, ORIGINAL: lambda _: client}
+    members: dict[str, Any] = {"__del__": lambda _: None, ORIGINAL: lambda _: client}
+    # Early releases send Interactions through a client of their own, which would pass the budget by.
+    is_early = importlib.util.find_spec("google.genai._gaos") is None
+    members |= {"interactions": property(_needs_newer_sdk)} if is_early else {}
     if hasattr(client, "aio"):
         require_method(client, type(client), "__init__", calls="_get_api_client")
         wrapped = subclass(type(client), _get_api_client=staticmethod(lambda *_, **__: hooked), **members)()
+        if is_early:
+            wrapped.aio.__class__ = subclass(type(wrapped.aio), interactions=members["interactions"])
     else:
         wrapped = subclass(type(client), **members)(hooked)
     if getattr(wrapped.models, "_api_client", None) is not hooked:

@@ -5,29 +5,26 @@ It stands below the SDK's retries, so each attempt has its own record.
 
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
+from ctxbudget.budget.context import Destination
+from ctxbudget.budget.driver import Driver
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.clients.call import Call
 from ctxbudget.clients.seam import view
-from ctxbudget.clients.sse import parsed
 from ctxbudget.clients.streams import watch
-from ctxbudget.formats.parts import JSON
-from ctxbudget.formats.tree import string
-from ctxbudget.steps import Job, run, run_async
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import parsed
+from ctxbudget.formats import format_named
+from ctxbudget.formats.base import Route
+from ctxbudget.formats.rejections import HTTPStatusError
 
-
-class HTTPStatusError(Exception):
-    """An error response, on its way back to the SDK, which raises its own error for it."""
-
-    def __init__(self, response: Any) -> None:
-        super().__init__(response.text)
-        self.response, self.status_code = response, response.status_code
+_API = "gemini.interactions"
 
 
 def _body_of(request: Any) -> JSON | None:
     """The body of a request that runs a model. Hosted agents manage their own context."""
-    if request.method != "POST" or not request.url.path.endswith("/interactions"):
+    if request.method != "POST" or not format_named(_API).route(request.url.path):
         return None
     body = parsed(request.content)
     return body if body.get("model") else None
@@ -41,13 +38,10 @@ def _with_body(request: Any, original: JSON, body: JSON) -> Any:
     return type(request)(request.method, request.url, headers=headers, content=content, extensions=request.extensions)
 
 
-def _job(call: Call, request: Any, body: JSON) -> Job[Any]:
-    try:
-        response = yield from call.start(body, request.url.host)
-    except HTTPStatusError as error:
-        call.end_with(error)
-        return error.response
-    return (yield from watch(call, response, stream=bool(body.get("stream"))))
+def _begin(enforcer: Enforcer, request: Any, forward: Callable[[JSON], Any]) -> Driver:
+    driver = enforcer.begin(Destination(Route(_API), request.url.host))
+    driver.send = forward
+    return driver
 
 
 def _guarded(http: Any, enforcer: Enforcer) -> Any:
@@ -58,12 +52,14 @@ def _guarded(http: Any, enforcer: Enforcer) -> Any:
         def forward(sent: JSON) -> Any:
             response = http.send(_with_body(request, body, sent), **keywords)
             if response.is_error:
-                response.read()
-                raise HTTPStatusError(response)
+                raise HTTPStatusError(response.status_code, response.read(), response)
             return response
 
-        with Call(enforcer, "gemini.interactions", string(body["model"]), forward) as call:
-            return run(_job(call, request, body))
+        driver = _begin(enforcer, request, forward)
+        try:
+            return driver.run(watch(driver, driver.run(driver.exchange.send(body)), stream=bool(body.get("stream"))))
+        except HTTPStatusError as error:
+            return error.response  # The SDK raises its own error for it.
 
     return view(http, send=send)
 
@@ -76,12 +72,15 @@ def _guarded_async(http: Any, enforcer: Enforcer) -> Any:
         async def forward(sent: JSON) -> Any:
             response = await http.send(_with_body(request, body, sent), **keywords)
             if response.is_error:
-                await response.aread()
-                raise HTTPStatusError(response)
+                raise HTTPStatusError(response.status_code, await response.aread(), response)
             return response
 
-        with Call(enforcer, "gemini.interactions", string(body["model"]), forward) as call:
-            return await run_async(_job(call, request, body))
+        driver = _begin(enforcer, request, forward)
+        try:
+            response = await driver.arun(driver.exchange.send(body), plans=True)
+        except HTTPStatusError as error:
+            return error.response
+        return await driver.arun(watch(driver, response, stream=bool(body.get("stream"))))
 
     return view(http, send=send)
 

@@ -4,45 +4,51 @@ A copy of the client is given a subclass that overrides the method below all res
 signing and URL rewriting. The SDKs build copies from the class, so `with_options` keeps it.
 """
 
+import contextlib
 import copy
 import inspect
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
+from ctxbudget.budget.context import Destination
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.clients.call import Call
+from ctxbudget.budget.steps import COUNT_TIMEOUT, Job
 from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass
 from ctxbudget.clients.streams import watch
-from ctxbudget.counters.provider import TIMEOUT
-from ctxbudget.formats.parts import JSON
-from ctxbudget.formats.tree import obj, string
-from ctxbudget.steps import Job, run, run_async
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import obj
+from ctxbudget.formats import route_of
+from ctxbudget.formats.base import Route
 
 _OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser"}
 _PER_REPLY_HEADERS = ("x-stainless-raw-response", "____stainless_override_cast_to", "accept")
 
 
-class Request(ABC):
+class Request:
     """One call of the overridden method.
 
     Attributes:
         method: Its name.
-        routes: The format of each path that runs a model.
+        apis: The formats that this SDK sends.
     """
 
     method: ClassVar[str]
-    routes: ClassVar[dict[str, str]]
+    apis: ClassVar[tuple[str, ...]]
 
     def __init__(
-        self, enforcer: Enforcer, client: Any, forward: Callable[[Any], Any], options: Any, *, stream: bool
+        self,
+        enforcer: Enforcer,
+        client: Any,
+        forward: Callable[[Any], Any],
+        options: Any,
+        route: Route,
+        *,
+        stream: bool,
     ) -> None:
         self.client, self.forward, self.options, self.stream = client, forward, options, stream
-        self.path, _, self.query = options.url.partition("?")
         self.body = self.merged_body()
-        self.call = Call(enforcer, self.routes[self.path], string(self.body.get("model")), self.send)
-        self.hide_usage = False
+        self.driver = enforcer.begin(Destination(route, str(client.base_url), client=type(client).__name__))
+        self.driver.send, self.driver.count = self._send, self._count
         self._parsed: list[Any] = []
 
     @classmethod
@@ -62,22 +68,23 @@ class Request(ABC):
             def forward(sent: Any) -> Any:
                 return getattr(base, cls.method)(self, cast_to, sent, **keywords)
 
-            routed = options.method.lower() == "post" and options.url.partition("?")[0] in cls.routes
-            if not routed or not isinstance(options.json_data or options.extra_json, dict):
+            route = route_of(options.url.partition("?")[0]) if options.method.lower() == "post" else None
+            if not route or route.api not in cls.apis or not isinstance(options.json_data or options.extra_json, dict):
                 return None
-            return cls(enforcer, self, forward, options, stream=bool(keywords.get("stream")))
+            return cls(enforcer, self, forward, options, route, stream=bool(keywords.get("stream")))
 
         def hook(self: Any, cast_to: Any, options: Any, **keywords: Any) -> Any:
             if (request := intercepted(self, cast_to, options, keywords)) is None:
                 return getattr(base, cls.method)(self, cast_to, options, **keywords)
             with request.outcome():
-                return run(request.job())
+                return request.driver.run(request.watch(request.driver.run(request.send())))
 
         async def async_hook(self: Any, cast_to: Any, options: Any, **keywords: Any) -> Any:
             if (request := intercepted(self, cast_to, options, keywords)) is None:
                 return await getattr(base, cls.method)(self, cast_to, options, **keywords)
             with request.outcome():
-                return await run_async(request.job())
+                result = await request.driver.arun(request.send(), plans=True)
+                return await request.driver.arun(request.watch(result))
 
         is_async = inspect.iscoroutinefunction(sdk.request) or sdk.__name__.startswith("Async")  # type: ignore[attr-defined]
         members = {cls.method: async_hook if is_async else hook, ORIGINAL: lambda self: _copy_as(self, base)}
@@ -86,30 +93,33 @@ class Request(ABC):
             raise moved(client, "its copies would not keep the budget")
         return wrapped
 
-    def outcome(self) -> AbstractContextManager[Any]:
-        """What stands around the call, to record the error that ends it."""
-        return self.call
+    def outcome(self) -> contextlib.AbstractContextManager[Any]:
+        """What stands around the call, to turn our errors into the SDK's."""
+        return contextlib.nullcontext()
 
-    def job(self) -> Job[Any]:
+    def send(self) -> Job[Any]:
         """Make the call, and give what the SDK returned."""
-        call = self.call
+        exchange = self.driver.exchange
         try:
-            result = yield from call.start(self.body, str(self.client.base_url), self.asker(), **self.facts())
+            return (yield from exchange.send(self.body, **self.facts()))
         except Exception:
             if self._parsed:  # `parse()` raised over a reply that was billed.
-                yield from call.succeed(self._parsed[0])
+                yield from exchange.succeed(self._parsed[0])
             raise
-        return (yield from watch(call, result, stream=self.stream, hide_usage=self.hide_usage))
+
+    def watch(self, result: Any) -> Job[Any]:
+        """Follow what the SDK returned to its end."""
+        return watch(self.driver, result, stream=self.stream)
 
     def facts(self) -> dict[str, bool]:
-        """Fields of the `Envelope` that the path or the headers show."""
+        """Fields of `Settings` that the headers show."""
         return {}
 
     def merged_body(self) -> JSON:
         """The body as it would reach the wire."""
         return obj(self.options.json_data)
 
-    def send(self, body: JSON) -> Any:
+    def _send(self, body: JSON) -> Any:
         """Hand the SDK this body in place of the caller's."""
         options = copy.copy(self.options)
         options.json_data, options.extra_json = body, None
@@ -123,19 +133,14 @@ class Request(ABC):
             options.post_parser = noting
         return self.forward(options)
 
-    @abstractmethod
-    def asker(self) -> Callable[[JSON], Any] | None:
-        """What posts to this API's count endpoint, if it has one."""
-
-    def post_for_count(self, path: str, body: JSON) -> Any:
+    def _count(self, path: str, body: JSON) -> Any:
         """Post with the call's own headers and query, once and briefly."""
         headers = {k: v for k, v in (self.options.headers or {}).items() if k.lower() not in _PER_REPLY_HEADERS}
-        options = {"headers": headers, "params": self.options.params, "timeout": TIMEOUT, "max_retries": 0}
+        options = {"headers": headers, "params": self.options.params, "timeout": COUNT_TIMEOUT, "max_retries": 0}
         if security := getattr(self.options, "security", None):
             options["security"] = security
-        return self.client.post(
-            f"{path}?{self.query}" if self.query else path, body=body, cast_to=object, options=options
-        )
+        query = self.options.url.partition("?")[2]
+        return self.client.post(f"{path}?{query}" if query else path, body=body, cast_to=object, options=options)
 
 
 def _copy_as(client: Any, kind: type) -> Any:

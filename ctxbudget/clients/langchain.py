@@ -3,12 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctxbudget.clients.seam import moved
-from ctxbudget.errors import UnsupportedClient
+from ctxbudget.clients.seam import moved, subclass
+from ctxbudget.core.errors import UnsupportedClient
 
 
 def wrap(model: Any, packages: set[str], wrap_client: Callable[[Any], Any]) -> Any:
     """A copy of a chat model whose SDK clients are wrapped."""
+    clients, base = _wrapped_clients(model, packages, wrap_client), type(model)
+    wrapped = model.model_copy(update=clients)
+    if any(getattr(wrapped, name) is not client for name, client in clients.items()):
+        raise moved(model, "its clients cannot be replaced")
+
+    def initialize(self: Any, **fields: Any) -> None:
+        """`configurable_fields` builds a new model from the class, with new clients, for each call."""
+        base.__init__(self, **fields)
+        vars(self).update(_wrapped_clients(self, packages, wrap_client))
+
+    object.__setattr__(wrapped, "__class__", subclass(base, __init__=initialize))
+    # A chat model may close its client when it is collected, and the copy shares the original's connections.
+    vars(wrapped)["_ctxbudget_keeps"] = lambda: model
+    return wrapped
+
+
+def _wrapped_clients(model: Any, packages: set[str], wrap_client: Callable[[Any], Any]) -> dict[str, Any]:
     if "langchain_openai" in packages and hasattr(model, "root_client"):
         clients: dict[str, Any] = {}
         for root, completions in (("root_client", "client"), ("root_async_client", "async_client")):
@@ -26,9 +43,4 @@ def wrap(model: Any, packages: set[str], wrap_client: Callable[[Any], Any]) -> A
             f"Cannot wrap a {type(model).__name__}. From LangChain, wrap a ChatOpenAI, AzureChatOpenAI, ChatAnthropic "
             "or ChatGoogleGenerativeAI itself, before bind_tools() or with_structured_output()."
         )
-    wrapped = model.model_copy(update=clients)
-    if any(getattr(wrapped, name) is not client for name, client in clients.items()):
-        raise moved(model, "its clients cannot be replaced")
-    # A chat model may close its client when it is collected, and the copy shares the original's connections.
-    vars(wrapped)["_ctxbudget_keeps"] = lambda: model
-    return wrapped
+    return clients

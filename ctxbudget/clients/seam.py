@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from ctxbudget.errors import UnsupportedClient
+from ctxbudget.core.errors import UnsupportedClient
 
 ORIGINAL = "_ctxbudget_original"
 """On a wrapped client's class: what undoes the wrapping."""

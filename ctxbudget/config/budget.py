@@ -18,9 +18,10 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from ctxbudget.config.catalog import listed_window
 from ctxbudget.config.files import explain, read_data
 from ctxbudget.config.models import ModelLimits, base_name, known_limits
-from ctxbudget.errors import InvalidBudget
+from ctxbudget.core.errors import InvalidBudget
 
 # JSON does not tell 8000.0 from 8000.
 _WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -99,7 +100,7 @@ class Budget(_Settings):
     mode: Mode = "trim"
     """`trim` cuts; `fail` raises and never cuts; `observe` only records what would happen."""
     keep_tool_results: Tokens = 3
-    """How many of the newest tool results are not old."""
+    """How many of the newest tool results are not old, as far as they fit a seventh of the room."""
     retrieval_tools: tuple[StrictStr, ...] = ()
     """Tools whose results count as retrieval."""
     protected_tools: tuple[StrictStr, ...] = ()
@@ -112,6 +113,9 @@ class Budget(_Settings):
     """Keep the prompt below the size at which the model's prices go up."""
     summary_tokens: Size = 1000
     """The longest summary. It is also held to a tenth of the room and a fifth of the history ceiling."""
+    recall_tokens: Tokens | None = None
+    """The most dropped history that a new question brings back. The default is the lesser of 2,000 and a tenth of the
+    room, and 0 turns it off."""
     reorder_retrieval: StrictBool = False
     """Put the best chunks of a message at both of its ends."""
     repeat_pinned_every: Size | None = None
@@ -175,7 +179,7 @@ class Budget(_Settings):
     def room(self, model: str, max_output: int | None = None) -> int:
         """The tokens that a prompt may have, given the request's own maximum output."""
         limits = self.limits_for(model)
-        window = self.window or limits.window
+        window = self.window or limits.window or (None if limits.input_cap else listed_window(self.known_as(model)))
         bounds = [limits.input_cap] if limits.input_cap else []
         if window:
             bounds.append(window - self.reserved_output)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from ctxbudget.errors import CtxBudgetError
+from ctxbudget.core.errors import CtxBudgetError
 
 MAX_FILE_BYTES = 256 << 20
 _FIXES = {

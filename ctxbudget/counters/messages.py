@@ -1,173 +1,146 @@
-"""Count one message into a `Turn`, and find the pieces of it that can be cut."""
+"""Count one message."""
 
-import functools
 import zlib
 from collections.abc import Iterable
 
-from ctxbudget import markers
-from ctxbudget.counters.framing import Tally
+from ctxbudget.core import markers
+from ctxbudget.core.authorship import Sign, sign_of_model, sign_of_user
+from ctxbudget.core.message import ORDINARY, Message, Traits
+from ctxbudget.core.parts import JSON, Content, Part, Role
+from ctxbudget.core.size import Size
+from ctxbudget.core.tree import dump, fingerprint
+from ctxbudget.counters.pieces import PROTECTED, PieceFinder, last_chunk_leaves_note
 from ctxbudget.counters.profile import Profile
+from ctxbudget.counters.renderers import RENDERERS
+from ctxbudget.counters.tally import Tally
 from ctxbudget.formats.base import Format
-from ctxbudget.formats.parts import CITATIONS, JSON, Message, Part
-from ctxbudget.formats.tree import digest, dump
-from ctxbudget.policies import notes, weights
-from ctxbudget.policies.turns import Piece, Turn
-from ctxbudget.policies.weights import Weight, weigh
 
-PROTECTED = "protected"
 MARKER_BYTES = markers.PREFIX.encode()
 _SECTION = {"system": "system", "results": "tool_results"}
-# Taking a span out of a text can change how its neighbours are tokenized. That is allowed for in the first
-# chunks of a message; over many, the changes cancel out, and the recount of what is sent has the last word.
-_SEAM_TOKENS, _SEAMS = 2, 40
+_LINES_CHECKED = 2000
+_WORTH_COUNTING_AHEAD = 100
+"""Characters."""
 
 
-class Weigher:
+class MessageCounter:
     """Counts messages for one model and format. It is not shared between threads."""
 
     def __init__(self, fmt: Format, profile: Profile, detail: str | None = None) -> None:
-        self.fmt, self.profile, self.tally = fmt, profile, Tally(profile, detail)
+        self.fmt, self.profile, self.tally = fmt, profile, Tally(profile)
+        self.renderer = RENDERERS[profile.style](self.tally, detail)
         self._mark_key = (fmt.breakpoint_key or "").encode()
-        self._frames: dict[tuple[object, ...], Weight] = {}
+        self._frames: dict[tuple[object, ...], Size] = {}
 
-    def parts(self, parts: Iterable[Part], section: str) -> Weight:
-        """The weight of some parts."""
+    def parts(self, parts: Iterable[Part], section: str) -> Size:
+        """The size of some parts."""
         for part in parts:
-            self.tally.part(part)
-        return weigh(section, *self.tally.take())
+            self.renderer.part(part)
+        return self.tally.take(section)
 
-    def turn(self, item: JSON, data: bytes, message: Message, treatments: tuple[str, ...] = ()) -> Turn:
+    def text(self, text: str, section: str = "history") -> Size:
+        """The size of plain text."""
+        self.tally.text(text)
+        return self.tally.take(section)
+
+    def result_frame(self, result: Part, section: str) -> Size:
+        """The size of what stands around a result's content."""
+        if (shape := (section, result.name)) not in self._frames:
+            self._frames[shape] = self.parts([result], section)
+        return self._frames[shape]
+
+    def count_ahead(self, contents: Iterable[Content]) -> None:
+        """Count the longer texts of many messages in one go."""
+        self.tally.count_ahead(
+            self.renderer.text_of(part)
+            for content in contents
+            for outer in content.parts
+            for part in outer.children or (outer,)
+            if len(part.text) > _WORTH_COUNTING_AHEAD and part.kind in ("text", "data")
+        )
+
+    def message(self, item: JSON, data: bytes, content: Content, treatments: tuple[str, ...] = ()) -> Message:
         """Count a message.
 
         Args:
             item: The message, in the provider's format.
             data: Its `dump`.
-            message: Its parts.
+            content: Its parts.
             treatments: For each call that it answers, `retrieval`, PROTECTED or "". Empty if all are "".
         """
         fmt, marked = self.fmt, MARKER_BYTES in data
         clean = markers.unmarked_json(item) if marked else item
-        originals, message = message.parts, fmt.read(clean) if marked else message
+        originals, content = content.parts, fmt.read(clean) if marked else content
         has_mark = bool(self._mark_key) and self._mark_key in data
         canonical = fmt.canonical(clean) if has_mark or b'"text":' in data else clean
-        turn = Turn(message.role, digest(data if canonical is item else dump(canonical)), 0, 0)
-        if has_mark:
-            turn.cache_mark = fmt.cache_mark(item)
-        _describe(turn, message)
-        turn.marked, turn.locked = marked, message.restarts or PROTECTED in treatments
-        turn.core = self._frame(message, retrieved=bool(treatments) and {*treatments} == {"retrieval"})
-        if message.role in ("user", "system") and (marked or any(part.kind == "source" for part in originals)):
-            turn.spoken = any(map(_has_own_content, originals))
-        turn.pieces = tuple(self._add_parts(turn, message, originals if marked else [], treatments))
-        turn.weight = turn.core + turn.thinking
-        for piece in turn.pieces:
-            turn.weight += piece.weight
-            for chunk in piece.chunks:
-                turn.weight += chunk.weight
-        turn.special = marked or bool(turn.thinking or turn.loads or message.flagged)
-        return turn
+        calls, answers, loads = _links(content)
+        has_own_text = True
+        if content.role in ("user", "system") and (marked or any(part.kind == "source" for part in originals)):
+            has_own_text = any(map(_is_own_content, originals))
+        sign, has_words = _authorship(content.role, originals)
+        finder = PieceFinder(
+            self, content, originals if marked else [], dict(zip(answers, treatments, strict=False)), sign
+        )
+        core, thinking, pieces = finder.core, finder.thinking, finder.pieces
+        if not has_own_text:
+            pieces = last_chunk_leaves_note(pieces, "system" if content.role == "system" else "history")
+        core += self._frame(content, retrieved=bool(treatments) and {*treatments} == {"retrieval"})
+        sizes = [core, thinking, *[each.size for piece in pieces for each in (piece, *piece.chunks)]]
+        cache_mark, traits = fmt.cache_mark(item) if has_mark else None, ORDINARY
+        if thinking or loads or cache_mark or marked or content.is_unusual:
+            flags = {name: getattr(content, name) for name in ("restarts", "expires", "held", "needs_repair")}
+            traits = Traits(thinking=thinking, loads=loads, cache_mark=cache_mark, marked=marked, **flags)
+        return Message(
+            role=content.role,
+            identity=fingerprint(dump(canonical, sort_keys=True)),
+            identity_as_written=fingerprint(data if canonical is item else dump(canonical)),
+            size=Size.total(sizes),
+            core=core,
+            pieces=tuple(pieces),
+            calls=calls,
+            answers=answers,
+            line_checksums=_line_checksums(content) if content.role == "system" else b"",
+            has_own_text=has_own_text,
+            has_words=has_words,
+            sign=sign,
+            locked=content.restarts or PROTECTED in treatments or _defines_tools(content),
+            traits=traits,
+        )
 
-    def _frame(self, message: Message, *, retrieved: bool) -> Weight:
-        shape = (message.role, message.name, retrieved, *[part.kind for part in message.parts])
+    def _frame(self, content: Content, *, retrieved: bool) -> Size:
+        shape = (content.role, content.name, retrieved, *[part.kind for part in content.parts])
         if shape not in self._frames:
-            self.tally.message(message)
-            section = "retrieval" if retrieved else _SECTION.get(message.role, "history")
-            self._frames[shape] = weigh(section, *self.tally.take())
+            self.renderer.message(content)
+            self._frames[shape] = self.tally.take("retrieval" if retrieved else _SECTION.get(content.role, "history"))
         return self._frames[shape]
 
-    def _add_parts(self, turn: Turn, message: Message, marked: list[Part], treatments: tuple[str, ...]) -> list[Piece]:
-        """Add to the turn's core what cannot be cut from it, and give the rest as pieces."""
-        host = "system" if message.role == "system" else "history"
-        whole = "tool_results" if message.role == "results" and message.answers else host
-        treatment = dict(zip(turn.answers, treatments, strict=True)) if treatments else {}
-        originals = {part.path: part for part in marked if part.path} if marked else {}
-        pieces: list[Piece] = []
-        for part in message.parts:
-            if part.kind == "result":
-                how = treatment.get((part.id, part.name), "")
-                turn.core += self._result(part, originals.get(part.path), how, pieces)
-            elif part.kind == "source":
-                pieces.append(self._source(part))
-            elif part.kind == "thinking" and message.role == "model":
-                turn.thinking += self.parts([part], "history")
-            else:
-                weight = self.parts([part], "tools" if part.kind == "tools" else whole)
-                if part.kind == "text" and part.path in originals and message.role != "model" and whole == host:
-                    weight = self._carve(originals[part.path], weight, host, pieces, in_result=False)
-                turn.core += weight
-        if not turn.spoken:
-            self._note_after([piece for piece in pieces if piece.kind == "chunk"], host)
-        return pieces
 
-    def _source(self, part: Part) -> Piece:
-        return Piece("chunk", "retrieval", self.parts([part], "retrieval"), path=part.path, block=part.block)
-
-    def _result(self, part: Part, original: Part | None, treatment: str, pieces: list[Piece]) -> Weight:
-        """Add a tool result to `pieces`, and give the weight of what must stay of it."""
-        section = "retrieval" if treatment == "retrieval" else "tool_results"
-        if (shape := (section, part.name)) not in self._frames:
-            self._frames[shape] = self.parts([part], section)
-        chunks, kept = [], treatment == PROTECTED
-        for child in part.children:
-            if child.kind == "source":
-                chunks.append(self._source(child))
-            # Clearing a reference to a deferred tool would take its definition away from later calls of it.
-            kept |= child.kind == "reference" and child.name != CITATIONS
-        if kept:
-            return self._frames[shape] + self.parts(part.children, section)
-        weight = self.parts([c for c in part.children if c.kind != "source"] if chunks else part.children, section)
-        for child in original.children if original and treatment == "retrieval" else ():
-            if child.kind == "text":
-                weight = self._carve(child, weight, section, chunks, in_result=True)
-        self._note_after(chunks, section)
-        note = _note_weight(self.fmt, self.profile, notes.RESULT, section)
-        pieces.append(Piece("result", section, weight, note, part.path, chunks=tuple(chunks)))
-        return self._frames[shape]
-
-    def _note_after(self, chunks: list[Piece], section: str) -> None:
-        """Content cannot be left empty, so the chunk that goes last leaves a note."""
-        if chunks:
-            best = max(chunks, key=lambda chunk: float("-inf") if chunk.score is None else chunk.score)
-            best.stub += _note_weight(self.fmt, self.profile, notes.RETRIEVAL, section)
-
-    def _carve(self, part: Part, weight: Weight, host: str, pieces: list[Piece], *, in_result: bool) -> Weight:
-        """Move marked spans out of the weight of the text that holds them. The total stays what was counted."""
-        tokens, upper = weights.tokens(weight), weights.upper(weight)
-        for number, (mark, text, score) in enumerate(markers.spans(part.text)):
-            if mark is None or (in_result and mark != "retrieval"):
-                continue
-            self.tally.text(text)
-            own, most = self.tally.take()
-            own = min(own, tokens)
-            most = max(min(most, upper - tokens + own), own)
-            tokens, upper = tokens - own, upper - most
-            section = "system" if mark == "pinned" else mark
-            piece = Piece("chunk" if mark == "retrieval" else mark, section, weigh(section, own, most))
-            piece.path, piece.block, piece.span, piece.score = part.path, part.block, number, score
-            if mark != "retrieval":
-                piece.key = digest(dump(text))
-            elif len(pieces) < _SEAMS:
-                piece.stub = weigh(host, 0, min(_SEAM_TOKENS, most))
-            pieces.append(piece)
-        return weigh(host, tokens, upper)
+def _defines_tools(content: Content) -> bool:
+    """A tool search's result is the only definition of its tools, which any later call may use."""
+    return content.role == "results" and any(part.kind == "tools" and part.value for part in content.parts)
 
 
-@functools.lru_cache(maxsize=512)
-def _note_weight(fmt: Format, profile: Profile, text: str, section: str) -> Weight:
-    return Weigher(fmt, profile).parts(fmt.result_parts(text), section)
-
-
-def _has_own_content(part: Part) -> bool:
+def _is_own_content(part: Part) -> bool:
     if part.kind != "text":
         return part.kind not in ("source", "reference")
     return any(mark != "retrieval" and text.strip() for mark, text, _ in markers.spans(part.text))
 
 
-def _describe(turn: Turn, message: Message) -> None:
-    """Copy onto a turn what is known of its message without counting."""
-    parts = message.parts
+def _authorship(role: Role, parts: list[Part]) -> tuple[Sign, bool]:
+    """`Message.sign` and `Message.has_words`."""
+    texts = [part.text for part in parts if part.kind == "text"]
+    if not texts and role != "user":
+        return "", False
+    text = "\n".join(map(markers.own_words, texts))
+    if role == "user":
+        return sign_of_user(text, has_media=any(part.kind == "media" for part in parts)), bool(text.strip())
+    only_talks = role == "model" and not any(part.kind == "call" for part in parts)
+    return sign_of_model(text) if only_talks else "", bool(text.strip())
+
+
+def _links(content: Content) -> tuple[tuple[tuple[str, str], ...], tuple[tuple[str, str], ...], tuple[str, ...]]:
+    """The calls that a message makes, those that it answers, and the deferred tools that it loads."""
     calls, answers, loads = [], [], []
-    for part in parts:
+    for part in content.parts:
         if part.kind == "call":
             calls.append((part.id, part.name))
         elif part.kind == "result":
@@ -175,12 +148,10 @@ def _describe(turn: Turn, message: Message) -> None:
         for child in part.children or (part,):
             if child.kind == "reference":
                 loads.append(child.name)
-    for call in message.answers:
-        answers.append((call, ""))
-    turn.calls, turn.answers, turn.loads = tuple(calls), tuple(answers), tuple(loads)
-    if message.flagged:
-        turn.restarts, turn.expires, turn.held = message.restarts, message.expires, message.held
-        turn.delicate = message.delicate
-    if message.role == "system":
-        lines = "\n".join(part.text for part in parts).split("\n", 2000)
-        turn.outline = b"".join(zlib.crc32(dump(line)).to_bytes(4)[:2] for line in lines)
+    answers += [(call, "") for call in content.answers]
+    return tuple(calls), tuple(answers), tuple(loads)
+
+
+def _line_checksums(content: Content) -> bytes:
+    lines = "\n".join(part.text for part in content.parts).split("\n", _LINES_CHECKED)
+    return b"".join(zlib.crc32(dump(line)).to_bytes(4)[:2] for line in lines)

@@ -11,8 +11,8 @@ from typing import Any
 
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.models import base_name
+from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.counters.text import DATA, TextCounter, text_counter
-from ctxbudget.errors import InvalidBudget
 
 Tokenizer = str | Callable[[str], int | Sized]
 
@@ -30,11 +30,18 @@ class Profile:
     pdf: dict[str, Any]
     audio_rate: float
     video_rate: float
-    carries: bool
-    binds: bool = False
-    doubt: float = 0
-    seal: tuple[int, float] = (0, 0)
+    media_caps: dict[str, int]
+    carries_thinking: bool
+    binds_thinking: bool = False
+    bills_unstreamed_thinking: bool = True
+    extra_margin: float = 0
+    signature: tuple[int, float] = (0, 0)
     tool_prompt: tuple[int, int] = (0, 0)
+
+    @property
+    def known(self) -> bool:
+        """Whether the model belongs to a family whose counting is known."""
+        return self.style != "generic"
 
 
 @functools.cache

@@ -1,166 +1,163 @@
-"""Level 3: correct a local count with the usage of earlier calls."""
+"""Levels 2 and 3: correct a local count with the provider's own, or with the usage of earlier calls."""
 
-import time
-import zlib
-from hashlib import sha256
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from ctxbudget.counters.count import Count
-from ctxbudget.counters.learned import KEY_PREFIX, TRUST, Drift, Fetch, Held, Limit, Thread, chain, entry_key
-from ctxbudget.counters.lesson import Lesson
-from ctxbudget.counters.local import Counted
-from ctxbudget.policies import weights
-from ctxbudget.policies.conversation import Conversation
+from ctxbudget.core.conversation import Conversation
+from ctxbudget.core.count import Count
+from ctxbudget.core.message import Message
+from ctxbudget.core.size import UNBOUNDED, Size
+from ctxbudget.core.tree import fingerprint
+from ctxbudget.counters.learned import MOST_EXTRAPOLATED, PRIOR_TOKENS, Drift, Held, PastCall, Scale
+from ctxbudget.counters.local import CountedRequest
 
-LIMIT_LIFETIME = 24 * 3600
-_LOOK_BACK = 6
+_RATIO_FROM_TOKENS = 2000
+"""A shorter call's ratio says more about fixed overheads than about the tokenizer."""
+_SLACK_ONCE_SCALED = 0.5
+"""Once the tokenizer's scale is known, the slack of an unknown one is needed only for a change of language."""
+_HELD_MARGIN = 0.01
+_JOIN_TOKENS, _JOIN_SHARE = 8, 0.005
+"""The margin on a known size once anything is added to it."""
+_OTHER_REPLY_FACTOR, _OTHER_REPLY_TOKENS = 2, 200
+"""Reasoning that looks this much longer than any that was billed belongs to a reply that was never reported."""
+_SIGNATURE_ERROR = 1.5
+"""Gemini's signatures show their reasoning's size to within this factor. A bill beyond it was for another reply."""
 
 
-def seals(conversation: Conversation) -> tuple[dict[int, int], int]:
-    """The checksum of the prefix before each message with reasoning, and that of the whole."""
-    checksum, found = 0, {}
-    for index, turn in enumerate(conversation.turns):
-        if turn.thinking:
-            found[index] = checksum
-        checksum = zlib.crc32(turn.identity, checksum)
-    return found, checksum
+@dataclass(frozen=True, slots=True)
+class Reconciled:
+    """The best count of a request, and its `PastCall.thinking_error`."""
+
+    count: Count
+    thinking_error: int = 0
 
 
-class Knowledge:
-    """What the store knows that bears on one request.
+@dataclass(frozen=True)
+class KnownSizes:
+    """What real counts say about one request. With none, every count stays local.
 
     Attributes:
-        model_key: Stands for this model on this server.
-        thread: The latest earlier call of this conversation, or this same call if it was made before.
-        position: How many items the caller passed in that call.
+        previous: The latest earlier call of this conversation, or this same call if it was made before.
+        keyed_as_written: That entry uses `Message.identity_as_written`.
+        held: The context that the server adds.
+        counted: What the count endpoint gave during this call, by `Conversation.identity`.
         measured: A real count over the local count, of this request in some form.
     """
 
-    def __init__(self, counted: Counted, server: str, fetch: Fetch) -> None:
-        self.counted = counted
-        self.known_model = counted.profile.style != "generic"
-        self.model_key = chain([f"{server} {counted.fmt.api} {counted.model}".encode(errors="replace")])
-        self.identities = counted.identities
-        self.measured: float | None = None
-        follows = counted.envelope.follows
-        threads = self._thread_keys()
-        self.thread_key = threads[len(self.identities)]
-        keys = [self.key("drift"), self.key("limit"), self.key("held", follows or ""), *threads.values()]
-        drift, limit, held, *stored = fetch(keys)
-        self.drift = Drift.read(drift) or Drift()
-        self.limit = found if (found := Limit.read(limit)) and time.time() - found.time < LIMIT_LIFETIME else None
-        self.held = Held.read(held) if follows and not counted.conversation.held else None
-        latest = next(((n, data) for n, data in zip(reversed(threads), reversed(stored), strict=True) if data), None)
-        self.position, self.thread = (latest[0], Thread.read(latest[1])) if latest else (0, None)
-
-    def key(self, kind: str, name: str = "") -> str:
-        """The store's key for an entry about this model."""
-        return entry_key(self.model_key, kind, name)
-
-    def _thread_keys(self) -> dict[int, str]:
-        """Keys by number of items: for this call, and for where the last few calls would have ended."""
-        turns, ends = self.counted.turns, [len(self.identities)]
-        for index in range(len(turns) - 1, 1, -1):
-            if len(turns) - index <= 2 or (turns[index].role == "model" and turns[index - 1].role != "model"):
-                ends.append(index)
-                if len(ends) > _LOOK_BACK:
-                    break
-        running = sha256(f"{self.model_key} {self.counted.envelope.follows}".encode(errors="replace"))
-        keys, start = {}, 0
-        for end in reversed(ends):
-            running.update(b"".join(self.identities[start:end]))
-            keys[end], start = f"{KEY_PREFIX}thread:{running.hexdigest()[:32]}", end
-        return keys
+    previous: PastCall | None = None
+    keyed_as_written: bool = False
+    drift: Drift | None = None
+    held: Held | None = None
+    counted: Mapping[str, int] = field(default_factory=dict)
+    measured: float | None = None
 
     @property
-    def own_thread(self) -> Thread | None:
-        """The thread, if its tools were these too."""
-        return self.thread if self.thread and self.thread.head == self.counted.head.identity.hex() else None
+    def from_usage(self) -> bool:
+        """Whether any of it comes from earlier calls."""
+        return bool(self.drift or self.held or (self.previous and self.previous.actual))
 
-    @property
-    def informed(self) -> bool:
-        """Whether a count here can be better than local."""
-        return bool(self.measured or self.drift.samples or (self.thread and self.thread.actual))
+    def identities(self, conversation: Conversation) -> list[bytes]:
+        """Those by which `previous` knows messages."""
+        if self.keyed_as_written:
+            return [message.identity_as_written for message in conversation.messages]
+        return conversation.identities
 
-    def extended(self, identities: list[bytes]) -> Thread | None:
-        """The thread, if the provider counted it and these items begin with what it sent."""
-        thread = self.thread
-        return thread if thread and thread.actual and chain(identities[: thread.sent]) == thread.digest else None
+    def extended_by(self, conversation: Conversation) -> PastCall | None:
+        """The previous call, if the provider counted it and these messages begin with what it sent."""
+        previous = self.previous
+        if not previous or not previous.actual:
+            return None
+        opening = fingerprint(b"".join(self.identities(conversation)[: previous.sent]))
+        return previous if opening.hex() == previous.identity else None
 
-    def ratio(self) -> float | None:
-        """The best guess at actual over local, for a request that extends none."""
+    def scale(self, request: CountedRequest, tokens: int) -> Scale | None:
+        """The best guess at actual over local for this many tokens of a request."""
         if self.measured:
-            return self.measured
-        thread = self.own_thread
-        if thread and thread.actual and thread.tokens >= 2000 and not self.counted.held:
-            return thread.actual / thread.tokens
-        return self.drift.ratio(TRUST[self.known_model]) if self.drift.samples else None
+            return Scale(self.measured)
+        previous = self.previous
+        comparable = previous and previous.has_head(request.head) and not request.held and not previous.unbounded
+        if previous and previous.actual and comparable and previous.tokens >= _RATIO_FROM_TOKENS:
+            return Scale(previous.actual / previous.tokens)
+        return self.drift.scale(tokens, known_model=request.profile.known) if self.drift else None
 
-    def measure(self, local: int, actual: int) -> None:
-        """Take a real count of this request, in some form, as the scale for its other forms."""
-        if self.counted.held:
-            self.held = Held(tokens=max(actual - local, 0))
-        else:
-            self.measured = actual / max(local, 1)
+    def with_real_count(self, request: CountedRequest, local: int, actual: int) -> "KnownSizes":
+        """These, with a real count of the request in one form as the scale for its other forms."""
+        if request.held:
+            return replace(self, held=Held(tokens=max(actual - local, 0)))
+        return replace(self, measured=actual / max(local, 1))
 
-    def lesson(self, thread: Thread, count: Count, conversation: Conversation, identities: list[bytes]) -> Lesson:
-        """What to keep of a call until its reply comes."""
-        counted, envelope = self.counted, self.counted.envelope
-        earlier = self.extended(identities)
-        new_turn = any(turn.role == "user" for turn in conversation.turns) if self.held else True
-        # Where much of the count is a guess at media or reasoning, its error is not the tokenizer's.
-        guessed = self.known_model and thread.upper > 1.25 * thread.tokens + 300
-        return Lesson(
-            self.model_key,
-            self.thread_key,
-            thread,
-            count,
-            known_model=self.known_model,
-            settled=count.level == "provider" or bool(earlier) or len(self.drift.samples) >= 3,
-            grown_from=earlier.actual if earlier and thread.tokens - earlier.tokens >= 100 else None,
-            standing=0 if envelope.keeps_head else weights.tokens(counted.overhead + counted.turns[0].weight),
-            clean=not (counted.held or counted.head.builtin or envelope.managed or envelope.verbatim or guessed),
-            builtin_tools=counted.head.builtin,
-            managed=envelope.managed or envelope.verbatim,
-            open_reasoning=0 if new_turn or not self.held else self.held.reasoning,
-            grows=envelope.follows if envelope.extends else None,
-            constant=envelope.follows if not envelope.stored and not envelope.extends else None,
-            stored=envelope.stored,
-        )
+    def correct(self, request: CountedRequest, local: Count, conversation: Conversation) -> Reconciled:
+        """The best count of a request when it is sent with these messages."""
+        if self.counted and (tokens := self.counted.get(conversation.identity)):
+            return Reconciled(local.corrected(tokens, tokens, "provider", held=request.held))
+        slack = local.upper - local.tokens
+        if held := self.held:
+            expired = not conversation.carries_thinking and any(each.role == "user" for each in conversation.messages)
+            tokens = local.tokens + held.tokens - held.reasoning * expired
+            upper = tokens + slack + int(held.tokens * _HELD_MARGIN)
+            return Reconciled(local.corrected(tokens, upper, "reconciled", held=True))
+        if not request.settings.held and not self.measured and (previous := self.extended_by(conversation)):
+            return self._extend(request, previous, local, conversation)
+        previous, unbounded = self.previous, conversation.size[UNBOUNDED]
+        if unbounded and previous and previous.actual and previous.unbounded and not (request.held or self.measured):
+            # What the last bill had beyond its local count is put down to the files, for as long as they are sent.
+            extra = max(previous.actual - previous.tokens, 0) * min(unbounded / previous.unbounded, 1)
+            tokens, is_known = local.tokens + round(extra), unbounded <= previous.unbounded
+            return Reconciled(local.corrected(tokens, tokens + slack, "reconciled", held=True, complete=is_known))
+        if request.held or (scale := self.scale(request, local.tokens)) is None:
+            return Reconciled(local)
+        tokens = round(local.tokens * scale.ratio)
+        narrowed = slack * scale.ratio * (1 if request.profile.known and not self.measured else _SLACK_ONCE_SCALED)
+        upper = tokens + round(max(narrowed, scale.spread * tokens))
+        return Reconciled(local.corrected(tokens, upper, "reconciled", complete=local.complete or bool(self.measured)))
 
-    def correct(self, local: Count, conversation: Conversation, identities: list[bytes]) -> tuple[Count, int]:
-        """The best count of these messages, and its `Thread.open_error`."""
-        counted, slack = self.counted, local.upper - local.tokens
-        if self.held:
-            lapsed = not counted.carries and any(turn.role == "user" for turn in conversation.turns)
-            tokens = local.tokens + self.held.tokens - self.held.reasoning * lapsed
-            return local.corrected(tokens, tokens + slack + self.held.tokens // 100, "reconciled", held=True), 0
-        if not counted.envelope.held and not self.measured and (thread := self.extended(identities)):
-            return self._extend(thread, local, conversation)
-        if counted.held or (ratio := self.ratio()) is None:
-            return local, 0
-        tokens = round(local.tokens * ratio)
-        # Once the tokenizer's scale is known, the slack of an unknown one is needed only for a change of language.
-        narrowed = slack * ratio * (1 if self.known_model and not self.measured else 0.5)
-        spread = 0 if self.measured else self.drift.spread(ratio) * tokens
-        return local.corrected(tokens, tokens + round(max(narrowed, spread)), "reconciled"), 0
-
-    def _extend(self, thread: Thread, local: Count, conversation: Conversation) -> tuple[Count, int]:
+    def _extend(
+        self, request: CountedRequest, previous: PastCall, local: Count, conversation: Conversation
+    ) -> Reconciled:
         """The known size of the earlier call, plus an estimate of what is new."""
-        new = conversation.turns[thread.sent :]
-        ratio = self.drift.ratio(TRUST[self.known_model])
-        tokens = (thread.actual or 0) + (local.tokens - thread.tokens) * ratio
-        slack = sum(weights.upper(turn.weight) - weights.tokens(turn.weight) for turn in new) * max(ratio, 1)
-        if thread.head != self.counted.head.identity.hex():
+        new, added = conversation.messages[previous.sent :], local.tokens - previous.tokens
+        ratio, spread = self._scale_of_new_text(request, previous, added)
+        tokens = (previous.actual or 0) + added * ratio
+        size = Size.total(message.size for message in new)
+        slack = (size.upper - size.tokens) * max(ratio, 1) + max(added, 0) * ratio * spread
+        if not previous.has_head(request.head):
             slack += local.upper - local.tokens
-        error = thread.open_error
-        if not self.counted.carries and any(turn.role == "user" for turn in new):
+        error = previous.thinking_error
+        if not conversation.carries_thinking and any(message.role == "user" for message in new):
             tokens, error = tokens - error, 0
-        else:
-            reply = next((new[:end] for end, turn in enumerate(new) if turn.role != "model"), new)
-            if (guessed := sum(weights.tokens(turn.thinking) for turn in reply)) or any(turn.held for turn in reply):
-                visible = sum(weights.tokens(turn.weight) for turn in reply) - guessed
-                true = thread.reasoning or max((thread.output or 0) - visible, 0)
-                tokens, error = tokens + true - guessed * ratio, error + true - guessed
+        elif thinking := _billed_thinking(previous, new, request.profile.style == "gemini"):
+            guessed, billed, most = thinking
+            tokens, error, slack = tokens + billed - guessed * ratio, error + billed - guessed, slack + most - billed
         total = max(round(tokens), 1)
-        margin = round(slack) + (8 + total // 200) * (bool(new) or local.tokens != thread.tokens)
-        return local.corrected(total, total + margin, "reconciled"), 0 if self.counted.carries else error
+        margin = round(slack) + (_JOIN_TOKENS + int(total * _JOIN_SHARE)) * bool(new or added)
+        count = local.corrected(total, total + margin, "reconciled", complete=not size[UNBOUNDED])
+        return Reconciled(count, 0 if conversation.carries_thinking else error)
+
+    def _scale_of_new_text(self, request: CountedRequest, previous: PastCall, tokens: int) -> Scale:
+        """That which others agree on or, failing that, this conversation's own."""
+        if scale := self.drift and self.drift.scale(tokens, known_model=request.profile.known):
+            return scale
+        if not previous.plain_text or tokens > previous.tokens * MOST_EXTRAPOLATED:
+            return Scale(1)
+        prior, actual = PRIOR_TOKENS[request.profile.known], previous.actual or 0
+        ratio = (actual + prior) / (previous.tokens + prior)
+        return Scale(ratio, max(actual / max(previous.tokens, 1) / ratio - 1, 0))
+
+
+def _billed_thinking(previous: PastCall, new: list[Message], trusts_signatures: bool) -> tuple[int, int, int] | None:
+    """For the reasoning in the reply to a call: its local estimate, what was billed, and the most that it may be."""
+    reply = next((new[:end] for end, message in enumerate(new) if message.role != "model"), new)
+    guessed = sum(message.traits.thinking.tokens for message in reply)
+    if not guessed and not any(message.traits.held for message in reply):
+        return None
+    visible = sum(message.size.tokens for message in reply) - guessed
+    replies = ((previous.output or 0, previous.reasoning), *previous.other_replies)
+    billed = [reasoning or max(output - visible, 0) for output, reasoning in replies]
+    if not previous.bills_thinking:
+        return guessed, 0, guessed
+    if guessed > max(billed) * _OTHER_REPLY_FACTOR + _OTHER_REPLY_TOKENS:
+        return None
+    likeliest = min(billed, key=lambda tokens: abs(tokens - guessed))
+    if trusts_signatures and not 1 / _SIGNATURE_ERROR < likeliest / max(guessed, 1) < _SIGNATURE_ERROR:
+        return guessed, guessed, max(guessed, *billed)
+    return guessed, likeliest, max(billed)

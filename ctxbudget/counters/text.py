@@ -1,4 +1,4 @@
-"""Tokens in a string: tiktoken on bundled vocabularies, priced by table for other tokenizers."""
+"""Tokens in a string: tiktoken on bundled vocabularies, converted by table for other tokenizers."""
 
 import base64
 import functools
@@ -82,20 +82,20 @@ def encoding(name: str) -> "tiktoken.Encoding":
     return tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
 
 
-def write_table(path: Path, prices: Sequence[float], slack: Sequence[float]) -> None:
-    """Save what each o200k token costs in another tokenizer, and how much more it could."""
-    cells = [round(value * TABLE_UNIT) for value in (*prices, *slack)]
+def write_table(path: Path, ratios: Sequence[float], slack: Sequence[float]) -> None:
+    """Save how many tokens of another tokenizer each o200k token is, and how many more it could be."""
+    cells = [round(value * TABLE_UNIT) for value in (*ratios, *slack)]
     path.write_bytes(gzip.compress(struct.pack(f"<{len(cells)}H", *cells), mtime=0))
 
 
 @_loaded_once
 def table(name: str) -> list[int]:
-    """Price and slack share one integer, so that one pass over a text sums both."""
-    data = gzip.decompress((DATA / f"{name}.prices.gz").read_bytes())
+    """Ratio and slack share one integer, so that one pass over a text sums both."""
+    data = gzip.decompress((DATA / f"{name}.ratios.gz").read_bytes())
     cells = struct.unpack(f"<{len(data) // 2}H", data)
     half = len(cells) // 2
     shared: dict[int, int] = {}
-    packed = (price | slack << 32 for price, slack in zip(cells[:half], cells[half:], strict=True))
+    packed = (ratio | slack << 32 for ratio, slack in zip(cells[:half], cells[half:], strict=True))
     return [shared.setdefault(cell, cell) for cell in packed]
 
 
@@ -124,16 +124,16 @@ def _composed(text: str) -> str:
     return "".join(unicodedata.normalize("NFC", text[start : start + 1024]) for start in range(0, len(text), 1024))
 
 
-def _priced(name: str, text: str) -> tuple[float, float]:
-    prices, text = table(name), _composed(text)
+def _converted(name: str, text: str) -> tuple[float, float]:
+    ratios, text = table(name), _composed(text)
     tokens = slack = 0
     for ids in token_ids(text) if len(text) > _SLICE else [encoding("o200k_base").encode_ordinary(text)]:
-        total = sum([prices[token] for token in ids])
+        total = sum([ratios[token] for token in ids])
         tokens += total & 0xFFFFFFFF
         slack += total >> 32
     return tokens / TABLE_UNIT, slack / TABLE_UNIT
 
 
 def text_counter(name: str) -> TextCounter:
-    """The counter for a bundled vocabulary or price table."""
-    return functools.partial(_exact if name in _VOCABULARIES else _priced, name)
+    """The counter for a bundled vocabulary or ratio table."""
+    return functools.partial(_exact if name in _VOCABULARIES else _converted, name)

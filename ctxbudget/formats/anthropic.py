@@ -1,14 +1,18 @@
 """Anthropic Messages."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
+from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.core.parts import CITATIONS, DOCUMENT, JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.tree import as_text, number, obj, seq, string
+from ctxbudget.core.usage import Reply
 from ctxbudget.formats.anthropic_repair import with_system_in_place, without_shifted_citations
-from ctxbudget.formats.base import Format, Placed, Progress, price_variant
-from ctxbudget.formats.parts import CITATIONS, JSON, Envelope, Media, Message, Part, Path, Tool
-from ctxbudget.formats.tree import as_text, number, obj, readable, seq, string
-from ctxbudget.formats.usage import Reply, Usage
+from ctxbudget.formats.anthropic_usage import anthropic_reply
+from ctxbudget.formats.base import Answer, Format, Placed, Route, StreamStage, lock_signed_calls, price_variant
+from ctxbudget.formats.event_stream import AWS_EVENT_STREAM, AwsEventStream
+from ctxbudget.formats.sse import Framing
 
 _COUNTED = {
     "model", "messages", "system", "tools", "tool_choice", "thinking", "output_config", "output_format",
@@ -22,25 +26,37 @@ class Anthropic(Format):
     """`POST /v1/messages`."""
 
     api = "anthropic.messages"
+    provider = "anthropic"
+    path = r"/v1/messages$"
+    body_keys = frozenset({"messages"})
+    telltales = frozenset({
+        ".system", ".anthropic_version", ".stop_sequences", ".output_config", ".context_management", "input_schema",
+        "tool_use", "tool_result", "image", "document", "search_result", "thinking", "redacted_thinking", "compaction",
+    })  # fmt: skip
+    models = "claude"
     messages_key = "messages"
     system_key = "system"
     breakpoint_key = "cache_control"
     signs_thinking = True
 
-    def message(self, item: JSON) -> Message:
+    def route(self, path: str) -> Route | None:
+        return Route(self.api, count_path=f"{path}/count_tokens") if super().route(path) else None
+
+    def message(self, item: JSON) -> Content:
         role = item.get("role")
         parts = self.content(item.get("content"), ("content",))
         if role == "system":
-            return Message("system", parts, expires=item.get("clear_at") == "next_user_message", delicate=True)
+            return Content("system", parts, expires=item.get("clear_at") == "next_user_message", needs_repair=True)
         if role != "assistant":
-            return Message("results" if any(part.kind == "result" for part in parts) else "user", parts)
-        message = Message("model", parts)
+            return Content("results" if any(part.kind == "result" for part in parts) else "user", parts)
+        message = Content("model", parts)
+        lock_signed_calls(parts)
         for part in parts:
             if part.kind == "data":
                 message.answers += (part.id,) if part.id else ()
                 message.restarts |= part.name == "compaction"
             elif part.kind == "text" and part.value:
-                message.delicate = True
+                message.needs_repair = True
         return message
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
@@ -48,10 +64,9 @@ class Anthropic(Format):
         if kind == "text" and isinstance(block.get("text"), str):
             yield Part("text", block["text"], (*path, "text"), value=block.get("citations"))
         elif kind in ("tool_use", "server_tool_use", "mcp_tool_use"):
-            arguments = block.get("input")
-            yield Part(
-                "call", as_text(arguments), name=string(block.get("name")), id=string(block.get("id")), value=arguments
-            )
+            arguments, name = block.get("input"), string(block.get("name"))
+            where = (*path, "input") if kind == "tool_use" and isinstance(arguments, dict) else ()
+            yield Part("call", as_text(arguments), where, name=name, id=string(block.get("id")), value=arguments)
         elif kind == "tool_result":
             children = self.content(block.get("content"), (*path, "content"))
             yield Part("result", path=(*path, "content"), id=string(block.get("tool_use_id")), children=children)
@@ -76,10 +91,15 @@ class Anthropic(Format):
             if block.get("content"):
                 yield Part("data", as_text(block["content"]), name=kind)
         else:
-            yield Part("data", readable(block), id=string(block.get("tool_use_id")))
+            words, *attachments = self.unshaped(block)
+            words.id = string(block.get("tool_use_id"))
+            yield from (words, *attachments)
             for entry in map(obj, seq(block.get("content"))):
                 if sealed := string(entry.get("encrypted_content")):
                     yield Part("data", value=len(sealed))
+
+    def is_attachment(self, block: JSON) -> bool:
+        return block.get("type") in ("image", "document") and "source" in block
 
     def _attachment(self, kind: str, block: JSON) -> Iterator[Part]:
         source = obj(block.get("source"))
@@ -88,22 +108,22 @@ class Anthropic(Format):
         if obj(block.get("citations")).get("enabled"):
             yield Part("reference", name=CITATIONS)
         if source.get("type") == "text":
-            yield Part("data", string(source.get("data")), value="document")
+            yield Part("data", string(source.get("data")), value=DOCUMENT)
         elif source.get("type") == "content":
             for part in self.content(source.get("content"), ()):
-                yield part if part.kind == "media" else Part("data", part.text, value="document")
+                yield part if part.kind == "media" else Part("data", part.text, value=DOCUMENT)
         else:
             data = string(source.get("data")) or None
             yield Part("media", value=Media("image/*" if kind == "image" else "application/pdf", data))
 
-    def envelope(self, request: JSON) -> Envelope:
+    def settings(self, request: JSON) -> Settings:
         choice = obj(request.get("tool_choice"))
         thinking = string(obj(request.get("thinking")).get("type"))
         output_format = obj(obj(request.get("output_config")).get("format") or request.get("output_format"))
         edits = [string(obj(edit).get("type")) for edit in seq(obj(request.get("context_management")).get("edits"))]
         thread = obj(request.get("thread"))
         servers = [{"type": "mcp_server"} for _ in seq(request.get("mcp_servers"))]
-        return Envelope(
+        return Settings(
             tools=seq(request.get("tools")) + servers,
             schema=output_format if output_format.get("schema") else None,
             choice=string(choice.get("type")) or "auto",
@@ -119,6 +139,8 @@ class Anthropic(Format):
             managed=any(not edit.startswith("clear_thinking") for edit in edits),
             verbatim=bool(request.get("compaction")),
             resumes=bool(request.get("resumption") or request.get("fallback_credit_token")),
+            variant=price_variant(request, "speed", "inference_geo"),
+            fallbacks=tuple(string(obj(each).get("model")) for each in seq(request.get("fallbacks"))),
         )
 
     def tools(self, definitions: Any) -> Iterator[Tool]:
@@ -137,39 +159,33 @@ class Anthropic(Format):
     def repair(self, original: list[JSON], placed: list[Placed]) -> list[Placed]:
         return without_shifted_citations(original, with_system_in_place(placed))
 
-    def count_request(self, request: JSON) -> JSON | None:
+    def count_request(self, request: JSON, path: str) -> JSON | None:
         kinds = [string(obj(tool).get("type")) or "custom" for tool in seq(request.get("tools"))]
         server_side = request.get("mcp_servers") or obj(request.get("thread")).get("type") == "continue"
         if server_side or not all(kind.startswith(_COUNTABLE_TOOLS) for kind in kinds) or _fetches(request["messages"]):
             return None
         return {key: value for key, value in request.items() if key in _COUNTED}
 
-    def read_reply(self, body: JSON) -> Reply:
-        raw = obj(body.get("usage")) or body
-        usage = _usage(raw)
-        runs = [obj(run) for run in seq(raw.get("iterations"))]
-        own = [_usage(run) for run in runs if run.get("type") == "message"]
-        if len(runs) > 1 and own:
-            usage = replace(
-                own[-1],
-                output=usage.output,
-                reasoning=usage.reasoning,
-                web_searches=usage.web_searches,
-                variant=usage.variant,
-                iterations=tuple((string(run.get("model")) or None, _usage(run)) for run in runs),
-            )
-        size: int | None = usage.prompt
-        ran_tools = any(string(obj(block).get("type")).endswith("_tool_use") for block in seq(body.get("content")))
-        if any(run.get("type") == "compaction" for run in runs):
-            size = None
-        elif len(runs) > 1 and own:
-            size = own[0].prompt
-        elif ran_tools or any(obj(raw.get("server_tool_use")).values()):
-            size = _usage(obj(body.get("opening_usage"))).prompt
-        reported = usage if usage.prompt else None
-        return Reply(reported, size or None, string(body.get("id")) or None, string(body.get("model")) or None)
+    def read_count(self, reply: JSON) -> int:
+        return super().read_count(reply) or number(reply.get("inputTokens"))  # Bedrock's name for it.
 
-    def fold(self, body: JSON, event: JSON) -> Progress:
+    def error_body(self, status: int, message: str) -> JSON:
+        return {
+            "type": "error",
+            "error": {"type": super().error_body(status, message)["error"]["type"], "message": message},
+        }
+
+    def refusal_body(self, refusal: BudgetExceeded) -> JSON:
+        overflow = f"prompt is too long: {refusal.tokens} tokens > {refusal.limit} maximum"
+        return self.error_body(HTTPStatus.BAD_REQUEST, f"{overflow}. ctxbudget: {refusal}")
+
+    def framing(self, content_type: str) -> Framing:
+        return AwsEventStream() if content_type.startswith(AWS_EVENT_STREAM) else super().framing(content_type)
+
+    def read_reply(self, body: JSON) -> Reply:
+        return anthropic_reply(body)
+
+    def fold(self, body: JSON, event: JSON) -> StreamStage:
         kind = event.get("type")
         if kind == "message_start":
             message = obj(event.get("message"))
@@ -180,11 +196,23 @@ class Anthropic(Format):
             if not any(latest.get(key) for key in _INPUT_KEYS):
                 latest = {key: value for key, value in latest.items() if key not in _INPUT_KEYS}
             body["usage"] = {**obj(body.get("usage")), **latest}
-        elif kind == "content_block_start" and string(obj(event.get("content_block")).get("type")).endswith(
-            "_tool_use"
-        ):
-            body["content"] = [{"type": "server_tool_use"}]
+            body.update(obj(event.get("delta")))
+        elif kind == "content_block_start":
+            block = obj(event.get("content_block"))
+            if string(block.get("type")).endswith(("_tool_use", "fallback")):
+                body["content"] = [*seq(body.get("content")), {key: block.get(key) for key in ("type", "trigger")}]
         return "done" if kind == "message_stop" else "opening" if kind == "ping" else "output"
+
+    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
+        return {**super().text_request(model, system, text, max_output), "max_tokens": max_output}
+
+    def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {"name": name, "description": description, "input_schema": schema}
+
+    def answer(self, reply: JSON) -> Answer:
+        stop = reply.get("stop_reason")
+        text = "".join(string(obj(block).get("text")) for block in seq(reply.get("content")))
+        return Answer("" if stop == "refusal" else text, stop not in ("max_tokens", "model_context_window_exceeded"))
 
 
 def _fetches(content: Any) -> bool:
@@ -193,17 +221,4 @@ def _fetches(content: Any) -> bool:
         obj(block.get("source")).get("type") in ("url", "file") or _fetches(block.get("content"))
         for block in seq(content)
         if isinstance(block, dict)
-    )
-
-
-def _usage(raw: JSON) -> Usage:
-    return Usage(
-        input=number(raw.get("input_tokens")),
-        cache_read=number(raw.get("cache_read_input_tokens")),
-        cache_write=number(raw.get("cache_creation_input_tokens")),
-        cache_write_1h=number(obj(raw.get("cache_creation")).get("ephemeral_1h_input_tokens")),
-        output=number(raw.get("output_tokens")),
-        reasoning=number(obj(raw.get("output_tokens_details")).get("thinking_tokens")),
-        web_searches=number(obj(raw.get("server_tool_use")).get("web_search_requests")),
-        variant=price_variant(raw, "service_tier", "speed", "inference_geo"),
     )

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import number, obj, seq, without
 from ctxbudget.formats.base import Placed
-from ctxbudget.formats.parts import JSON
-from ctxbudget.formats.tree import number, obj, seq, without
 
 _CITATION_INDEX = {"document": "document_index", "search_result": "search_result_index"}
 

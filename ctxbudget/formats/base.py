@@ -1,32 +1,92 @@
 """What every wire format provides."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from http import HTTPStatus
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from ctxbudget.errors import InvalidRequest
-from ctxbudget.formats.parts import JSON, Envelope, Message, Part, Path, Tool
-from ctxbudget.formats.tree import obj, plain, readable, seq, string, without
-from ctxbudget.formats.usage import Reply, Usage
+from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
+from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
+from ctxbudget.core.tree import at, number, obj, plain, readable, seq, string, without
+from ctxbudget.core.usage import Reply, Usage
+from ctxbudget.formats.rejections import Rejection, read_rejection
+from ctxbudget.formats.sse import Framing, ServerSentEvents
 
 SYSTEM = "ctxbudget:system"
 """The only key of item 0, which holds the request's top-level system prompt."""
 
-Progress = Literal["opening", "output", "done"]
+StreamStage = Literal["opening", "output", "done"]
 Placed = tuple[int | None, JSON]
 """An item to send, with its index in the original request if it has one."""
 
 
+class Route(NamedTuple):
+    """What the path of a call says.
+
+    Attributes:
+        model: For a format whose body names none.
+        count_path: Where the same server counts such a request, if it does.
+        verbatim: The call asks for a summary of its own body, which must therefore go out whole.
+    """
+
+    api: str
+    model: str | None = None
+    count_path: str | None = None
+    verbatim: bool = False
+
+
+class Answer(NamedTuple):
+    """The text of a reply. It is not `complete` if the model stopped at its output cap."""
+
+    text: str
+    complete: bool
+
+
 class Format(ABC):
-    """Reads one provider's request and reply, and writes edits back into the request."""
+    """Reads one provider's request and reply, and writes edits back into the request.
+
+    Attributes:
+        api: The format's public name.
+        provider: Its maker, as OpenTelemetry names them.
+        path: Matches the end of the paths that run a model.
+        body_keys: A request has at least one of these.
+        telltales: What a request may have that one of a look-alike format may not. See `detect`.
+        models: Matches the models that are usually called in it.
+        ends_with_event: A stream that is whole has a closing event.
+        signs_thinking: Its reasoning can be bound to the prefix that it was written after.
+        joins_strings: Messages that are plain strings are joined into a string, and not into blocks.
+    """
 
     api: ClassVar[str]
+    provider: ClassVar[str]
+    path: ClassVar[str]
+    body_keys: ClassVar[frozenset[str]]
+    telltales: ClassVar[frozenset[str]] = frozenset()
+    models: ClassVar[str]
     messages_key: ClassVar[str]
     system_key: ClassVar[str | None] = None
     content_key: ClassVar[str] = "content"
     breakpoint_key: ClassVar[str | None] = None
     ends_with_event: ClassVar[bool] = True
     signs_thinking: ClassVar[bool] = False
+    joins_strings: ClassVar[bool] = False
+
+    # Routes and detection
+
+    def route(self, path: str) -> Route | None:
+        """What a POST to this path is, or None if it does not run a model in this format."""
+        return Route(self.api) if re.search(self.path, path) else None
+
+    def path_for(self, path: str, model: str) -> str:
+        """Where the server that has this path takes an unstreamed call of another model."""
+        return path
+
+    def is_default_for(self, request: JSON) -> bool:
+        """Whether a request that has no sign of any format, and an unknown model, can only be in this one."""
+        return False
+
+    # Reading a request
 
     def items(self, request: JSON) -> list[Any]:
         """The system prompt, then each message."""
@@ -57,10 +117,10 @@ class Format(ABC):
         """The reverse of `messages`: shorthand stays shorthand where it can."""
         return messages
 
-    def read(self, item: JSON) -> Message:
+    def read(self, item: JSON) -> Content:
         """The parts of one item."""
         if SYSTEM in item:
-            return Message("system", self.system_parts(item[SYSTEM]))
+            return Content("system", self.system_parts(item[SYSTEM]))
         return self.message(item)
 
     def system_parts(self, value: Any) -> list[Part]:
@@ -83,8 +143,26 @@ class Format(ABC):
             parts.append(Part("data", readable(value)))
         return parts
 
+    def is_attachment(self, block: JSON) -> bool:
+        """Whether an object, wherever it stands, is media or a document that `block` can read."""
+        return False
+
+    def unshaped(self, value: JSON) -> list[Part]:
+        """The parts of something whose shape we do not follow: its words, and any attachments inside it."""
+        attachments: list[Part] = []
+
+        def rest(node: Any) -> Any:
+            if isinstance(node, dict) and node is not value and self.is_attachment(node):
+                attachments.extend(self.block(node, ()))
+                return None
+            if isinstance(node, dict):
+                return {key: rest(item) for key, item in node.items()}
+            return [rest(item) for item in node] if isinstance(node, list | tuple) else node
+
+        return [Part("data", readable(rest(value))), *attachments]
+
     @abstractmethod
-    def message(self, item: JSON) -> Message:
+    def message(self, item: JSON) -> Content:
         """The parts of one message."""
 
     @abstractmethod
@@ -92,12 +170,14 @@ class Format(ABC):
         """The parts of one content block."""
 
     @abstractmethod
-    def envelope(self, request: JSON) -> Envelope:
+    def settings(self, request: JSON) -> Settings:
         """The settings that bear on counting and cutting."""
 
     @abstractmethod
     def tools(self, definitions: Any) -> Iterator[Tool]:
-        """The tools in `Envelope.tools`."""
+        """The tools in `Settings.tools`."""
+
+    # Writing edits
 
     def text_block(self, text: str) -> JSON:
         """A block of user text."""
@@ -118,6 +198,36 @@ class Format(ABC):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         """A user-role message."""
         return {"role": "user", "content": self.text_content(text, cache_mark)}
+
+    def model_note(self, text: str) -> JSON:
+        """A message in the model's role."""
+        return {"role": "assistant", "content": text}
+
+    def can_join(self, first: JSON, second: JSON) -> bool:
+        """Whether two user messages differ only in content, and not, say, in who spoke."""
+        keys = (first.keys() | second.keys()) - {self.content_key, "role", "type", "id", "status"}
+        return all(first.get(key) == second.get(key) for key in keys)
+
+    def joined(self, messages: list[JSON]) -> JSON:
+        """User messages as one. Plain strings stay one, as some servers take nothing else."""
+        contents = [message.get(self.content_key) for message in messages]
+        if self.joins_strings and all(isinstance(content, str) for content in contents):
+            return {**messages[-1], self.content_key: "\n\n".join(map(string, contents))}
+        blocks = [[self.text_block(each)] if isinstance(each, str) and each.strip() else seq(each) for each in contents]
+        return {**messages[-1], self.content_key: [block for each in blocks for block in each]}
+
+    def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        """What makes a result hold only this text."""
+        content = obj(at(item, result.path[:-1])).get(str(result.path[-1]))
+        return {result.path: self.result_content(text, self.breakpoint_key and self.cache_mark(content))}
+
+    def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
+        """What gives the call at `call.path` the arguments of `call`."""
+        return {call.path: call.text if call.value is None else call.value}
+
+    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+        """A request that sets no limit on its reply, with one."""
+        return {**request, "max_tokens": tokens}
 
     def cache_mark(self, value: Any) -> Any:
         """The first cache breakpoint in a message or its content, which is the one that lasts longest."""
@@ -140,9 +250,51 @@ class Format(ABC):
         """Meet the provider's rules on what surrounds a cut."""
         return placed
 
-    def count_request(self, request: JSON) -> JSON | None:
-        """The body for the provider's count endpoint, or None where that would not take this request."""
+    # The count endpoint
+
+    def count_request(self, request: JSON, path: str) -> JSON | None:
+        """The body for the count endpoint at a path, or None where that would not take this request."""
         return None
+
+    def read_count(self, reply: JSON) -> int:
+        """The tokens in the count endpoint's reply, or 0."""
+        return number(reply.get("input_tokens"))
+
+    # Replies, streams and errors
+
+    def rejection(self, status: int | None, body: Any, request: JSON) -> Rejection | None:
+        """What an error says is wrong with a request, if a changed one could get past it.
+
+        Gateways relay any provider's wording in any format, so the wordings are shared.
+        """
+        return read_rejection(status, body, request)
+
+    def error_body(self, status: int, message: str) -> JSON:
+        """An error as this provider would give it."""
+        kind = "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "api_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+    def refusal_body(self, refusal: BudgetExceeded) -> JSON:
+        """A refusal in this provider's words for an overflow, on which clients compact or stop, and do not retry."""
+        message = f"Your input exceeds the context window of this model. ctxbudget: {refusal}"
+        error = self.error_body(HTTPStatus.BAD_REQUEST, message)["error"]
+        return {"error": {**error, "param": self.messages_key, "code": "context_length_exceeded"}}
+
+    def framing(self, content_type: str) -> Framing:
+        """What splits a stream of this type into events."""
+        return ServerSentEvents()
+
+    def asking_for_usage(self, request: JSON) -> JSON | None:
+        """The request with usage switched on, if its stream would otherwise report none."""
+        return None
+
+    def without_usage(self, raw: bytes, event: JSON) -> bytes:
+        """An event's bytes as they would be had `asking_for_usage` not been used."""
+        return raw
+
+    def error_in(self, event: JSON) -> Any:
+        """The error that a stream's event reports, if any."""
+        return event.get("error") or (event.get("type") == "error" and event)
 
     def reply(self, value: Any) -> Reply:
         """Read a response, a usage object or a stream's events."""
@@ -161,13 +313,40 @@ class Format(ABC):
         """Read a response body, or a usage object on its own."""
 
     @abstractmethod
-    def fold(self, body: JSON, event: JSON) -> Progress:
+    def fold(self, body: JSON, event: JSON) -> StreamStage:
         """Keep in `body` what `read_reply` needs of one stream event, and say how far the stream is.
 
         A format with no closing event sets `body["finished"]` once the usage is final.
         """
 
+    # Summaries and recall
+
+    def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
+        """An entry for the request's tools."""
+        return {"type": "function", "name": name, "description": description, "parameters": schema}
+
+    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
+        """A request that asks one question."""
+        return {"model": model, self.system_key or "system": system, self.messages_key: [self.note(text)]}
+
+    @abstractmethod
+    def answer(self, reply: JSON) -> Answer:
+        """The text of a reply. A refusal has none."""
+
 
 def price_variant(source: JSON, *keys: str) -> tuple[tuple[str, str], ...]:
-    """Those of a reply's settings that select a price list."""
-    return tuple((key, source[key]) for key in keys if string(source.get(key)))
+    """Those of a request's or a reply's settings that select a price list."""
+    return tuple((key, source[key].lower()) for key in keys if string(source.get(key)))
+
+
+def lower_case(values: Any) -> tuple[str, ...]:
+    """The words in a list."""
+    return tuple(string(value).lower() for value in seq(values))
+
+
+def lock_signed_calls(parts: list[Part]) -> None:
+    """Claude's signature covers the calls before it in its own message, so their arguments may not be edited."""
+    last_thinking = max((n for n, part in enumerate(parts) if part.kind == "thinking"), default=0)
+    for part in parts[:last_thinking]:
+        if part.kind == "call":
+            part.path = ()

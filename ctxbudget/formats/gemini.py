@@ -1,17 +1,25 @@
 """Gemini generateContent. Its keys come in camelCase or snake_case, and each keeps the case that it came in."""
 
+import base64
 import functools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
-from ctxbudget.formats.base import SYSTEM, Format, Progress
-from ctxbudget.formats.parts import JSON, Envelope, Media, Message, Part, Path, Tool
-from ctxbudget.formats.tree import as_text, leaves, number, obj, readable, seq, string
-from ctxbudget.formats.usage import Reply, Usage
-from ctxbudget.markers import PREFIX
+from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.core.markers import PREFIX
+from ctxbudget.core.parts import JSON, UNSTREAMED, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.tree import REMOVE, as_text, at, leaves, number, obj, readable, seq, string, without
+from ctxbudget.core.usage import Reply, Usage
+from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lower_case
 
 _COUNTED = ("contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "cachedContent")
+UNSIGNED = "skip_thought_signature_validator"
+"""Accepted in place of a signature (ai.google.dev/gemini-api/docs/thought-signatures, and in recorded traffic)."""
+_VERTEX_PATH = re.compile(r"(^|/)(publishers|projects|endpoints)/")
+_FIRST_FIELD = 0x0A
 _CHOICES = {"ANY": "any", "NONE": "none"}
 
 
@@ -37,13 +45,38 @@ def structured_result(value: Any, path: Path) -> list[Part]:
     return parts
 
 
-class Gemini(Format):
+class GoogleFormat(Format):
+    """What Gemini's two formats have in common."""
+
+    provider = "gcp.gemini"
+    models = "gemini|gemma"
+
+    def error_body(self, status: int, message: str) -> JSON:
+        name = "INVALID_ARGUMENT" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "UNAVAILABLE"
+        return {"error": {"code": int(status), "message": message, "status": name}}
+
+    def refusal_body(self, refusal: BudgetExceeded) -> JSON:
+        overflow = f"The input token count ({refusal.tokens}) exceeds the maximum number of tokens allowed"
+        return self.error_body(HTTPStatus.BAD_REQUEST, f"{overflow} ({refusal.limit}). ctxbudget: {refusal}")
+
+
+class Gemini(GoogleFormat):
     """`POST models/{model}:generateContent`. The model is in the path, not in the body."""
 
     api = "gemini.generate"
+    path = r"(.*):(?:generateContent|streamGenerateContent)$"
+    body_keys = frozenset({"contents"})
     messages_key = "contents"
     content_key = "parts"
     ends_with_event = False
+
+    def route(self, path: str) -> Route | None:
+        if not (match := re.match(self.path, path)):
+            return None
+        return Route(self.api, match[1].rpartition("models/")[2], f"{match[1]}:countTokens")
+
+    def path_for(self, path: str, model: str) -> str:
+        return f"{path.rpartition('/')[0]}/{model.removeprefix('models/')}:generateContent"
 
     def system_key_in(self, request: JSON) -> str:
         return _key(request, "systemInstruction")
@@ -59,41 +92,47 @@ class Gemini(Format):
             return self.content(value["parts"], (SYSTEM, "parts"))
         return super().system_parts(value)
 
-    def message(self, item: JSON) -> Message:
+    def message(self, item: JSON) -> Content:
         parts = self.content(item.get("parts"), ("parts",))
         if item.get("role") in ("model", "assistant"):
-            return Message("model", parts)
+            return Content("model", parts)
         if item.get("role") == "system":
-            return Message("system", parts)
-        return Message("results" if any(part.kind == "result" for part in parts) else "user", parts)
+            return Content("system", parts)
+        return Content("results" if any(part.kind == "result" for part in parts) else "user", parts)
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
         if signature := _get(block, "thoughtSignature"):
-            yield Part("thinking", value=len(as_text(signature)))
+            yield Part("thinking", name=UNSTREAMED * _is_one_record(as_text(signature)), value=len(as_text(signature)))
         if isinstance(block.get("text"), str):
             yield Part("data" if block.get("thought") else "text", block["text"], (*path, "text"))
         elif call := obj(_get(block, "functionCall")):
             name, arguments = string(call.get("name")), call.get("args") or {}
-            yield Part("call", as_text(arguments), name=name, id=string(call.get("id")), value=arguments)
+            where = (*path, _key(block, "functionCall"), "args") if isinstance(arguments, dict) else ()
+            yield Part("call", as_text(arguments), where, name=name, id=string(call.get("id")), value=arguments)
         elif result := obj(_get(block, "functionResponse")):
             where = (*path, _key(block, "functionResponse"), "response")
             children = structured_result(result.get("response"), where)
-            yield Part("result", path=where, name=string(result.get("name")), children=children)
-            yield from (part for part in self.content(result.get("parts"), ()) if part.kind == "media")
+            children += [part for part in self.content(result.get("parts"), ()) if part.kind == "media"]
+            yield Part(
+                "result", path=where, name=string(result.get("name")), id=string(result.get("id")), children=children
+            )
         elif blob := obj(_get(block, "inlineData") or _get(block, "fileData")):
             level = string(_get(_get(block, "mediaResolution"), "level"))
             uri = string(_get(blob, "fileUri"))
             mime = string(_get(blob, "mimeType")) or ("video/*" if "youtu" in uri else "")
             data = blob.get("data") if isinstance(blob.get("data"), str | bytes) else None
-            yield Part("media", value=Media(mime, data, _resolution(level)))
+            options = next(
+                filter(None, (_get(block, f"{kind}Metadata") for kind in ("video", "audio", "document"))), None
+            )
+            yield Part("media", value=clipped(Media(mime, data, _resolution(level)), options))
         elif not signature or len(block) > 2 or "thought" not in block:
             yield Part("data", readable(block))
 
-    def envelope(self, request: JSON) -> Envelope:
+    def settings(self, request: JSON) -> Settings:
         config = _get(request, "generationConfig")
         calling = _get(_get(request, "toolConfig"), "functionCallingConfig")
         schema, json_schema = _get(config, "responseSchema"), _get(config, "responseJsonSchema")
-        return Envelope(
+        return Settings(
             tools=request.get("tools"),
             schema={"schema": schema or json_schema, "native": bool(schema)} if schema or json_schema else None,
             choice=_CHOICES.get(string(_get(calling, "mode")).upper(), "auto"),
@@ -102,7 +141,14 @@ class Gemini(Format):
             held=bool(_get(request, "cachedContent")),
             follows=string(_get(request, "cachedContent")) or None,
             resumes=bool(_get(request, "continuationToken")),
+            variant=_tier(_get(request, "serviceTier")),
+            replies=number(_get(config, "candidateCount")) or 1,
+            modalities=lower_case(_get(config, "responseModalities")),
         )
+
+    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+        key = "generation_config" if "generation_config" in request else "generationConfig"
+        return {**request, key: {**without(obj(request.get(key)), "max_output_tokens"), "maxOutputTokens": tokens}}
 
     def tools(self, definitions: Any) -> Iterator[Tool]:
         for entry in map(obj, seq(definitions)):
@@ -134,8 +180,31 @@ class Gemini(Format):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"role": "user", "parts": self.text_content(text)}
 
-    def count_request(self, request: JSON) -> JSON | None:
-        return {name: value for name in _COUNTED if (value := _get(request, name))}
+    def model_note(self, text: str) -> JSON:
+        return {"role": "model", "parts": self.text_content(text)}
+
+    def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        return {**super().result_patches(item, result, text), (*result.path[:-1], "parts"): REMOVE}
+
+    def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
+        """A signed part may not be changed, so the signature gives way to the value that Google provides for that."""
+        block = at(item, call.path[:-2])
+        signature = {(*call.path[:-2], _key(block, "thoughtSignature")): UNSIGNED}
+        return super().argument_patches(item, call) | (signature if _get(block, "thoughtSignature") else {})
+
+    def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {"functionDeclarations": [{"name": name, "description": description, "parametersJsonSchema": schema}]}
+
+    def count_request(self, request: JSON, path: str) -> JSON | None:
+        """Vertex takes the request's own keys, but no cache. The Developer API takes all of it inside another."""
+        counted = {name: value for name in _COUNTED if (value := _get(request, name))}
+        if _VERTEX_PATH.search(path):
+            return None if "cachedContent" in counted else without(counted, "toolConfig")
+        model = re.sub(r"^.*?(?=(tunedModels|models)/)", "", path.rpartition(":")[0], count=1)
+        return {"generateContentRequest": {"model": model, **counted}}
+
+    def read_count(self, reply: JSON) -> int:
+        return number(reply.get("totalTokens"))
 
     def read_reply(self, body: JSON) -> Reply:
         raw = obj(_get(body, "usageMetadata")) or body
@@ -143,7 +212,6 @@ class Gemini(Format):
         if prompt := number(_get(raw, "promptTokenCount")):
             cached, thoughts = number(_get(raw, "cachedContentTokenCount")), number(_get(raw, "thoughtsTokenCount"))
             audio = _of(raw, "promptTokensDetails", "AUDIO") - _of(raw, "cacheTokensDetails", "AUDIO")
-            tier = string(_get(raw, "serviceTier")).lower()
             usage = Usage(
                 input=max(prompt - cached, 0),
                 cache_read=cached,
@@ -154,12 +222,13 @@ class Gemini(Format):
                 audio_output=_of(raw, "candidatesTokensDetails", "AUDIO"),
                 image_output=_of(raw, "candidatesTokensDetails", "IMAGE"),
                 web_searches=_searches(body) or number(body.get("searches")),
-                variant=(("service_tier", tier),) if tier else (),
+                variant=_tier(_get(raw, "trafficType")) or _tier(_get(raw, "serviceTier")),
             )
         model = string(_get(body, "modelVersion")) or None
-        return Reply(usage, prompt or None, string(_get(body, "responseId")) or None, model)
+        is_vertex = bool(_get(raw, "trafficType"))
+        return Reply(usage, prompt or None, string(_get(body, "responseId")) or None, model, not is_vertex)
 
-    def fold(self, body: JSON, event: JSON) -> Progress:
+    def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update((name, value) for name in ("modelVersion", "responseId") if (value := _get(event, name)))
         if _get(usage := _get(event, "usageMetadata"), "promptTokenCount"):
             body["usageMetadata"] = usage
@@ -168,6 +237,56 @@ class Gemini(Format):
         if any(_get(candidate, "finishReason") for candidate in seq(event.get("candidates"))):
             body["finished"] = True
         return "output"
+
+    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
+        return {
+            "systemInstruction": {"parts": self.text_content(system)},
+            "contents": [self.note(text)],
+            "generationConfig": {"maxOutputTokens": max_output},
+        }
+
+    def answer(self, reply: JSON) -> Answer:
+        candidate = obj(next(iter(seq(reply.get("candidates"))), None))
+        parts = map(obj, seq(obj(candidate.get("content")).get("parts")))
+        text = "".join(string(part.get("text")) for part in parts if not part.get("thought"))
+        return Answer(text, _get(candidate, "finishReason") in (None, "STOP"))
+
+
+def _is_one_record(signature: str) -> bool:
+    """A signature is base64 of protobuf records: one for each chunk of a streamed reply, and otherwise just one."""
+    try:
+        tag, *head = base64.urlsafe_b64decode(signature[:8])
+    except ValueError:
+        return False
+    length = 0
+    for position, byte in enumerate(head):  # A varint: seven bits to a byte, the eighth set on all but the last.
+        length |= (byte & 0x7F) << 7 * position
+        if byte < 0x80:
+            return tag == _FIRST_FIELD and 2 + position + length == len(signature.rstrip("=")) * 3 // 4
+    return False
+
+
+def _tier(name: Any) -> tuple[tuple[str, str], ...]:
+    """Vertex's `ON_DEMAND_FLEX` is the Developer API's `flex`."""
+    tier = re.sub(r"^(service_tier|traffic_type|on_demand)_?(unspecified)?", "", string(name).lower())
+    return (("service_tier", tier),) if tier else ()
+
+
+def clipped(media: Media, options: Any) -> Media:
+    """Media with the part of it, the frame rate and the layers that its options name."""
+    start, end, fps = (_seconds(_get(options, name)) for name in ("startOffset", "endOffset", "fps"))
+    start, end = (
+        start or max(number(_get(options, "startPage")) - 1, 0),
+        end or number(_get(options, "endPage")) or None,
+    )
+    has_text = any("text" in name or "transcript" in name for name in lower_case(_get(options, "contentLayers")))
+    return replace(media, start=start, end=end, fps=fps or 1, has_text_layer=has_text)
+
+
+def _seconds(value: Any) -> float | None:
+    """From a number, or from a duration such as `12.5s`."""
+    match = re.fullmatch(r"(\d{1,9}(\.\d*)?)s?", str(value))
+    return float(match[1]) if match else None
 
 
 def _resolution(level: str) -> str | None:
@@ -181,4 +300,5 @@ def _of(raw: JSON, details: str, modality: str) -> int:
 
 def _searches(body: JSON) -> int:
     groundings = (_get(candidate, "groundingMetadata") for candidate in seq(body.get("candidates")))
-    return sum(len(seq(_get(grounding, "webSearchQueries"))) for grounding in groundings)
+    queries = (string(query) for grounding in groundings for query in seq(_get(grounding, "webSearchQueries")))
+    return len(set(queries) - {""})  # Only distinct queries that are not empty are billed.

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ctxbudget.formats.base import Format, Progress, price_variant
-from ctxbudget.formats.gemini import structured_result
-from ctxbudget.formats.parts import JSON, Envelope, Media, Message, Part, Path, Tool
-from ctxbudget.formats.tree import as_text, number, obj, readable, seq, string
-from ctxbudget.formats.usage import Reply, Usage
+from ctxbudget.core.parts import JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.tree import as_text, number, obj, seq, string
+from ctxbudget.core.usage import Reply, Usage
+from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
+from ctxbudget.formats.gemini import UNSIGNED, GoogleFormat, clipped, structured_result
 
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "document": "application/pdf"}
 _ENDS = ("interaction.completed", "interaction.cancelled")
@@ -21,10 +21,16 @@ def _is_content(value: Any) -> bool:
     )
 
 
-class GeminiInteractions(Format):
+class GeminiInteractions(GoogleFormat):
     """`POST /interactions`. Each step is one message. It has no count endpoint."""
 
     api = "gemini.interactions"
+    path = r"/interactions$"
+    body_keys = frozenset({"input", "previous_interaction_id"})
+    telltales = frozenset({
+        ".system_instruction", ".generation_config", ".previous_interaction_id", ".response_format", ".agent",
+        "user_input", "model_output", "function_result", "thought", "text", "image", "document",
+    })  # fmt: skip
     messages_key = "input"
     system_key = "system_instruction"
 
@@ -42,23 +48,25 @@ class GeminiInteractions(Format):
         blocks = self.text_content(content) if isinstance(content, str) else seq(content)
         return [{**messages[0], "content": blocks}, *messages[1:]]
 
-    def message(self, item: JSON) -> Message:
+    def message(self, item: JSON) -> Content:
         kind, name = string(item.get("type")), string(item.get("name"))
         if kind in ("user_input", "model_output", "system_input"):
             parts = self.content(item.get("content"), ("content",))
-            return Message("user" if kind == "user_input" else "model" if kind == "model_output" else "system", parts)
+            parts += [Part("tools", value=list(self.tools(added)))] if (added := item.get("added_tools")) else []
+            return Content("user" if kind == "user_input" else "model" if kind == "model_output" else "system", parts)
         if kind == "thought":
-            return Message("model", [Part("thinking", value=len(string(item.get("signature"))))])
+            return Content("model", [Part("thinking", value=len(string(item.get("signature"))))])
         if kind == "function_call":
             arguments = item.get("arguments") or {}
-            call = Part("call", as_text(arguments), name=name, id=string(item.get("id")), value=arguments)
-            return Message("model", [call])
+            where = ("arguments",) if isinstance(arguments, dict) else ()
+            call = Part("call", as_text(arguments), where, name=name, id=string(item.get("id")), value=arguments)
+            return Content("model", [call])
         if kind == "function_result":
             value, path = item.get("result"), ("result",)
             children = structured_result(value, path) if isinstance(value, dict) else self.content(value, path)
             result = Part("result", path=path, name=name, id=string(item.get("call_id")), children=children)
-            return Message("results", [result])
-        return Message("model" if kind.endswith(("_call", "_result")) else "fixed", [Part("data", readable(item))])
+            return Content("results", [result])
+        return Content("model" if kind.endswith(("_call", "_result")) else "fixed", self.unshaped(item))
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
         kind = string(block.get("type"))
@@ -66,14 +74,18 @@ class GeminiInteractions(Format):
             yield Part("text", block["text"], (*path, "text"))
         elif kind in _MEDIA:
             mime = string(block.get("mime_type")) or _MEDIA[kind]
-            yield Part("media", value=Media(mime, string(block.get("data")) or None, string(block.get("resolution"))))
+            media = Media(mime, string(block.get("data")) or None, string(block.get("resolution")))
+            yield Part("media", value=clipped(media, block.get("processing")))
         else:
-            yield Part("data", readable(block))
+            yield from self.unshaped(block)
 
-    def envelope(self, request: JSON) -> Envelope:
-        config, output_format = obj(request.get("generation_config")), request.get("response_format")
-        schemas = [schema for entry in seq(output_format) if (schema := obj(entry).get("schema"))]
-        return Envelope(
+    def is_attachment(self, block: JSON) -> bool:
+        return string(block.get("type")) in _MEDIA
+
+    def settings(self, request: JSON) -> Settings:
+        config, formats = obj(request.get("generation_config")), seq(request.get("response_format"))
+        schemas = [schema for entry in formats if (schema := obj(entry).get("schema"))]
+        return Settings(
             tools=request.get("tools"),
             schema={"schema": schemas[0]} if schemas else None,
             choice=string(config.get("tool_choice")) or "auto",
@@ -82,7 +94,12 @@ class GeminiInteractions(Format):
             follows=string(request.get("previous_interaction_id") or request.get("cached_content")) or None,
             stored=request.get("store") is not False,
             resumes=bool(request.get("continuation_token")),
+            variant=price_variant(request, "service_tier"),
+            modalities=lower_case([*seq(request.get("response_modalities")), *(obj(e).get("type") for e in formats)]),
         )
+
+    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+        return {**request, "generation_config": {**obj(request.get("generation_config")), "max_output_tokens": tokens}}
 
     def tools(self, definitions: Any) -> Iterator[Tool]:
         for entry in map(obj, seq(definitions)):
@@ -102,6 +119,12 @@ class GeminiInteractions(Format):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"type": "user_input", "content": self.text_content(text)}
 
+    def model_note(self, text: str) -> JSON:
+        return {"type": "model_output", "content": self.text_content(text)}
+
+    def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
+        return super().argument_patches(item, call) | ({("signature",): UNSIGNED} if item.get("signature") else {})
+
     def read_reply(self, body: JSON) -> Reply:
         raw = obj(body.get("usage")) or body
         usage = None
@@ -120,6 +143,15 @@ class GeminiInteractions(Format):
         size = number(raw.get("initial_input_tokens")) or prompt or None
         return Reply(usage, size, string(body.get("id")) or None, string(body.get("model")) or None)
 
-    def fold(self, body: JSON, event: JSON) -> Progress:
+    def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update(obj(event.get("interaction")))
         return "done" if event.get("event_type") in _ENDS else "output"
+
+    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
+        request = super().text_request(model, system, text, max_output)
+        return {**request, "generation_config": {"max_output_tokens": max_output}, "store": False}
+
+    def answer(self, reply: JSON) -> Answer:
+        said = [step for step in map(obj, seq(reply.get("steps"))) if step.get("type") == "model_output"]
+        text = "".join(string(obj(block).get("text")) for step in said for block in seq(step.get("content")))
+        return Answer(text, reply.get("status") != "incomplete")

@@ -1,40 +1,64 @@
 """OpenAI Chat Completions, and the servers that imitate it."""
 
-from ctxbudget.formats.base import Progress
-from ctxbudget.formats.openai_shared import OpenAIFormat, openai_reply, tool_choice
-from ctxbudget.formats.parts import JSON, Envelope, Message, Part
-from ctxbudget.formats.tree import as_text, number, obj, seq, string
-from ctxbudget.formats.usage import Reply
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ctxbudget.core.parts import JSON, Content, Part, Path, Settings
+from ctxbudget.core.tree import at, number, obj, readable, seq, string
+from ctxbudget.core.usage import Reply
+from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
+from ctxbudget.formats.gemini import UNSIGNED
+from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
+from ctxbudget.formats.openai_usage import openai_reply
+
+_NULL_USAGE = re.compile(rb',\s*"usage"\s*:\s*null|"usage"\s*:\s*null\s*,')
+_REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
+"""Where gateways put reasoning, the signed forms first. A message may have the same reasoning in several."""
+_GEMINI_SIGNATURE = ("extra_content", "google", "thought_signature")
 
 
 class OpenAIChat(OpenAIFormat):
     """`POST /chat/completions`. It has no count endpoint."""
 
     api = "openai.chat"
+    path = r"/chat/completions$"
+    body_keys = frozenset({"messages"})
+    telltales = frozenset({
+        ".max_completion_tokens", ".response_format", ".stream_options", ".functions", ".n", ".stop", ".seed",
+        ".reasoning_effort", "function", "developer", "tool", "tool_calls", "image_url", "input_audio", "file",
+        "system first",
+    })  # fmt: skip
     messages_key = "messages"
     ends_with_event = False
+    signs_thinking = True
 
-    def message(self, item: JSON) -> Message:
+    def is_default_for(self, request: JSON) -> bool:
+        return "max_tokens" not in request  # Anthropic's format requires it.
+
+    def message(self, item: JSON) -> Content:
         role, name = item.get("role"), string(item.get("name"))
         parts = self.content(item.get("content"), ("content",))
         if role in ("tool", "function"):
             call_id = string(item.get("tool_call_id")) or name
-            return Message("results", [Part("result", path=("content",), name=name, id=call_id, children=parts)])
+            return Content("results", [Part("result", path=("content",), name=name, id=call_id, children=parts)])
         if role != "assistant":
-            return Message("system" if role in ("system", "developer") else "user", parts, name)
-        for call in map(obj, seq(item.get("tool_calls")) + seq(item.get("function_call"))):
-            spec = obj(call.get("function") or call.get("custom")) or call
-            tool, arguments = string(spec.get("name")), as_text(spec.get("arguments") or spec.get("input") or "")
-            parts.append(Part("call", arguments, name=tool, id=string(call.get("id")) or tool))
+            return Content("system" if role in ("system", "developer") else "user", parts, name)
+        calls = item.get("tool_calls")
+        for position, call in enumerate(map(obj, seq(calls))):
+            key = "function" if call.get("function") else "custom"
+            path = ("tool_calls", position, key) if isinstance(calls, list) and obj(call.get(key)) else None
+            parts.append(call_part(obj(call.get(key)) or call, string(call.get("id")), path))
+        if call := obj(item.get("function_call")):
+            parts.append(call_part(call, "", ("function_call",)))
         if refusal := string(item.get("refusal")):
             parts.append(Part("data", refusal))
-        if reasoning := string(item.get("reasoning_content") or item.get("reasoning")):
-            parts.append(Part("thinking", reasoning, value=0))
-        return Message("model", parts, name, held=bool(item.get("audio")))
+        parts += _reasoning(item)
+        return Content("model", parts, name, held=bool(item.get("audio")))
 
-    def envelope(self, request: JSON) -> Envelope:
+    def settings(self, request: JSON) -> Settings:
         choice, chosen = tool_choice(request.get("tool_choice") or request.get("function_call"))
-        return Envelope(
+        return Settings(
             tools=request.get("tools") or request.get("functions"),
             schema=obj(request.get("response_format")).get("json_schema"),
             choice=choice,
@@ -42,12 +66,71 @@ class OpenAIChat(OpenAIFormat):
             parallel=request.get("parallel_tool_calls") is not False and not request.get("functions"),
             max_output=number(request.get("max_completion_tokens") or request.get("max_tokens")) or None,
             cache_marks=(request.get("prompt_cache_options") or {"ttl": "30m"},),
+            variant=price_variant(request, "service_tier"),
+            replies=number(request.get("n")) or 1,
+            prediction=readable(obj(request.get("prediction")).get("content")),
+            modalities=lower_case(request.get("modalities")),
+            fallbacks=tuple(filter(None, map(string, seq(request.get("models"))))),
         )
+
+    def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
+        """As in Gemini's own format, a signed call that is changed loses its signature."""
+        entry = call.path[:-2]
+        unsigned = {(*entry, *_GEMINI_SIGNATURE): UNSIGNED} if _gemini_signature(at(item, entry)) else {}
+        return super().argument_patches(item, call) | unsigned
+
+    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+        """OpenAI's newer models take only the new name, and many other servers only the old."""
+        is_openai = re.search(self.models, model)
+        return {**request, "max_completion_tokens" if is_openai else "max_tokens": tokens}
 
     def read_reply(self, body: JSON) -> Reply:
         return openai_reply(body, "prompt_tokens", "completion_tokens")
 
-    def fold(self, body: JSON, event: JSON) -> Progress:
+    def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update((key, event[key]) for key in ("id", "model", "service_tier", "usage") if event.get(key))
         body["finished"] = bool(event.get("usage")) and not event.get("choices")
         return "output" if event.get("choices") else "opening"
+
+    def asking_for_usage(self, request: JSON) -> JSON | None:
+        options = obj(request.get("stream_options"))
+        if request.get("stream") is not True or options.get("include_usage") is not None:
+            return None
+        return {**request, "stream_options": {**options, "include_usage": True}}
+
+    def without_usage(self, raw: bytes, event: JSON) -> bytes:
+        if "usage" not in event:
+            return raw
+        return b"" if event["usage"] and not event.get("choices") else _NULL_USAGE.sub(b"", raw)
+
+    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
+        messages = [{"role": "system", "content": system}, self.note(text)]
+        return {"model": model, "messages": messages, "max_completion_tokens": max_output}
+
+    def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+
+    def answer(self, reply: JSON) -> Answer:
+        choice = obj(next(iter(seq(reply.get("choices"))), None))
+        text = string(obj(choice.get("message")).get("content"))
+        return Answer(text, choice.get("finish_reason") not in ("length", "content_filter"))
+
+
+def _reasoning(item: JSON) -> Iterator[Part]:
+    """It is counted once, and taken out from under every key."""
+    keys = [key for key in _REASONING_KEYS if item.get(key)]
+    for key in keys[:1]:
+        for entry in seq(item[key]):
+            block = obj(entry) or {"text": entry}
+            text = string(block.get("thinking") or block.get("text") or block.get("summary"))
+            yield Part("thinking", text, block=(key,), value=len(string(block.get("signature") or block.get("data"))))
+    yield from (Part("thinking", block=(key,), value=0) for key in keys[1:])
+    for call in () if keys else seq(item.get("tool_calls")):
+        if signature := _gemini_signature(call):
+            yield Part("thinking", value=len(signature))
+
+
+def _gemini_signature(call: Any) -> str:
+    for key in _GEMINI_SIGNATURE:
+        call = obj(call).get(key)
+    return string(call)

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from ctxbudget.formats.base import Placed, Progress
-from ctxbudget.formats.openai_shared import OpenAIFormat, openai_reply, tool_choice
-from ctxbudget.formats.parts import JSON, Envelope, Media, Message, Part
-from ctxbudget.formats.tree import as_text, number, obj, readable, seq, string, without
-from ctxbudget.formats.usage import Reply
+from ctxbudget.core.parts import JSON, Content, Media, Part, Path, Settings
+from ctxbudget.core.tree import number, obj, readable, seq, string, without
+from ctxbudget.core.usage import Reply
+from ctxbudget.formats.base import Answer, Placed, Route, StreamStage, price_variant
+from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
+from ctxbudget.formats.openai_usage import openai_reply
 
 _COUNTED = {
     "model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning",
@@ -14,14 +15,31 @@ _COUNTED = {
 }  # fmt: skip
 _CLIENT_OUTPUT = {"message", "reasoning", "function_call", "custom_tool_call"}
 _FROM_MODEL = ("_call", "_list_tools", "_approval_request")
+_BLANK_SCREENSHOT = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
+)
+"""One white pixel. A computer call's output has to be an image, so it cannot be a note."""
 
 
 class OpenAIResponses(OpenAIFormat):
     """`POST /responses`. Each input item is one message."""
 
     api = "openai.responses"
+    path = r"/responses(/compact)?$"
+    body_keys = frozenset({"input", "previous_response_id", "prompt"})
+    telltales = frozenset({
+        ".instructions", ".max_output_tokens", ".previous_response_id", ".conversation", ".reasoning", ".text",
+        ".prompt", "role", "message", "function_call_output", "reasoning", "item_reference",
+    })  # fmt: skip
     messages_key = "input"
     system_key = "instructions"
+
+    def route(self, path: str) -> Route | None:
+        if not super().route(path):
+            return None
+        if path.endswith("/compact"):
+            return Route(self.api, verbatim=True)
+        return Route(self.api, count_path=f"{path}/input_tokens")
 
     def messages(self, value: Any) -> list[Any]:
         if isinstance(value, str):
@@ -33,54 +51,74 @@ class OpenAIResponses(OpenAIFormat):
             return messages[0]["content"]
         return None if original is None else messages
 
-    def message(self, item: JSON) -> Message:
+    def message(self, item: JSON) -> Content:
         kind = string(item.get("type")) or ("message" if "role" in item else "item_reference")
         call_id = string(item.get("call_id"))
         if kind == "message":
             role, parts = item.get("role"), self.content(item.get("content"), ("content",))
-            return Message("model" if role == "assistant" else "user" if role == "user" else "system", parts)
+            return Content("model" if role == "assistant" else "user" if role == "user" else "system", parts)
         if kind in ("function_call", "custom_tool_call"):
-            arguments = as_text(item.get("arguments") or item.get("input") or "")
-            return Message("model", [Part("call", arguments, name=string(item.get("name")), id=call_id)])
-        if kind in ("function_call_output", "custom_tool_call_output") or (
-            kind.endswith("_output") and isinstance(item.get("output"), str)
-        ):
-            children = self.content(item.get("output"), ("output",))
-            return Message("results", [Part("result", path=("output",), id=call_id, children=children)])
+            return Content("model", [call_part(item, call_id, ())])
+        if result := self._result(kind, item):
+            result.id = call_id
+            return Content("results", [result])
         if kind == "reasoning":
             sealed = len(string(item.get("encrypted_content")))
             text = " ".join(string(obj(block).get("text")) for block in seq(item.get("content")))
-            return Message("model", [Part("thinking", text, value=sealed)], held=not (sealed or text), delicate=True)
+            return Content(
+                "model", [Part("thinking", text, value=sealed)], held=not (sealed or text), needs_repair=True
+            )
         if kind == "item_reference":
-            return Message("model", [], held=True)
+            return Content("model", [], held=True)
         return self._other(kind, item, call_id)
 
-    def _other(self, kind: str, item: JSON, call_id: str) -> Message:
+    def _result(self, kind: str, item: JSON) -> Part | None:
+        """The result in an item, if it is one that other text can stand in for."""
+        key = "result" if kind == "program_output" else "output"
+        if kind == "shell_call_output" and isinstance(item.get(key), list):
+            children = []
+            for position, run in enumerate(map(obj, item[key])):
+                streams = (name for name in ("stdout", "stderr") if string(run.get(name)))
+                children += [Part("text", run[name], (key, position, name)) for name in streams]
+                children.append(Part("data", readable(run.get("outcome"))))
+            return Part("result", path=(key,), children=children)
+        is_text = kind.endswith("_output") and isinstance(item.get(key), str)
+        if is_text or kind in ("function_call_output", "custom_tool_call_output", "computer_call_output"):
+            return Part("result", path=(key,), children=self.content(item.get(key), (key,)))
+        return None
+
+    def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        """A shell's output keeps its shape, and the outcome of its last command."""
+        if item.get("type") == "computer_call_output":
+            return {result.path: {"type": "computer_screenshot", "image_url": _BLANK_SCREENSHOT}}
+        if item.get("type") == "shell_call_output" and isinstance(runs := item["output"], list) and runs:
+            return {result.path: [{**obj(runs[-1]), "stdout": text, "stderr": ""}]}
+        return super().result_patches(item, result, text)
+
+    def _other(self, kind: str, item: JSON, call_id: str) -> Content:
         """Items whose content has a shape of its own: they are counted, and kept or dropped whole."""
         if kind in ("additional_tools", "tool_search_output"):
             parts = [Part("tools", value=list(self.tools(item.get("tools"))))]
-        elif kind == "computer_call_output":
-            parts = self.content(item.get("output"), ("output",))
         elif kind == "image_generation_call":
             parts = [Part("media", value=Media("image/*", string(item.get("result")) or None))]
         elif kind == "compaction":
             parts = [Part("thinking", value=len(string(item.get("encrypted_content"))))]
         else:
-            parts = [Part("data", readable(item))]
+            parts = self.unshaped(item)
         if kind.endswith(("_output", "_approval_response")):
             answered = call_id or string(item.get("approval_request_id"))
-            return Message("results", parts, answers=(answered,) if answered else ())
+            return Content("results", parts, answers=(answered,) if answered else ())
         if kind.endswith(_FROM_MODEL) or call_id:
-            return Message("model", [*parts, Part("call", name=kind, id=call_id or string(item.get("id")))])
-        return Message("fixed", parts)
+            return Content("model", [*parts, Part("call", name=kind, id=call_id or string(item.get("id")))])
+        return Content("fixed", parts, restarts=kind == "compaction")
 
-    def envelope(self, request: JSON) -> Envelope:
+    def settings(self, request: JSON) -> Settings:
         choice, chosen = tool_choice(request.get("tool_choice"))
         output_format = obj(obj(request.get("text")).get("format"))
         context = string(obj(request.get("reasoning")).get("context"))
         conversation = string(obj(request.get("conversation")).get("id") or request.get("conversation"))
         last = obj(request["input"][-1]) if isinstance(request.get("input"), list) and request["input"] else {}
-        return Envelope(
+        return Settings(
             tools=request.get("tools"),
             schema=output_format if output_format.get("schema") else None,
             choice=choice,
@@ -95,10 +133,23 @@ class OpenAIResponses(OpenAIFormat):
             cache_marks=(request.get("prompt_cache_options") or {"ttl": "30m"},),
             managed=bool(request.get("context_management")) or request.get("truncation") == "auto",
             verbatim=last.get("type") == "compaction_trigger",
+            variables=readable(obj(request.get("prompt")).get("variables")),
+            # What `/responses/compact` puts before its summary is meant to be read, and is billed.
+            restarts=bool(request.get("context_management")),
+            variant=price_variant(request, "service_tier"),
         )
+
+    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+        return {**request, "max_output_tokens": tokens}
 
     def text_block(self, text: str) -> JSON:
         return {"type": "input_text", "text": text}
+
+    def model_note(self, text: str) -> JSON:
+        return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+    def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {**super().tool_definition(name, description, schema), "strict": False}
 
     def repair(self, original: list[JSON], placed: list[Placed]) -> list[Placed]:
         """Unlink calls from reasoning that was dropped.
@@ -128,7 +179,7 @@ class OpenAIResponses(OpenAIFormat):
                 return kind == "reasoning"
         return False
 
-    def count_request(self, request: JSON) -> JSON | None:
+    def count_request(self, request: JSON, path: str) -> JSON | None:
         return None if request.get("prompt") else {key: value for key, value in request.items() if key in _COUNTED}
 
     def read_reply(self, body: JSON) -> Reply:
@@ -140,9 +191,24 @@ class OpenAIResponses(OpenAIFormat):
         inflated = any(string(item.get("type")) not in _CLIENT_OUTPUT for item in output)
         return openai_reply(body, "input_tokens", "output_tokens", searches=searches, inflated=inflated)
 
-    def fold(self, body: JSON, event: JSON) -> Progress:
+    def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update(obj(event.get("response")))
         kind = event.get("type")
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             return "done"
         return "opening" if kind in ("response.created", "response.in_progress", "response.queued") else "output"
+
+    def error_in(self, event: JSON) -> Any:
+        return obj(event.get("response")).get("error") or super().error_in(event)
+
+    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
+        return {
+            **super().text_request(model, system, text, max_output),
+            "max_output_tokens": max_output,
+            "store": False,
+        }
+
+    def answer(self, reply: JSON) -> Answer:
+        said = [item for item in map(obj, seq(reply.get("output"))) if item.get("type") == "message"]
+        text = "".join(string(obj(block).get("text")) for item in said for block in seq(item.get("content")))
+        return Answer(text, reply.get("status") != "incomplete")

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ctxbudget.formats.base import Format, price_variant
-from ctxbudget.formats.parts import JSON, Media, Part, Path, Tool
-from ctxbudget.formats.tree import number, obj, readable, seq, string
-from ctxbudget.formats.usage import Reply, Usage
+from ctxbudget.core.parts import JSON, Media, Part, Path, Tool
+from ctxbudget.core.tree import as_text, obj, seq, string
+from ctxbudget.formats.base import Format
+
+_BY_URL = {"image_url": "image/*", "audio_url": "audio/*", "video_url": "video/*", "document_url": "application/pdf"}
+_ATTACHMENTS = ("image", "input_image", "computer_screenshot", "input_file", "input_audio")
 
 
 class OpenAIFormat(Format):
-    """Content blocks, tool definitions and usage, which Chat nests one level deeper than Responses."""
+    """Content blocks and tool definitions, which Chat nests one level deeper than Responses."""
 
+    provider = "openai"
+    joins_strings = True
+    models = r"gpt|\bo\d"
     breakpoint_key = "prompt_cache_breakpoint"
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
@@ -27,14 +32,20 @@ class OpenAIFormat(Format):
             file = obj(block.get("file")) or block
             data = string(file.get("file_data"))
             mime = data[5:200].split(";")[0] if data.startswith("data:") else "application/pdf"
-            yield Part("media", name=string(file.get("filename")), value=Media(mime, data or None))
+            media = Media(mime, data or None, string(file.get("detail")) or None)
+            yield Part("media", name=string(file.get("filename")), value=media)
+        elif key := next((key for key in _BY_URL if block.get(key)), "url" if kind == "image" else ""):
+            url = string(obj(block.get(key)).get("url") or block.get(key))
+            yield Part("media", value=Media(_BY_URL.get(key, "image/*"), url if url.startswith("data:") else None))
         elif kind == "input_audio":
-            yield Part("media", value=Media("audio/*", string(obj(block.get(kind)).get("data")) or None))
-        elif kind == "video_url":
-            url = string(obj(block.get(kind)).get("url"))
-            yield Part("media", value=Media("video/*", url if url.startswith("data:") else None))
+            yield Part("media", value=Media("audio/*", string((obj(block.get(kind)) or block).get("data")) or None))
+        elif refusal := string(block.get("refusal")):
+            yield Part("data", refusal)
         else:
-            yield Part("data", string(block.get("refusal")) or readable(block))
+            yield from self.unshaped(block)
+
+    def is_attachment(self, block: JSON) -> bool:
+        return string(block.get("type")) in _ATTACHMENTS or any(map(block.get, _BY_URL))
 
     def tools(self, definitions: Any) -> Iterator[Tool]:
         for entry in map(obj, seq(definitions)):
@@ -54,31 +65,15 @@ class OpenAIFormat(Format):
                 yield Tool(kind, builtin=kind)
 
 
+def call_part(call: JSON, call_id: str, path: Path | None) -> Part:
+    """A call of a function or of a custom tool. One in the oldest form has no id, and goes by its name."""
+    key, name = "arguments" if call.get("arguments") else "input", string(call.get("name"))
+    where = (*path, key) if path is not None and isinstance(call.get(key), str) else ()
+    return Part("call", as_text(call.get(key) or ""), where, name=name, id=call_id or name)
+
+
 def tool_choice(value: Any) -> tuple[str, str]:
-    """`Envelope.choice` and `Envelope.chosen`."""
+    """`Settings.choice` and `Settings.chosen`."""
     if name := string((obj(obj(value).get("function")) or obj(value)).get("name")):
         return "tool", name
     return {"required": "any", "none": "none"}.get(string(value), "auto"), ""
-
-
-def openai_reply(body: JSON, prompt_key: str, output_key: str, *, searches: int = 0, inflated: bool = False) -> Reply:
-    """Both formats count cached tokens inside the prompt, and reasoning inside the output."""
-    raw = obj(body.get("usage")) or body
-    usage = None
-    if prompt := number(raw.get(prompt_key)):
-        inputs, outputs = obj(raw.get(f"{prompt_key}_details")), obj(raw.get(f"{output_key}_details"))
-        read, written = number(inputs.get("cached_tokens")), number(inputs.get("cache_write_tokens"))
-        usage = Usage(
-            input=max(prompt - read - written, 0),
-            cache_read=read,
-            cache_write=written,
-            cache_write_12h=number(obj(inputs.get("cache_write_tokens_details")).get("ttl_12h_tokens")),
-            output=number(raw.get(output_key)),
-            reasoning=number(outputs.get("reasoning_tokens")),
-            audio_input=number(inputs.get("audio_tokens")),
-            audio_output=number(outputs.get("audio_tokens")),
-            web_searches=searches,
-            variant=price_variant(body, "service_tier"),
-        )
-    size = None if inflated else prompt or None
-    return Reply(usage, size, string(body.get("id")) or None, string(body.get("model")) or None)

@@ -1,9 +1,14 @@
 """Read the providers' errors that a changed request can get past."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-_N = r"(\d[\d,]*)"
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import as_text, obj, parsed
+
+_N = r"(\d[\d,]{0,15})"
 # Each form of "too long", with what its numbers are: the prompt's size, the window, or a cap on input alone.
 _TOO_LONG = [
     (rf"prompt is too long: {_N} tokens > {_N} maximum", ("tokens", "window")),
@@ -17,29 +22,126 @@ _TOO_LONG = [
     (rf"input token count exceeds the maximum number of tokens allowed \(?{_N}", ("input_cap",)),
     (rf"request \({_N} tokens\) exceeds the available context size \({_N} tokens\)", ("tokens", "window")),
     (rf"n_prompt_tokens\W+{_N}\W+n_ctx\W+{_N}", ("tokens", "window")),
+    (rf"maximum prompt length is {_N} but the request contains {_N} tokens", ("input_cap", "tokens")),
+    (rf"prompt contains {_N} tokens[^.]{{0,60}}model with {_N} maximum context", ("tokens", "window")),
+    (rf"model's context length is only {_N} tokens", ("window",)),
+    (rf"input \({_N} tokens\) is longer than the model's context length \({_N}", ("tokens", "window")),
+    (rf"input token count is {_N} but model only supports up to {_N}", ("tokens", "input_cap")),
     (r"context_length_exceeded|exceeds the context window|input is too long", ()),
-    (r"prompt is too long|exceed_context_size_error", ()),
+    (r"prompt is too long|exceed_context_size_error|request_too_large", ()),
 ]  # fmt: skip
+# Any other wording of the kind: something that the prompt has too much of, near a word for "too much".
+_HELD = (
+    r"context[ _](?:length|window|size|limit)|(?:prompt|input|messages?|sequence)[ _](?:length|size|tokens?)"
+    r"|token limit|model length|(?:input|prompt)(?= exceeds)|total (?:image|file) size"
+    r"|(?:request|payload|body|entity)[ _](?:body |payload )?(?:size|(?:is )?too)|max_model_len|max_seq_len|n_ctx"
+)
+_TOO_MUCH = r"exceed|too[ _](?:long|large|big)|(?:longer|greater|larger|more) than|overflow|must be <=|should be \["
+_ANY_OVERFLOW = re.compile(
+    rf"(?:{_HELD})\b.{{0,100}}?(?:{_TOO_MUCH})|(?:{_TOO_MUCH}).{{0,100}}?(?:{_HELD})"
+    r"|(?:prompt|input|request|payload|entity|conversation) (?:is |was )?too (?:long|large|big)"
+    r"|too (?:many|much) (?:\w+ ){0,2}(?:tokens|bytes|images|media|pages|documents)"
+    r"|reduce the length of the (?:messages|prompt)"
+    r"|(?:at most|maximum(?: number)? of|up to) (?:\d+ )?(?:pdf )?(?:image|page)"
+    r"|number of (?:\w+ )?(?:images|pages).{0,60}exceed"
+    r"|`inputs` tokens \+ `max_new_tokens` must be|`inputs` must have less than",
+    re.IGNORECASE,
+)
+_RATE_LIMIT = re.compile(r"per[ -](?:min|hour|day)|\bTP[MD]\b|rate[ _]limit|quota|please wait|credits", re.IGNORECASE)
+_REPLY_LIMIT = re.compile(r"max_?(?:completion_|output_?|new_)?tokens|(?:output|completion) token", re.IGNORECASE)
+_OVER_A_CAP = re.compile(rf"{_N}(?: \w+)? > {_N}")
+_LONGEST_MESSAGE = 4000
+_TOO_LARGE = 413
+BAD_REQUEST = (400, 413, 422)
+"""The statuses of an error about the request itself."""
+_MESSAGE_KEYS = ("error", "detail", "message", "Message", "msg", "code", "type")
 
 
-class TooLong(NamedTuple):
-    """What an overflow error tells. `in_bytes` is for a body that was too large whatever its tokens."""
+@dataclass(frozen=True)
+class TooLong:
+    """The prompt was too long. The figures are those that the server itself stated.
+
+    Attributes:
+        share: How much of the request would fit, where the limit is on bytes or media.
+    """
 
     tokens: int | None = None
     window: int | None = None
     input_cap: int | None = None
-    in_bytes: bool = False
+    share: float = 1
 
 
-def too_long(message: str) -> TooLong | None:
-    """What an error says about the prompt being too long, if it says so."""
+@dataclass(frozen=True)
+class InvalidThinking:
+    """Claude rejected a thinking block because what stands before it has changed."""
+
+
+@dataclass(frozen=True)
+class UsageOptionUnknown:
+    """The server does not take the option that makes a stream report its usage."""
+
+
+Rejection = TooLong | InvalidThinking | UsageOptionUnknown
+
+
+def read_rejection(status: int | None, body: Any, request: JSON) -> Rejection | None:
+    """What an error says is wrong with a request, if a changed one could get past it."""
+    if status is not None and status not in BAD_REQUEST:  # An error inside a stream has no status.
+        return None
+    message = " ".join(_own_words(body))
+    if _RATE_LIMIT.search(message) and not any(re.search(form, message, re.I) for form, names in _TOO_LONG if names):
+        return None
     for pattern, names in _TOO_LONG:
         if match := re.search(pattern, message, re.IGNORECASE):
-            found = {name: int(digits.replace(",", "")) for name, digits in zip(names, match.groups(), strict=True)}
-            return TooLong(found.get("tokens"), found.get("window"), found.get("input_cap"))
-    return TooLong(in_bytes=True) if "request_too_large" in message else None
+            # Some servers quote the request. Figures that a user may have typed are not the server's statement.
+            if not names or _occurs_in(request, match[0]):
+                return TooLong()
+            figures = (int(digits.replace(",", "")) for digits in match.groups())
+            return TooLong(**dict(zip(names, figures, strict=True)))
+    opening = message[:_LONGEST_MESSAGE]
+    if status == _TOO_LARGE or (_ANY_OVERFLOW.search(opening) and not _is_about_the_reply(opening)):
+        over = _OVER_A_CAP.search(opening)
+        size, cap = (int(digits.replace(",", "")) for digits in over.groups()) if over else (1, 1)
+        return TooLong(share=cap / size if 0 < cap < size and over and not _occurs_in(request, over[0]) else 1)
+    if "bound to a different conversation" in message:
+        return InvalidThinking()
+    return UsageOptionUnknown() if re.search("stream_options|include_usage", as_text(body)) else None
 
 
-def thinking_unbound(message: str) -> bool:
-    """Whether Claude rejected a thinking block because what stands before it has changed."""
-    return "bound to a different conversation" in message
+def _is_about_the_reply(message: str) -> bool:
+    return bool(_REPLY_LIMIT.search(message)) and not re.search("input|prompt|messages", message, re.IGNORECASE)
+
+
+class HTTPStatusError(Exception):
+    """An error reply, from a driver that speaks HTTP itself. `response` is the driver's own handle on it."""
+
+    def __init__(self, status_code: int, data: bytes, response: Any = None) -> None:
+        super().__init__(f"HTTP {status_code}")
+        self.status_code, self.response = status_code, response
+        self.body = parsed(data) or data.decode(errors="replace")
+
+
+def body_of(error: BaseException) -> Any:
+    """The reply behind an SDK's error, under the names that the SDKs give it."""
+    return getattr(error, "body", None) or getattr(error, "details", None) or str(error)
+
+
+def _own_words(body: Any) -> Iterator[str]:
+    """The messages and codes in an error, without the fields in which validators echo their input."""
+    if isinstance(body, str):
+        yield body
+    elif isinstance(body, list):
+        for entry in body:
+            yield from _own_words(entry)
+    elif isinstance(body, dict):
+        for key in _MESSAGE_KEYS:
+            yield from _own_words(body.get(key))
+        yield from _own_words(obj(body.get("metadata")).get("raw"))  # OpenRouter relays the host's error here.
+        if "n_ctx" in body:
+            yield f"n_prompt_tokens {body.get('n_prompt_tokens')} n_ctx {body['n_ctx']}"
+
+
+def _occurs_in(request: JSON, phrase: str) -> bool:
+    """Whether a request has the phrase, however it is spaced or punctuated there."""
+    words = r"(?:\W|\\[nrt]){1,8}".join(re.findall(r"\w+", phrase))
+    return re.search(words, as_text(request), re.IGNORECASE) is not None

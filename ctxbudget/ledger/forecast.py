@@ -1,11 +1,17 @@
 """What a call will cost, and how large a prompt a given cost allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
-from ctxbudget.ledger.prices import PriceList
+from ctxbudget.config.budget import Budget
+from ctxbudget.core.server import UNNAMED, Server
+from ctxbudget.ledger.prices import PriceList, Variant, price_list
 
 _WRITES = {"1h": "cache_write_1h", "12h": "cache_write_12h"}
+_OUTPUTS = {"audio": "audio_output", "image": "image_output"}
+_PRIORITY = (("service_tier", "priority"),)
+_MOST_FOR_GEMINI_PRIORITY = 2
+"""Google gives 75% to 100% more than standard (ai.google.dev/gemini-api/docs/optimization): a bound, but no price."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,35 +36,85 @@ class Terms:
     """What a call's cost depends on besides its prompt.
 
     Attributes:
-        max_output: The request's own limit or, without one, `reserved_output`.
+        max_output: The longest that a reply can be.
         lifetimes: The lifetimes of the cache writes that it asks for.
+        expected_output: The length of the conversation's last reply, or else `reserved_output`.
+        expected_cached: The tokens that should be read from the cache.
+        variant, replies, modalities, fallbacks, server: As for `Settings`.
+        predicted: The tokens of a predicted reply, which may be billed besides the real one.
+        audio: The tokens of audio in the prompt, which may have a price of their own.
     """
 
     max_output: int
     lifetimes: frozenset[str]
+    expected_output: int = field(compare=False)
+    expected_cached: int = field(default=0, compare=False)
+    variant: Variant = ()
+    replies: int = 1
+    modalities: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
+    server: Server = UNNAMED
+    predicted: int = 0
+    audio: int = 0
+
+    def quote(self, model: str, budget: Budget) -> "Quote | None":
+        """These terms with prices, or None if that of a model that may run is not known."""
+        runs = [self._prices(name or model, budget) for name in (model, *self.fallbacks)]
+        return Quote(self, tuple(filter(None, runs))) if all(runs) else None
+
+    def _prices(self, model: str, budget: Budget) -> PriceList | None:
+        prices = price_list(model, budget, self.variant, self.server)
+        if prices is None and self.variant == _PRIORITY and "gemini" in budget.known_as(model):
+            standard = price_list(model, budget, (), self.server)
+            return standard and standard.times(_MOST_FOR_GEMINI_PRIORITY)
+        return prices
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """A call's terms, and the prices of its model and then of each fallback. At worst, all of them run in full."""
+
+    terms: Terms
+    runs: tuple[PriceList, ...]
+
+    @property
+    def cliffs(self) -> list[int]:
+        """The prompt sizes above which prices change."""
+        return sorted({cliff for prices in self.runs for cliff in prices.cliffs})
 
     def _input_rate(self, prices: PriceList, prompt: int) -> Decimal:
-        rates = ("input", *(_WRITES.get(lifetime, "cache_write") for lifetime in self.lifetimes))
+        rates = ("input", *(_WRITES.get(lifetime, "cache_write") for lifetime in self.terms.lifetimes))
         return max(prices.rate(name, prompt) for name in rates)
 
     def _rest(self, prices: PriceList, prompt: int, output: int) -> Decimal:
-        rate = max(prices.rate("output", prompt), prices.rate("reasoning", prompt))
-        return rate * output + prices.rate("request", prompt)
+        """All but the prompt at the rate for text."""
+        terms = self.terms
+        rates = ("output", "reasoning", *(_OUTPUTS[name] for name in terms.modalities if name in _OUTPUTS))
+        replies = max(prices.rate(name, prompt) for name in rates) * (output + terms.predicted) * terms.replies
+        audio = max(prices.rate("audio_input", prompt) - self._input_rate(prices, prompt), Decimal(0)) * terms.audio
+        return replies + audio + prices.rate("request", prompt)
 
-    def forecast(self, prices: PriceList, tokens: int, upper: int, cached: int, output: int) -> Forecast:
-        """The forecast for a prompt of which `cached` tokens should be read from the cache."""
+    def _worst(self, prompt: int) -> tuple[Decimal, Decimal]:
+        """The dollars per token of a prompt of this size, and those besides."""
+        rate = sum((self._input_rate(prices, prompt) for prices in self.runs), Decimal(0))
+        return rate, sum((self._rest(prices, prompt, self.terms.max_output) for prices in self.runs), Decimal(0))
+
+    def forecast(self, tokens: int, upper: int) -> Forecast:
+        """The forecast for a prompt of this estimate and upper bound."""
+        terms, prices = self.terms, self.runs[0]
+        cached = min(terms.expected_cached, tokens)
         expected = self._input_rate(prices, tokens) * (tokens - cached) + prices.rate("cache_read", tokens) * cached
-        expected += self._rest(prices, tokens, min(output, self.max_output))
-        worst = self._input_rate(prices, upper) * upper + self._rest(prices, upper, self.max_output)
-        cliff = prices.cliffs[0] if prices.cliffs else None
-        return Forecast(expected, worst, cliff, cliff is not None and tokens > cliff)
+        expected += self._rest(prices, tokens, min(terms.expected_output, terms.max_output))
+        rate, rest = self._worst(upper)
+        cliff = self.cliffs[0] if self.cliffs else None
+        return Forecast(expected, rate * upper + rest, cliff, cliff is not None and tokens > cliff)
 
-    def affordable(self, prices: PriceList, dollars: Decimal, most: int) -> int:
+    def affordable(self, dollars: Decimal, most: int) -> int:
         """The largest prompt, up to `most`, whose worst case is within `dollars`."""
         size = 0
-        for end in [*(cliff for cliff in prices.cliffs if cliff < most), most]:
-            rate, left = self._input_rate(prices, end), dollars - self._rest(prices, end, self.max_output)
-            if left < rate * end:
-                return max(size, int(left / rate) if rate else 0)
+        for end in [*(cliff for cliff in self.cliffs if cliff < most), most]:
+            rate, rest = self._worst(end)
+            if dollars - rest < rate * end:
+                return max(size, int((dollars - rest) / rate) if rate else 0)
             size = end
         return size

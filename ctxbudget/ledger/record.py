@@ -5,19 +5,38 @@ import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, cast
+from typing import Literal, cast
 
 from ctxbudget.config.budget import Budget
-from ctxbudget.counters.count import Count
-from ctxbudget.errors import BudgetExceeded
-from ctxbudget.formats.usage import Usage
+from ctxbudget.core.count import Count
+from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.core.server import UNNAMED, Server
+from ctxbudget.core.usage import Usage
+from ctxbudget.ledger.bills import bill
 from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, UsageLine
-from ctxbudget.ledger.prices import bill
+from ctxbudget.ledger.plan import Plan
 
-if TYPE_CHECKING:
-    from ctxbudget.budget.breaks import CacheBreak
-    from ctxbudget.budget.plan import Plan
-    from ctxbudget.budget.summaries import SummaryCall
+
+@dataclass(frozen=True, slots=True)
+class CacheBreak:
+    """The first place where a request differs from the previous call of its conversation.
+
+    Attributes:
+        where: Such as `system, line 3`, `tools[2]` or `messages[7]`. It quotes nothing.
+    """
+
+    section: str
+    where: str
+    change: Literal["changed", "reordered", "removed"]
+
+
+@dataclass(frozen=True, slots=True)
+class SummaryCall:
+    """One call of the summarizer. All is None for a function that returns only text."""
+
+    model: str | None
+    usage: Usage | None
+    cost: Decimal | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +78,7 @@ class CallRecord:
     model: str
     budget: Budget = field(repr=False)
     time: datetime
-    plan: "Plan | None" = None
+    plan: Plan | None = None
     requested: Count | None = None
     room: int | None = None
     usage: Usage | None = None
@@ -67,12 +86,13 @@ class CallRecord:
     served_model: str | None = None
     refusal: BudgetExceeded | None = None
     error: str | None = None
-    cache_break: "CacheBreak | None" = None
+    cache_break: CacheBreak | None = None
     events: tuple[str, ...] = ()
-    summaries: "tuple[SummaryCall, ...]" = ()
+    summaries: tuple[SummaryCall, ...] = ()
     tags: dict[str, str] = field(default_factory=dict)
     preflight_seconds: float = 0
     seconds: float = 0
+    server: Server = field(default=UNNAMED, repr=False)
     id: str = field(default_factory=lambda: os.urandom(8).hex())
 
     @functools.cached_property
@@ -80,9 +100,12 @@ class CallRecord:
         """Dollars for input, cache reads, cache writes, output, reasoning and web searches."""
         if self.usage is None or self.status != "ok":
             return None
-        # A deployment's name has no price, but the reply names the model behind it.
-        names = filter(None, (self.model, self.served_model))
-        return next(filter(None, (bill(self.usage, name, self.budget) for name in names)), None)
+        # A deployment may have any name, so the model that the reply names comes first, unless the budget has a say.
+        has_own = self.budget.settings_for(self.model)
+        names = [self.model, self.served_model]
+        if not (has_own and (has_own.prices or has_own.like)) and not self.model.endswith(":free"):
+            names.reverse()
+        return next(filter(None, (bill(self.usage, name, self.budget, self.server) for name in names if name)), None)
 
     @property
     def cost(self) -> Decimal | None:

@@ -7,12 +7,12 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from ctxbudget.backoff import Backoff
-from ctxbudget.errors import InvalidBudget
+from ctxbudget.core.backoff import Backoff
+from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.ledger.line import Line
 from ctxbudget.ledger.record import CallRecord
 
@@ -91,21 +91,22 @@ class Sinks:
         )
         if not all(map(callable, self._callbacks)):
             raise InvalidBudget("on_call: give a function that takes a CallRecord, or a list of them.")
-        self._tasks: set[Any] = set()
 
     @property
     def active(self) -> bool:
         """Whether anything will read a record."""
         return bool(self._file or self._callbacks or logger.isEnabledFor(logging.INFO))
 
-    def emit(self, record: CallRecord) -> None:
-        """Deliver a record."""
+    def emit(self, record: CallRecord) -> list[Awaitable[object]]:
+        """Deliver a record. What async callbacks returned is given back, for the caller's event loop to run."""
+        unfinished = []
         for sink in (self._log, *self._callbacks):
             try:
-                if inspect.iscoroutine(result := sink(record)):
-                    self._schedule(result)
+                if inspect.isawaitable(result := sink(record)):
+                    unfinished.append(result)
             except Exception:
                 logger.exception("A record could not be delivered to %r. The call itself is not affected.", sink)
+        return unfinished
 
     def _log(self, record: CallRecord) -> None:
         logs = logger.isEnabledFor(logging.INFO)
@@ -122,17 +123,3 @@ class Sinks:
                 *details,
                 extra={"ctxbudget": line},
             )
-
-    def _schedule(self, coroutine: Any) -> None:
-        """Run an async callback: beside the call on an event loop, and at once without one."""
-        import asyncio
-
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:
-            loop = None
-        if loop is None:
-            asyncio.run(coroutine)
-        else:
-            self._tasks.add(task := loop.create_task(coroutine))
-            task.add_done_callback(self._tasks.discard)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from ctxbudget.errors import InvalidBudget
+from ctxbudget.config.catalog import host_id
+from ctxbudget.core.errors import InvalidBudget
+from ctxbudget.formats import FORMATS
 from ctxbudget.ledger.record import CallRecord
 
-_PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "gcp.gemini"}
+_PROVIDERS = {"aws": "aws.bedrock", "google": "gcp.gemini", "mistral": "mistral_ai", "x-ai": "x_ai"}
+"""The conventions' names for hosts, where they are not the catalog's."""
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 _SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
 
@@ -38,10 +41,10 @@ class OpenTelemetry:
 
     def __call__(self, record: CallRecord) -> None:
         """Report one call."""
-        maker = record.api.partition(".")[0]
+        provider = _provider(record)
         common = {
-            "gen_ai.operation.name": "generate_content" if maker == "gemini" else "chat",
-            "gen_ai.provider.name": _PROVIDERS.get(maker, maker),
+            "gen_ai.operation.name": "generate_content" if record.api.startswith("gemini.") else "chat",
+            "gen_ai.provider.name": provider,
             "gen_ai.request.model": record.model,
         }
         if record.served_model:
@@ -75,7 +78,7 @@ class OpenTelemetry:
             "gen_ai.usage.input_tokens": usage and usage.prompt,
             "gen_ai.usage.output_tokens": usage and usage.output,
             "gen_ai.usage.cache_read.input_tokens": usage and usage.cache_read,
-            "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write,
+            "gen_ai.usage.cache_write.input_tokens": usage and usage.cache_write,
             "gen_ai.usage.reasoning.output_tokens": usage and usage.reasoning,
             "ctxbudget.status": record.status,
             "ctxbudget.mode": record.budget.mode,
@@ -98,6 +101,15 @@ class OpenTelemetry:
         if error:
             span.set_status(self._trace.StatusCode.ERROR)
         span.end(start + int(record.seconds * 1e9))
+
+
+def _provider(record: CallRecord) -> str:
+    """Who was called or, where that is not known, whose format it was."""
+    if record.server.platform == "vertex":
+        return "gcp.vertex_ai"
+    if (host := host_id(record.server)) == "azure":
+        return "azure.ai.openai" if record.api.startswith("openai.") else "azure.ai.inference"
+    return _PROVIDERS.get(host, host) or (FORMATS[record.api].provider if record.api in FORMATS else "")
 
 
 def _section_tokens(record: CallRecord) -> list[tuple[str, str, int]]:

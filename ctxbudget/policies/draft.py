@@ -1,249 +1,239 @@
-"""A conversation with cuts made in it, and what it then weighs. It records decisions and makes none."""
+"""A conversation with cuts made in it, and its size. It records decisions and makes none."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ctxbudget.policies import weights
-from ctxbudget.policies.conversation import Lapse, Unit
-from ctxbudget.policies.rules import Action, Cut, Overflow, Reason, Rules
-from ctxbudget.policies.turns import Piece, Turn
-from ctxbudget.policies.weights import Weight
+from ctxbudget.core.conversation import Expiry, Group
+from ctxbudget.core.cut import Action, Reason
+from ctxbudget.core.message import Message, Piece
+from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.policies.gaps import Drop, Gaps
+from ctxbudget.policies.reader import Quotation
+from ctxbudget.policies.rules import Rules
 
-Entry = tuple[int, Piece]
-"""A piece, and the index of its message. Equal messages share their pieces."""
+Placed = tuple[int, Piece]
+"""A piece with the index of its message. Equal messages share their pieces, so a piece alone does not say."""
 
-DROPPED, HIDDEN = 1, 2
-_SEPARATOR = weights.weigh("history", 2, 3)
-_CUT_ORDER = ("retrieval", "tool_results", "history")
+PRESENT, DROPPED, HIDDEN = 0, 1, 2
+"""What became of a message. A hidden one is sent, but the server no longer shows it to the model."""
+_SEPARATOR = Size.of("history", 8, 10)
+"""The blank line and the label before each text that a note carries."""
 
 
 class Edit(NamedTuple):
-    """What became of a piece. The action is None for a chunk that went with the result around it."""
+    """What became of a piece, and at which call. The action is None for a chunk that went with its result."""
 
     action: Action | None
-    weight: Weight
+    size: Size
     reason: Reason
     call: int
 
 
+@dataclass(slots=True)
 class Draft:
-    """The state of the replay.
+    """The request as it would be sent at one call of the replay.
 
     Attributes:
-        call: How many items the call being replayed has.
-        weight: What would be sent.
-        fixed: The part of it that nothing can cut.
-        live: What each message weighs with its edits, also once it is `absent`.
-        drops: When and why each dropped unit went, in the order that they went.
-        carried: Protected text of dropped messages.
-        unsigned: The call at which each message lost its reasoning.
-        was_sent: `live` and `absent` as they were at the call before the last.
-        strain: The upper bound that the last call would have had, if the room as a hard limit made it cut.
-        overflow: The limit that the last call cannot meet.
+        size: All that would be sent.
+        fixed: The part of it that is the head, or in messages that are never dropped.
+        call: How many messages the call has.
+        sizes: That of each message with its edits, also once it is dropped.
+        states: PRESENT, DROPPED or HIDDEN for each message.
+        carried: Pieces that outlive their message, and whether it has gone, so that a note carries them.
+        demoted: Pinned text and memory that counts as history.
+        brought_back: The messages that each such piece quotes.
+        signed: The messages whose reasoning any earlier change would make invalid.
+        thinking_removed: The call at which each message lost its reasoning.
+        summary, record: What is set aside for those.
+        revision: A new object after each cut. What is worked out from the cuts can be cached under it.
     """
 
-    def __init__(self, head: Weight, rules: Rules) -> None:
-        self.rules = rules
-        self.turns: list[Turn] = []
-        self.call = 0
-        self.weight = self.fixed = head
-        self.live: list[Weight] = []
-        self.absent = bytearray()
-        self.edits: dict[int, dict[Piece, Edit]] = {}
-        self.drops: dict[Unit, tuple[Reason, int]] = {}
-        self.carried: dict[Entry, None] = {}
-        self.unsigned: dict[int, int] = {}
-        self.signed: list[int] = []
-        self.openers: set[Unit] = set()
-        self.exchanges: list[Unit] = []
-        self.summary: Weight = 0
-        self.strain: int | None = None
-        self.overflow: Overflow | None = None
-        self.was_sent: tuple[list[Weight], bytes] = [], b""
-        self._place: dict[Unit, int] = {}
-        self._gone = bytearray(1)
-        self._cuts: tuple[int, tuple[Cut, ...]] | None = None
-        self._gaps = 0
-        self._last_gap = 0
-        self._lapsed: set[Entry] = set()
+    rules: Rules
+    size: Size
+    fixed: Size
+    call: int = 0
+    messages: list[Message] = field(default_factory=list)
+    sizes: list[Size] = field(default_factory=list)
+    states: bytearray = field(default_factory=bytearray)
+    edits: dict[Placed, Edit] = field(default_factory=dict)
+    gaps: Gaps = field(default_factory=Gaps)
+    carried: dict[Placed, bool] = field(default_factory=dict)
+    demoted: set[Placed] = field(default_factory=set)
+    brought_back: dict[Placed, tuple[Quotation, ...]] = field(default_factory=dict)
+    signed: list[int] = field(default_factory=list)
+    thinking_removed: dict[int, int] = field(default_factory=dict)
+    summary: Size = NOTHING
+    record: Size = NOTHING
+    has_shortened_words: bool = False
+    revision: object = field(default_factory=object)
 
-    def extend(self, turns: list[Turn], units: list[Unit]) -> None:
-        """Make room for the units by which a conversation has grown."""
-        self.live += [turn.weight for turn in turns[len(self.turns) :]]
-        self.absent += bytes(len(turns) - len(self.turns))
-        self.turns = turns
-        for unit in units:
-            if unit.kind != "fixed":
-                self._place[unit] = len(self.exchanges)
-                self.exchanges.append(unit)
-                self._gone.append(0)
-
-    def size(self, index: int, piece: Piece) -> Weight:
-        """What a piece weighs now."""
-        edits = self.edits.get(index)
-        return edits[piece].weight if edits and piece in edits else piece.weight
-
-    def action(self, index: int, piece: Piece) -> Action | str | None:
-        """What was done to a piece: "whole" if nothing, None if it went with its result or message."""
-        if self.absent[index]:
-            return None
-        edits = self.edits.get(index)
-        return edits[piece].action if edits and piece in edits else "whole"
-
-    def edit(self, index: int, piece: Piece, action: Action | None, weight: Weight, reason: Reason) -> None:
-        """Cut a piece down to a weight. Cutting a result takes the chunks inside it too."""
-        edits = self.edits.setdefault(index, {})
-        change = weight - (edits[piece].weight if piece in edits else piece.weight)
-        edits[piece], self._cuts = Edit(action, weight, reason, self.call), None
-        self.live[index] += change
-        self.weight += change
-        for chunk in piece.chunks:
-            self.edit(index, chunk, None, 0, reason)
-        if self.signed:
-            self.changed(index)
-
-    def put_back(self, index: int, piece: Piece) -> None:
-        """Undo the cut of a chunk."""
-        self.edit(index, piece, None, piece.weight, "room")
-        del self.edits[index][piece]
-
-    def changed(self, index: int) -> None:
-        """Take out the signed reasoning that a change in this message makes invalid."""
-        while self.signed and self.signed[-1] > index:
-            later = self.signed.pop()
-            self.unsigned[later], self._cuts = self.call, None
-            self._add(later, -self.turns[later].thinking)
-
-    def _add(self, index: int, change: Weight) -> None:
-        self.live[index] += change
-        if not self.absent[index]:
-            self.weight += change
-
-    def lapse(self, lapse: Lapse) -> None:
-        """Apply a change that the conversation itself brings about."""
-        index, change, piece, hidden = lapse
-        if hidden:
-            self.weight -= self.live[index]
-            self.fixed -= self.turns[index].core + sum(p.weight for p in self.turns[index].pieces if p.key)
-            self.absent[index], self._cuts = HIDDEN, None
-            return
-        if index not in self.unsigned:
-            self._add(index, change)
-        if piece:
-            self._lapsed.add((index, piece))
-            self.fixed -= piece.weight
-            if (index, piece) in self.carried:
-                self._put_down((index, piece))
-                self.changed(index)
-
-    def drop(self, unit: Unit, reason: Reason) -> None:
-        """Drop an exchange. System messages inside it stay, and its protected text is carried."""
-        place = self._place[unit]
-        self._count_gaps(place, 1)
-        self.drops[unit] = reason, self.call
-        for index in range(unit.start, unit.end):
-            turn = self.turns[index]
-            if turn.role not in ("system", "fixed"):
-                self.absent[index] = DROPPED
-                self.weight -= self.live[index]
-                for piece in turn.pieces if turn.marked else ():
-                    if piece.key and (index, piece) not in self._lapsed:
-                        self.carried[index, piece] = None
-                        self.weight += piece.weight + _SEPARATOR
-        if self.signed:
-            # The summary stands in the last gap, so it changes there or moves from there.
-            self.changed(min(unit.start, self._last_gap or unit.start) if self.rules.summary else unit.start)
-        self._last_gap = max(self._last_gap, unit.start)
-
-    def restore(self, unit: Unit) -> None:
-        """Undo a drop."""
-        self._count_gaps(self._place[unit], -1)
-        del self.drops[unit]
-        for index in range(unit.start, unit.end):
-            self.absent[index] = 0
-            self.weight += self.live[index]
-        for entry in [entry for entry in self.carried if unit.start <= entry[0] < unit.end]:
-            self._put_down(entry)
-        if not self.drops:
-            self.reserve_summary(0)
-        self.changed(unit.start)
-
-    def _put_down(self, entry: Entry) -> None:
-        del self.carried[entry]
-        self.weight -= entry[1].weight + _SEPARATOR
-
-    def _count_gaps(self, place: int, sign: int) -> None:
-        """Each run of dropped exchanges is one note."""
-        gone = self._gone
-        change = sign * (1 - gone[place - 1] - gone[place + 1])
-        gone[place], self._cuts = sign > 0, None
-        if change:
-            self._gaps += change
-            self.weight += change * self.rules.note
-
-    def reserve_summary(self, weight: Weight) -> None:
-        """Set aside this much for a summary."""
-        if weight != self.summary:
-            self.weight += weight - self.summary
-            self.summary = weight
-            self.changed(self._last_gap)
+    def copy(self) -> "Draft":
+        """One that can be changed without changing this."""
+        return replace(
+            self,
+            sizes=self.sizes.copy(),
+            states=self.states.copy(),
+            edits=self.edits.copy(),
+            gaps=self.gaps.copy(),
+            carried=self.carried.copy(),
+            demoted=self.demoted.copy(),
+            brought_back=self.brought_back.copy(),
+            signed=self.signed.copy(),
+            thinking_removed=self.thinking_removed.copy(),
+        )
 
     @property
-    def notes(self) -> Weight:
-        """The weight of what stands in for dropped history."""
-        return self._gaps * self.rules.note + self.summary
+    def has_cuts(self) -> bool:
+        """Whether it differs from the conversation."""
+        return bool(self.edits or self.gaps.drops or self.thinking_removed)
 
-    def gaps(self) -> Iterator[tuple[int, list[Unit]]]:
-        """Each run of dropped exchanges, and the index of the message that its note goes before."""
-        end = 0
-        while (start := self._gone.find(1, end)) >= 0:
-            end = self._gone.find(0, start)
-            # A note after the response that opened the turn would begin a new turn, which has no reasoning.
-            opener = start and self.exchanges[start - 1] in self.openers
-            yield self.exchanges[start - 1 if opener else start].start, self.exchanges[start:end]
+    def size_of(self, placed: Placed) -> Size:
+        """A piece's size now."""
+        edit = self.edits.get(placed)
+        return edit.size if edit else self._whole_size(placed)
 
-    def cuts(self) -> tuple[Cut, ...]:
-        """The cuts in force, in the order of the ladder. Most calls make none, and have those of the call before."""
-        if self._cuts is None or (self._cuts[0] != self.call and any(cut.new for cut in self._cuts[1])):
-            self._cuts = self.call, self._list_cuts()
-        return self._cuts[1]
+    def _whole_size(self, placed: Placed) -> Size:
+        return placed[1].size.moved_to("history") if placed in self.demoted else placed[1].size
 
-    def _list_cuts(self) -> tuple[Cut, ...]:
-        groups: dict[tuple[str, Action, Reason, bool], list[tuple[int, int]]] = {}
-        tokens = weights.tokens
-        for index, edits in self.edits.items():
-            if not self.absent[index]:
-                for piece, (action, weight, reason, call) in edits.items():
-                    if action or piece.section == "retrieval":
-                        saved = tokens(piece.weight) - tokens(weight)
-                        key = piece.section, action or "dropped", reason, call == self.call
-                        groups.setdefault(key, []).append((index, saved))
-        for index, call in self.unsigned.items():
-            if not self.absent[index]:
-                key = "history", "thinking_removed", "prefix_changed", call == self.call
-                groups.setdefault(key, []).append((index, weights.tokens(self.turns[index].thinking)))
-        cuts = [
-            self._cut(*key, sum([saved for _, saved in found]), [index for index, _ in found])
-            for key, found in groups.items()
-        ]
-        cuts += self._drop_cuts()
-        return tuple(sorted(cuts, key=lambda cut: (_CUT_ORDER.index(cut.section), cut.new, cut.first)))
+    def counts(self, placed: Placed) -> bool:
+        """Whether a piece is still part of `size`: it has not gone with its message or its result."""
+        edit = self.edits.get(placed)
+        return self.states[placed[0]] == PRESENT and (edit is None or edit.action is not None)
 
-    def _drop_cuts(self) -> Iterator[Cut]:
-        groups: dict[tuple[Reason, bool], list[int]] = {}
-        for unit, (reason, call) in self.drops.items():
-            groups.setdefault((reason, call == self.call), []).extend(range(unit.start, unit.end))
-        for (reason, new), indexes in groups.items():
-            gone = [index for index in indexes if self.absent[index] == DROPPED]
-            total = sum([self.turns[index].weight for index in gone])
-            for section in _CUT_ORDER:
-                if tokens := weights.field(total, section):
-                    mask = weights.mask(section)
-                    holding = [index for index in gone if self.turns[index].weight & mask]
-                    yield self._cut(section, "dropped", reason, new, tokens, holding)
+    def has_text(self, placed: Placed) -> bool:
+        """Whether a piece is sent, whole or shortened."""
+        edit = self.edits.get(placed)
+        return self.states[placed[0]] == PRESENT and (edit is None or edit.action == "shortened")
 
-    def _cut(self, section: str, action: Action, reason: Reason, new: bool, tokens: int, indexes: list[int]) -> Cut:
-        first = min(indexes)
-        live, absent = self.was_sent
-        lost = weights.tokens(sum([live[i] for i in range(first, len(live)) if not absent[i]])) if new else 0
-        return Cut(section, action, reason, max(tokens, 0), len(indexes), first - 1, max(indexes) - 1, new, lost)
+    def size_of_all(self, pieces: list[Placed]) -> Size:
+        """The size of those of some pieces that still count."""
+        return Size.total([self.size_of(placed) for placed in pieces if self.counts(placed)])
+
+    def size_of_carried(self, pieces: list[Placed]) -> Size:
+        """The size of those of some pieces that outlive their message."""
+        return Size.total([self.size_of(placed) for placed in pieces if placed in self.carried])
+
+    def protected(self) -> list[Placed]:
+        """The pinned text and memory of user messages that outlives them."""
+        return [placed for placed in self.carried if placed[1].kind != "words"]
+
+    def largest_first(self, pieces: list[Placed]) -> list[Placed]:
+        """Pieces within a factor of two in size count as equal, and then the oldest is first."""
+        return sorted(pieces, key=lambda placed: (-self.size_of(placed).tokens.bit_length(), placed[0]))
+
+    def extend(self, messages: list[Message]) -> None:
+        """Make room for the messages by which the conversation has grown. They count once they are admitted."""
+        self.sizes += [message.size for message in messages[len(self.messages) :]]
+        self.states += bytes(len(messages) - len(self.messages))
+        self.messages = messages
+
+    def admit(self, index: int, *, droppable: bool) -> None:
+        """Count the next message."""
+        message = self.messages[index]
+        self.size += message.size
+        if not droppable:
+            self.fixed += message.core
+        for piece in message.pieces if message.traits.marked else ():
+            if piece.kind in ("pinned", "memory") and message.role == "system":
+                self.fixed += piece.size
+            elif piece.kind in ("pinned", "memory"):
+                self.carried[index, piece] = False
+        if self.rules.binds_thinking and message.traits.thinking:
+            self.signed.append(index)
+
+    def expire(self, expiry: Expiry) -> None:
+        """Stop counting a message, or its reasoning, that the model no longer reads."""
+        index, change, _, hidden = expiry
+        if hidden:
+            message = self.messages[index]
+            self.size -= self.sizes[index]
+            self.fixed -= message.core + Size.total(each.size for each in message.pieces if each.key)
+            self.states[index], self.revision = HIDDEN, object()
+        elif index not in self.thinking_removed:
+            self._resize(index, change)
+
+    def demote(self, placed: Placed) -> None:
+        """Count pinned text or memory as history from now on."""
+        before = self.size_of(placed)
+        self.demoted.add(placed)
+        self._resize_piece(placed, self.size_of(placed) - before)
+
+    def stop_carrying(self, placed: Placed) -> None:
+        """Let a piece go with its message."""
+        if self.carried.pop(placed, False):
+            self.size -= self.size_of(placed) + _SEPARATOR
+            self.changed_at(placed[0])
+
+    def edit(self, placed: Placed, action: Action | None, size: Size, reason: Reason) -> None:
+        """Cut a piece down to a size. Cutting a result takes the chunks inside it too."""
+        index, piece = placed
+        self._resize_piece(placed, size - self.size_of(placed))
+        self.edits[placed] = Edit(action, size, reason, self.call)
+        for chunk in piece.chunks:
+            self.edit((index, chunk), None, NOTHING, reason)
+        self.changed_at(index)
+
+    def put_back(self, placed: Placed) -> None:
+        """Undo the cut of a piece."""
+        self.edit(placed, None, self._whole_size(placed), "room")
+        del self.edits[placed]
+
+    def bring_back(self, index: int, quoted: tuple[Quotation, ...], size: Size) -> Placed:
+        """Put dropped messages beside a message."""
+        placed = index, Piece("brought back", "history", size)
+        self.brought_back[placed] = quoted
+        self._resize(index, size)
+        self.changed_at(index)
+        return placed
+
+    def drop(self, group: Group, reason: Reason) -> None:
+        """Drop a group. System messages inside it stay, and some of its pieces are carried."""
+        self.size += self.gaps.drop(group, Drop(reason, self.call), self.rules.notes)
+        for index in range(group.start, group.end):
+            message = self.messages[index]
+            if message.role not in ("system", "fixed"):
+                self.states[index] = DROPPED
+                self.size -= self.sizes[index]
+                self._carry(index, carried=True)
+        # The record is spread over all gaps, and the summary moves to the last.
+        self.changed_at(self.gaps.first_start if self.record or self.summary else group.start)
+
+    def restore(self, group: Group) -> None:
+        """Undo the drop of a user message."""
+        self.size += self.gaps.restore(group, self.rules.notes)
+        for index in range(group.start, group.end):
+            self.states[index] = PRESENT
+            self.size += self.sizes[index]
+            self._carry(index, carried=False)
+        self.changed_at(group.start)
+
+    def reserve(self, summary: Size, record: Size) -> None:
+        """Set aside this much for a summary and for a record."""
+        if (summary, record) != (self.summary, self.record):
+            self.size += summary + record - self.summary - self.record
+            self.summary, self.record = summary, record
+            self.changed_at(self.gaps.first_start if self.gaps.drops else 0)
+
+    def changed_at(self, index: int) -> None:
+        """Note a change in a message, and take out the signed reasoning after it, which is now invalid."""
+        self.revision = object()
+        while self.signed and self.signed[-1] > index:
+            later = self.signed.pop()
+            self.thinking_removed[later] = self.call
+            self._resize(later, -self.messages[later].traits.thinking)
+
+    def _resize(self, index: int, change: Size) -> None:
+        self.sizes[index] += change
+        if self.states[index] == PRESENT:
+            self.size += change
+
+    def _resize_piece(self, placed: Placed, change: Size) -> None:
+        self._resize(placed[0], change)
+        if self.carried.get(placed):
+            self.size += change
+
+    def _carry(self, index: int, *, carried: bool) -> None:
+        for piece in self.messages[index].pieces if self.carried else ():
+            if (placed := (index, piece)) in self.carried:
+                self.carried[placed] = carried
+                self.size += (self.size_of(placed) + _SEPARATOR) * (1 if carried else -1)

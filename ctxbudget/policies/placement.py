@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from ctxbudget.markers import Span
-from ctxbudget.policies import weights
-from ctxbudget.policies.turns import Turn
+from ctxbudget.core.markers import Span
+from ctxbudget.core.message import Message
 
 
 def best_at_both_ends(chunks: list[Span]) -> list[Span]:
@@ -15,15 +14,15 @@ def best_at_both_ends(chunks: list[Span]) -> list[Span]:
     return ranked[::2] + ranked[1::2][::-1]
 
 
-def reminder_positions(turns: list[Turn], every: int) -> Iterator[int]:
+def reminder_positions(messages: list[Message], every: int) -> Iterator[int]:
     """Where pinned text is repeated: at the end of a call, once `every` tokens follow its last copy."""
     since: int | None = None
-    for index, turn in enumerate(turns):
-        if turn.marked and any(piece.kind == "pinned" for piece in turn.pieces):
+    for index, message in enumerate(messages):
+        if message.traits.marked and any(piece.kind == "pinned" for piece in message.pieces):
             since = 0
         elif since is not None:
-            since += weights.tokens(turn.weight)
-            following = (turns[i].role for i in range(index + 1, len(turns)) if turns[i].role != "system")
-            if since >= every and turn.role in ("user", "results") and next(following, "model") == "model":
+            since += message.size.tokens
+            following = (messages[i].role for i in range(index + 1, len(messages)) if messages[i].role != "system")
+            if since >= every and message.role in ("user", "results") and next(following, "model") == "model":
                 since = 0
                 yield index + 1

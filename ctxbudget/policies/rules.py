@@ -1,83 +1,110 @@
-"""What the ladder is given, and what it gives back."""
+"""A budget as the policies see it: for one request, and in local counts."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ctxbudget.policies.weights import Weight
+from ctxbudget.core.cut import Reason
+from ctxbudget.core.size import DIALOGUE, NEVER_CUT, NOTHING, TOKENS, UPPER, Caps, Size
 
-Action = Literal["dropped", "cleared", "shortened", "thinking_removed"]
-Reason = Literal["compaction", "room", "ceiling", "prefix_changed"]
+NEAR_THE_ROOM = 0.95
+"""Compaction also starts when the upper bound reaches this share of the room. Otherwise a model whose count is very
+uncertain would meet the hard limit first, on every call."""
 
 
-class Lean(NamedTuple):
-    """From the call with `position` items on, hold local counts to this room, and to this share of each ceiling.
+class RoomChange(NamedTuple):
+    """From the call with `position` messages on, hold local counts to this room, and to this share of each ceiling.
 
     It is how a truer count moves the cuts: once, at a known call, and the same way on every replay.
     """
 
     position: int
     room: int
-    ceilings: float = 1.0
+    ceiling_share: float = 1.0
+
+
+class CutPoint(NamedTuple):
+    """The call with `position` messages dropped the history before message `end`, and a summary of it exists."""
+
+    position: int
+    end: int
+
+
+class NoteSizes(NamedTuple):
+    """What the fixed notes take in this format and model.
+
+    Attributes:
+        history: A whole message with the note on dropped history, and the model's turn before it.
+        further_gap: A whole message with the shorter note.
+        quotation: What stands around a message that is brought back.
+        excerpt: Some typical excerpts, for how far their upper bound is above their estimate.
+    """
+
+    history: Size
+    further_gap: Size
+    result: Size
+    retrieval: Size
+    arguments: Size
+    attachment: Size
+    quotation: Size
+    excerpt: Size
 
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """A budget as it applies to one request.
+    """All that decides the cuts, besides the conversation.
 
     Attributes:
-        ceilings: By the name of a count in a weight.
+        ceilings: Pairs of a measure and its cap.
         compacts: False where the server has been asked to do that.
-        note: The weight of the message that stands in for dropped history.
-        summary: What is set aside for a summary in it.
-        binds: Reasoning is valid only behind the prefix that it was written after.
-        opens: A turn must begin with the response that holds its reasoning.
-        unbound: Spans of messages, as (after, before), whose reasoning is known to be invalid.
+        recall_tokens: The most that a new question may bring back.
+        summary: What is set aside for a summary of dropped history.
+        binds_thinking: Reasoning is valid only behind the prefix that it was written after.
+        keeps_first_thinking: A turn must begin with the response that holds its reasoning.
+        invalid_thinking: Spans of messages, as (after, before), whose reasoning is known to be invalid.
+        cut_point: Where to cut in place of replaying the calls up to it.
     """
 
     room: int
-    ceilings: dict[str, int]
+    ceilings: tuple[tuple[str, int], ...]
     compact_at: float
     compact_to: float
     keep_results: int
     compacts: bool
-    note: Weight
-    summary: Weight = 0
-    binds: bool = False
-    opens: bool = False
-    leans: tuple[Lean, ...] = ()
-    unbound: tuple[tuple[int, int], ...] = ()
+    notes: NoteSizes
+    recall_tokens: int = 0
+    summary: Size = NOTHING
+    binds_thinking: bool = False
+    keeps_first_thinking: bool = False
+    room_changes: tuple[RoomChange, ...] = ()
+    invalid_thinking: tuple[tuple[int, int], ...] = ()
+    cut_point: CutPoint | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Cut:
-    """Cuts of one kind in one section.
+class Thresholds:
+    """The limits in force at one call.
 
     Attributes:
-        action: `dropped` (chunks, or whole exchanges), `cleared` (a result replaced by a note), `shortened`,
-            or `thinking_removed` (signed reasoning that another cut made invalid).
-        reason: `compaction`, `room`, `ceiling` or `prefix_changed`.
-        tokens: How many it took out.
-        count: How many chunks, results or messages it touched.
-        first: The index of the first message touched, in the caller's list. -1 is a top-level system prompt.
-        last: The index of the last.
-        new: It is made on this call. Older cuts stay in force, and are listed with `new` false.
-        cache_lost: For a new cut, the tokens of the previous call's prompt from `first` on, which can no
-            longer be read from the cache. The cuts of one call overlap: its loss is the largest of them.
+        hard: What may not be passed.
+        quiet: Within these, a call needs no look at all: they are `hard` and the start of compaction.
+        soft_room: The room of which compaction takes its shares.
+        near: The upper bound at which compaction starts.
     """
 
-    section: str
-    action: Action
-    reason: Reason
-    tokens: int
-    count: int
-    first: int
-    last: int
-    new: bool
-    cache_lost: int = 0
+    def __init__(self, rules: Rules, change: RoomChange | None = None) -> None:
+        room, share = (change.room, change.ceiling_share) if change else (rules.room, 1)
+        caps = {name: cap if name in NEVER_CUT else int(cap * share) for name, cap in rules.ceilings} | {UPPER: room}
+        self.soft_room = min(room, rules.room)
+        self.near = max(rules.compact_at, NEAR_THE_ROOM) * room
+        self.hard = self.quiet = Caps(caps)
+        if rules.compacts:
+            self.quiet = Caps({**caps, TOKENS: int(rules.compact_at * self.soft_room), UPPER: int(self.near)})
+
+    def space_beside(self, floor: Size) -> int:
+        """The tokens that the room, and the history's ceiling, leave beside what cannot be cut."""
+        limits = [self.hard[name] - floor[name] for name in (DIALOGUE, "history") if name in self.hard]
+        return max(min([self.soft_room - floor.tokens, *limits]), 0)
 
 
-class Overflow(NamedTuple):
-    """A hard limit that cannot be met. `name` is the count that is over, and `weight` what could not be cut."""
-
-    name: str
-    weight: Weight
+def reason_for(measure: str) -> Reason:
+    """Why a cut is made to meet the hard limit on a measure."""
+    return "room" if measure == UPPER else "ceiling"

@@ -5,17 +5,29 @@ python -m tests.support.hostile CASE
 
 import base64
 import io
+import json
 import struct
 import sys
 import zlib
 
 from ctxbudget import CtxBudgetError, pinned, plan, retrieval
 from tests.conftest import room
-from tests.support.dialects import ANTHROPIC, CHAT, GEMINI
+from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, chat
 
 
 def said(text):
     return lambda d: d.request(d.user("Q") + d.step("1", text()))
+
+
+def digested(text):
+    """The text is an old result and an old argument: in a digest for Chat, and in the record for the others."""
+
+    def request(dialect):
+        step = json.dumps(dialect.step("1", text())).replace('{"query": "orders"}', json.dumps({"query": text()}))
+        later = agent(dialect, 1)[1:] + (chat(dialect, 220) if dialect is not CHAT else [])
+        return dialect.request(dialect.user("Q") + json.loads(step) + later)
+
+    return request
 
 
 def attached(mime, data):
@@ -89,6 +101,11 @@ CASES = {
     "a million spaces": (said(lambda: " " * 10**6 + "x"), "planned"),
     "a million letters": (said(lambda: "a" * 10**6), "planned"),
     "a million accents": (said(lambda: "a" + "\u0301\u0316" * 500_000), "planned"),
+    "digest of one word": (digested(lambda: "a_" * 300_000), "planned"),
+    "digest of many names": (digested(lambda: " ".join(f"id_{n}" for n in range(100_000))), "planned"),
+    "digest of many lines": (digested(lambda: "".join(f"Error: e_{n}\n" for n in range(60_000))), "planned"),
+    "digest of nested JSON": (digested(lambda: "[" * 900 + '{"a": "b"},' * 30_000 + "1" + "]" * 900), "planned"),
+    "digest of fences and escapes": (digested(lambda: "``` \\\\ <tool . " * 40_000 + "\\" * 100_000), "planned"),
     "lone surrogates": (said(lambda: "\ud800 x \udfff " * 30_000), "planned"),
     "special tokens": (said(lambda: "<|endoftext|><|im_start|>" * 9000), "planned"),
     "too much text": (said(lambda: "word " * 7_000_000), "the limit is 32,000,000"),

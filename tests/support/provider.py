@@ -10,9 +10,9 @@ import httpx2
 import openai
 from google import genai
 
-import ctxbudget
 from tests.support import rules
 from tests.support.replies import REPLIES, sse
+from tests.support.sizes import prompt_size
 
 URL = "http://127.0.0.1:9"
 ROUTES = {
@@ -64,20 +64,24 @@ class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 class Provider:
-    """Counts `scale` times what ctxbudget does, and calls the tool `search` in its first `tool_steps` replies.
+    """Counts in its own way, times `scale`, and calls the tool `search` in its first `tool_steps` replies.
 
     `queue` and `count_queue` hold responses, or exceptions, that are given before any of its own.
+    `tools_called` names the tool that a step calls, if that is not `search`.
     """
 
-    def __init__(self, *, scale=1.0, limit=None, tool_steps=0, thinking=False, text="Done.", delay=0):
+    def __init__(
+        self, *, scale=1.0, limit=None, tool_steps=0, thinking=False, text="Done.", delay=0, alternating=False
+    ):
         self.scale, self.limit, self.tool_steps, self.thinking = scale, limit, tool_steps, thinking
-        self.text, self.delay = text, delay
+        self.text, self.delay, self.alternating = text, delay, alternating
         self.bodies, self.requests, self.counted, self.rejections, self.sizes = [], [], [], [], []
         self.queue, self.count_queue, self.streams = [], [], []
+        self.tools_called = {}
         self.reasoned, self.threads, self.numbers = {}, {}, itertools.count(1)
 
     def size(self, body, api, model):
-        return round(ctxbudget.count(body, api, model).tokens * self.scale)
+        return round(prompt_size(body, api) * self.scale)
 
     def __call__(self, request):
         path, body = request.url.path, json.loads(request.content)
@@ -106,6 +110,7 @@ class Provider:
             held = self.threads[thread["previous_message_id"]]
             body = {**held, **body, "messages": held["messages"] + body["messages"]}
         rules.CHECKS[api](body)
+        rules.need(not self.alternating or rules.alternates(body), "Conversation roles must alternate")
         if api == "anthropic.messages":
             rules.check_thinking({**body, "model": model})
         if api == "openai.responses":
@@ -115,7 +120,7 @@ class Provider:
         rules.need(size <= (self.limit or size), OVERFLOWS[api].format(size, self.limit))
         self.sizes.append(size)
         number = next(self.numbers)
-        call = "search" if number <= self.tool_steps else None
+        call = self.tools_called.get(number, "search") if number <= self.tool_steps else None
         whole, events = REPLIES[api](body, number, size, call=call, thinking=self.thinking, text=self.text)
         if thread:
             said = {"role": "assistant", "content": whole["content"]}

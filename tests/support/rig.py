@@ -2,7 +2,7 @@
 
 from ctxbudget import Enforcer, wrap
 from tests.conftest import room
-from tests.support.dialects import agent, text
+from tests.support.dialects import agent, prose, text
 from tests.support.provider import Provider, send
 
 BUDGET = room(3000)
@@ -21,7 +21,7 @@ class Rig:
 
     def assert_trimmed(self, calls=1):
         assert [record.status for record in self.records] == ["ok"] * calls
-        assert all("RESULT0" not in text(body) and "TASK" in text(body) for body in self.provider.bodies)
+        assert all(prose(450, 0) not in text(body) and "TASK" in text(body) for body in self.provider.bodies)
         assert [record.usage.prompt for record in self.records] == self.provider.sizes
         assert max(self.provider.sizes) <= 3000
 

@@ -1,0 +1,77 @@
+"""What an `Exchange` works with: where its call goes, what it shares with other calls, and what it has noted."""
+
+import time
+from dataclasses import dataclass, field
+
+from ctxbudget.budget.breaks import BreakFinder
+from ctxbudget.budget.deployments import Deployments
+from ctxbudget.budget.learning import Expectation
+from ctxbudget.core.backoff import Backoffs
+from ctxbudget.core.count import Count
+from ctxbudget.counters.learned import LearnedLimit
+from ctxbudget.formats.base import Route
+from ctxbudget.ledger.record import CacheBreak, SummaryCall
+
+_FAILURES_THAT_AGREE = 3
+"""How many conversations in a row a count endpoint must fail before it is left alone for all."""
+
+
+class Failures:
+    """What has failed lately, and is left alone for some seconds. One call's failure pauses nothing for others."""
+
+    def __init__(self) -> None:
+        self.count_in_conversation = Backoffs(first=30, longest=900)
+        self.count_for_model = Backoffs(first=30, longest=900, grace=_FAILURES_THAT_AGREE - 1)
+        self.summary = Backoffs(first=15, longest=600, grace=1)
+        # This one is the server's own word on a model, and was confirmed by sending the call again without it.
+        self.usage_option = Backoffs(first=600, longest=6 * 3600)
+
+
+@dataclass
+class Progress:
+    """What has happened so far. It holds no prompt text, and travels with a `Plan` to `Enforcer.reconcile`."""
+
+    tags: dict[str, str]
+    started: float = field(default_factory=time.time)
+    planning_seconds: float = 0
+    requested: Count | None = None
+    room: int | None = None
+    events: list[str] = field(default_factory=list)
+    summaries: list[SummaryCall] = field(default_factory=list)
+    cache_break: CacheBreak | None = None
+    expectation: Expectation | None = None
+    guessed_limit: LearnedLimit | None = None
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a call goes.
+
+    Attributes:
+        route: What its path says. With `api` empty, the format is detected.
+        server: Keeps apart what is learned about one model name on different servers.
+        scope: Callers with different scopes share no summaries and nothing learned.
+        client: The name of the SDK's client class, which may show the platform.
+    """
+
+    route: Route
+    server: str = ""
+    scope: str = ""
+    client: str = ""
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the calls of one enforcer have in common, besides the store.
+
+    Attributes:
+        summarizer_room: The most tokens that the summarizer can read, if it says.
+        keeps_records: Whether anything reads them.
+    """
+
+    can_summarize: bool = False
+    summarizer_room: int | None = None
+    keeps_records: bool = False
+    failures: Failures = field(default_factory=Failures)
+    deployments: Deployments = field(default_factory=Deployments)
+    breaks: BreakFinder = field(default_factory=BreakFinder)

@@ -1,0 +1,42 @@
+"""An Azure deployment may be named after one model and serve another."""
+
+import re
+
+from ctxbudget.config.budget import Budget, ModelSettings
+from ctxbudget.config.models import base_name, known_limits
+from ctxbudget.core.cache import Cache
+from ctxbudget.core.server import Server
+
+_ENTRY_BYTES = 500
+_NO_SETTINGS = ModelSettings.model_construct()
+
+
+class Deployments:
+    """The models that replies have shown to stand behind misleading names."""
+
+    def __init__(self) -> None:
+        self._served: Cache[str] = Cache(1 << 20)
+
+    def note(self, server: Server, name: str, served: str | None) -> None:
+        """Take in the model that a reply names. On other servers it may be a gateway's choice for this call only."""
+        if served and (server.platform == "azure" or not server.url) and known_limits(name).window:
+            is_another = known_limits(served).window and _undated(served) != _undated(name) and "/" not in served
+            self._served.put((server, name), served if is_another else name, _ENTRY_BYTES)
+
+    def budget_for(self, server: Server, name: str, budget: Budget) -> Budget:
+        """The budget, with what is known of the model behind a name. Until a reply shows that, `window` is believed."""
+        own = budget.settings_for(name) or _NO_SETTINGS
+        if own.like or own.window:
+            return budget
+        served, window = self._served.get((server, name)), known_limits(name).window
+        if served and served != name:
+            settings = own.model_copy(update={"like": served})
+        elif not served and server.platform == "azure" and window and budget.window and budget.window > window:
+            settings = own.model_copy(update={"window": budget.window})
+        else:
+            return budget
+        return budget.model_copy(update={"models": {**budget.models, name: settings}})
+
+
+def _undated(model: str) -> str:
+    return re.sub(r"-(\d{4}(-\d\d-\d\d)?|latest)$", "", base_name(model))

@@ -1,0 +1,243 @@
+"""One call, from its request to its record."""
+
+import logging
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from ctxbudget.budget.context import Destination, Progress, Shared
+from ctxbudget.budget.learning import learn
+from ctxbudget.budget.planning import Planning
+from ctxbudget.budget.steps import Deliver, Job, Send
+from ctxbudget.config.budget import Budget
+from ctxbudget.core.errors import BudgetExceeded, InvalidBudget, InvalidRequest, describe, status_of
+from ctxbudget.core.markers import unmarked_json
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.server import Server
+from ctxbudget.core.usage import Reply
+from ctxbudget.counters.local import read_request
+from ctxbudget.formats import format_named
+from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
+from ctxbudget.formats.streams import ReplyStream
+from ctxbudget.ledger.line import Status
+from ctxbudget.ledger.plan import Plan
+from ctxbudget.ledger.prices import price_list
+from ctxbudget.ledger.record import CallRecord
+
+logger = logging.getLogger("ctxbudget")
+
+
+class NeedsHistory(Exception):
+    """Asks a driver to have its SDK send the whole conversation, so that it can be cut. It ends no call."""
+
+
+class Exchange:
+    """Plans a call, sends it, follows the reply and records it, with no I/O of its own.
+
+    Its jobs yield the steps in `steps.py` for a driver to do. A driver runs `send`, or `make_plan` if the caller
+    sends. It then runs `succeed` for a whole reply, or feeds a streamed one to `stream` and runs `end_stream`.
+    """
+
+    def __init__(
+        self, budget: Budget, shared: Shared, destination: Destination, progress: Progress, plan: Plan | None = None
+    ) -> None:
+        self._budget, self._shared, self._destination, self._progress = budget, shared, destination, progress
+        self._api, self._model, self._plan = destination.route.api, destination.route.model or "", plan
+        self._server = Server.at(destination.server, destination.client)
+        self._planning: Planning | None = None
+        self._hides_usage = self._retried = False
+        self._unrecorded = [True]  # `pop` is atomic, and a stream can be closed from any thread.
+        self.stream: ReplyStream | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether the call has been recorded."""
+        return not self._unrecorded
+
+    @property
+    def plan(self) -> Plan | None:
+        """That of the request that was last sent, until the call has been recorded."""
+        return self._plan
+
+    def make_plan(self, body: Any, **facts: bool) -> Job[Plan]:
+        """Plan the call. `facts` are fields of `Settings` that only the driver can see."""
+        route, progress, started = self._destination.route, self._progress, time.perf_counter()
+        if isinstance(body, dict) and isinstance(body.get("model"), str):
+            self._model = self._model or body["model"]
+        self._budget = self._shared.deployments.budget_for(self._server, self._model, self._budget)
+        try:
+            facts |= {"verbatim": True} if route.verbatim else {}
+            request = read_request(body, self._api or None, self._model, self._budget, server=self._server, **facts)
+            self._api, self._model, progress.requested = request.fmt.api, request.model, request.count
+            progress.cache_break = self._shared.breaks.check(request, self._destination.scope)
+            planning = Planning(request, self._budget, self._shared, self._destination, progress)
+            yield from planning.load()
+            if request.settings.replayable and self._budget.mode != "observe" and planning.is_near_a_limit():
+                raise NeedsHistory
+            self._planning, self._plan = planning, (yield from planning.plan())
+        finally:
+            progress.planning_seconds = time.perf_counter() - started
+        if self._shared.keeps_records:
+            # Loaded here, off the event loop, rather than after the reply.
+            price_list(request.model, self._budget, server=self._server)
+        return self._plan
+
+    def send(self, body: JSON, **facts: bool) -> Job[Any]:
+        """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""
+        try:
+            body = (yield from self.make_plan(body, **facts)).request
+        except (InvalidBudget, InvalidRequest) as error:
+            if self._budget.mode != "observe":
+                raise
+            logger.warning("A call is going out unobserved: %s", error)
+            self._progress.events.append(f"not_counted: {describe(error)}")
+            body = unmarked_json(body)
+        try:
+            return (yield from self._send(body))
+        except Exception as error:
+            if (mended := (yield from self._mend(self._rejection(error, body)))) is None:
+                raise
+        return (yield from self._send(mended))
+
+    def _send(self, body: JSON) -> Job[Any]:
+        """Some streams report usage only when asked. Our asking must not be what breaks the request."""
+        where, refusals = (
+            (self._destination.scope, self._destination.server, self._model),
+            self._shared.failures.usage_option,
+        )
+        asking = None if refusals.waiting(where) else format_named(self._api).asking_for_usage(body)
+        self._hides_usage = asking is not None
+        try:
+            return (yield Send(asking or body))
+        except Exception as error:
+            if asking is None or not isinstance(self._rejection(error, body), UsageOptionUnknown):
+                raise
+        self._hides_usage = False
+        answer = yield Send(body)
+        refusals.failed(where)  # Only now is it clear that the option was the trouble.
+        return answer
+
+    def _rejection(self, error: Exception, body: JSON) -> Rejection | None:
+        status = status_of(error)
+        return format_named(self._api).rejection(status, body_of(error), body) if status else None
+
+    def _mend(self, rejection: Rejection | None) -> Job[JSON | None]:
+        """A request that the provider should accept, at most once per call."""
+        planning, plan = self._planning, self._plan
+        if self._retried or not (planning and plan and rejection and planning.can_mend(rejection, plan)):
+            return None
+        self._retried = True
+        mended = yield from planning.mend(rejection, plan)
+        event = "overflow" if isinstance(rejection, TooLong) else "unbound_thinking"
+        self._progress.events.append(f"{event}_retried" if mended else f"{event}_not_recovered")
+        self._plan = mended or plan
+        return mended.request if mended else None
+
+    def open_stream(self, content_type: str = "") -> ReplyStream:
+        """Begin to follow a streamed reply."""
+        self.stream = ReplyStream(format_named(self._api), content_type, hide_usage=self._hides_usage)
+        return self.stream
+
+    def send_again(self) -> Job[Any]:
+        """After a stream has paused at an error, send a mended request. Gives None if there is none."""
+        if not (self.stream and self._plan):
+            return None
+        mended = yield from self._mend(format_named(self._api).rejection(None, self.stream.error, self._plan.request))
+        return None if mended is None else (yield from self._send(mended))
+
+    def succeed(self, response: Any) -> Job[CallRecord | None]:
+        """Record a whole reply."""
+        return self._finish("ok", self._read(response))
+
+    def end_stream(self) -> Job[CallRecord | None]:
+        """Record a stream that has no more to say."""
+        stream = self.stream or self.open_stream()
+        if stream.error or (format_named(self._api).ends_with_event and not stream.done):
+            error = "error event in the stream" if stream.error else "the stream ended early"
+            return self._finish("failed", self._read(stream.body), error=error)
+        return self.succeed(stream.body)
+
+    def abandon(self) -> Job[CallRecord | None]:
+        """Record a reply that the caller has let go of."""
+        is_whole = self.stream and self.stream.has_final_usage
+        return self._finish("ok" if is_whole else "abandoned", self._read(self.stream.body if self.stream else {}))
+
+    def fail(self, error: BaseException) -> Job[CallRecord | None]:
+        """Record the error that ends the call."""
+        if isinstance(error, NeedsHistory) or self.finished:
+            return None
+        if isinstance(error, GeneratorExit):
+            return (yield from self.abandon())
+        if isinstance(error, BudgetExceeded):
+            return (yield from self._finish("refused", Reply(), refusal=error))
+        reply = self._read(self.stream.body) if self.stream else Reply()
+        return (
+            yield from self._finish(
+                "failed" if isinstance(error, Exception) else "cancelled", reply, error=describe(error)
+            )
+        )
+
+    def _read(self, response: Any) -> Reply:
+        """What a response says. One that cannot be read still belongs to the caller."""
+        try:
+            return format_named(self._api).reply(response)
+        except Exception:
+            logger.exception("The usage in a reply could not be read. The call itself is not affected.")
+            return Reply()
+
+    def _finish(
+        self, status: Status, reply: Reply, *, refusal: BudgetExceeded | None = None, error: str | None = None
+    ) -> Job[CallRecord | None]:
+        """Learn from the reply and deliver the record, unless that has been done."""
+        if status == "ok" and not self.finished:
+            yield from self._learn(reply)
+        try:
+            self._unrecorded.pop()
+        except IndexError:
+            return None
+        plan, progress = self._plan, self._progress
+        self._plan = self._planning = None  # A stream can outlive its call, and must not keep the prompt alive.
+        record = CallRecord(
+            status="no_usage" if status == "ok" and reply.usage is None else status,
+            api=self._api,
+            model=self._model,
+            budget=self._budget,
+            time=datetime.fromtimestamp(progress.started, UTC),
+            plan=plan,
+            requested=plan.before if plan else progress.requested,
+            room=plan.room if plan else progress.room,
+            usage=reply.usage,
+            actual=reply.size or (reply.usage.prompt if reply.usage else None),
+            served_model=reply.model,
+            cache_break=progress.cache_break,
+            events=tuple(progress.events),
+            summaries=tuple(progress.summaries),
+            tags=progress.tags,
+            preflight_seconds=progress.planning_seconds,
+            seconds=max(time.time() - progress.started, 0),
+            refusal=refusal or (plan.refusal if plan else None),
+            error=error,
+            server=self._server,
+        )
+        yield Deliver(record)
+        return record
+
+    def _learn(self, reply: Reply) -> Job[None]:
+        progress, expected = self._progress, self._progress.expectation
+        if self._api.startswith("openai."):
+            self._shared.deployments.note(self._server, self._model, reply.model)
+        if reply.usage and reply.size is None:
+            progress.events.append("usage_includes_server_work")
+        if expected is None:
+            return
+        if reply.size and expected.was_truncated(reply.size):
+            progress.events.append("truncated_by_server")
+            logger.warning(
+                "The server reported %d prompt tokens for about %d sent to %r: it seems to have truncated the prompt. "
+                "Set `window` to its real context size.",
+                *(reply.size, expected.count.tokens, self._model),
+            )
+        try:
+            yield from learn(expected, reply, progress.guessed_limit)
+        except Exception:
+            logger.exception("Nothing could be learned from this call. The call itself is not affected.")

@@ -1,0 +1,293 @@
+"""From a counted request, a budget and what was learned, to what would be sent. It does no I/O and keeps nothing."""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ctxbudget.budget.arrange import arrange
+from ctxbudget.budget.calibration import NOTHING_LEARNED, Calibration
+from ctxbudget.budget.limits import Limits, limits_for, with_reply_limit
+from ctxbudget.budget.rewrite import Outgoing, note_sizes, rewrite
+from ctxbudget.budget.room import LocalRoom
+from ctxbudget.budget.signatures import first_invalid_thinking
+from ctxbudget.budget.texts import Texts
+from ctxbudget.config.budget import Budget
+from ctxbudget.core.count import Count
+from ctxbudget.core.cut import Cut
+from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.core.size import GUESSED, NOTHING, UNBOUNDED, UPPER
+from ctxbudget.counters.learned import LearnedLimit
+from ctxbudget.counters.local import CountedRequest, read_request
+from ctxbudget.counters.reconciled import Reconciled
+from ctxbudget.ledger.plan import Plan
+from ctxbudget.policies import notes
+from ctxbudget.policies.call import Overflow
+from ctxbudget.policies.replay import Decision, decide
+from ctxbudget.policies.rules import RoomChange, Rules
+
+_SPARE_NOTES = 4
+"""A request cut to its floor also needs room for about this many notes."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What `fit` made of a request.
+
+    Attributes:
+        request: As it was fitted: with reminders, and with chunks reordered.
+        outgoing: What is to be sent, and `size` its best count.
+        refusal: Why it may not be or, in `observe` mode, might not have been.
+        room_changes, invalid_thinking: What the next call of the conversation needs to find the same cuts.
+        worth_counting: A form of the request whose true size could change this result.
+    """
+
+    request: CountedRequest
+    limits: Limits
+    outgoing: Outgoing
+    size: Reconciled
+    cuts: tuple[Cut, ...] = ()
+    refusal: BudgetExceeded | None = None
+    room_changes: tuple[RoomChange, ...] = ()
+    invalid_thinking: tuple[tuple[int, int], ...] = ()
+    worth_counting: Outgoing | None = None
+
+    def respects(self, limit: LearnedLimit | None) -> bool:
+        """Whether a limit on input was applied. One that would have refused the call was not."""
+        return bool(limit and limit.input_cap and self.limits.room <= limit.input_cap)
+
+    def as_plan(self, requested: Count) -> Plan:
+        """The plan, given the local count of the request as it came in.
+
+        Raises:
+            BudgetExceeded: It was refused, and the mode enforces that.
+        """
+        request, limits, local, best = self.request, self.limits, self.outgoing.count, self.size.count
+        if self.refusal and limits.budget.mode != "observe":
+            raise self.refusal
+        removed = requested.tokens - local.tokens
+        if not removed and self.outgoing.decision is None:
+            requested = best
+        elif best.level != "local":
+            ratio = 1 if request.held else best.tokens / max(local.tokens, 1)
+            upper = best.upper + round((requested.upper - local.upper) * ratio)
+            requested = requested.corrected(
+                best.tokens + round(removed * ratio), upper, "reconciled", held=request.held, complete=best.complete
+            )
+        known = limits.room, request.fmt.api, request.model, limits.budget, limits.terms, self.refusal
+        return Plan(self.outgoing.body, requested, best, self.cuts, *known)
+
+
+def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:
+    """Fit a request to a budget. What was learned moves a cut only as far as the true size demands."""
+    request = with_reply_limit(request, budget)
+    fitted = _fit_on_facts(request, budget, calibration)
+    if not fitted.refusal or fitted.refusal.cause == "ceiling" or fitted.worth_counting:
+        return fitted
+    # An allowance for media that nobody has measured may cut a call, but is no ground to refuse one.
+    if not (guessed := calibration.unmeasured_allowance(request, cuts=may_edit(request, budget))):
+        return fitted
+    lenient = _Fitter(request, budget, calibration, beyond_room=guessed).run()
+    # Money is not spent on the chance that media which has a known typical size is far smaller than that.
+    count, media, room = lenient.size.count, lenient.outgoing.conversation.size, fitted.limits.room
+    is_too_dear = fitted.refusal.cause == "max_cost" and count.tokens - media[UNBOUNDED] > room
+    is_over_anyway = count.upper - media[GUESSED] > room
+    return fitted if lenient.refusal or is_too_dear or is_over_anyway else replace(lenient, limits=fitted.limits)
+
+
+def _fit_on_facts(request: CountedRequest, budget: Budget, calibration: Calibration) -> Fit:
+    fitted = _Fitter(request, budget, calibration).run()
+    if fitted.refusal is None or fitted.worth_counting or budget.mode == "observe" or calibration is NOTHING_LEARNED:
+        return fitted
+    # A refusal teaches nothing, so one that rests on a wrong fact would stand for good.
+    if calibration.can_count and calibration.sizes.from_usage and not calibration.sizes.counted:
+        unlearned = _Fitter(request, budget, calibration.without_usage()).run()
+        if unlearned.refusal is None or unlearned.worth_counting:
+            return replace(fitted, worth_counting=unlearned.worth_counting or unlearned.outgoing)
+    certain = calibration.only_certain(request)
+    return fitted if certain == calibration else _Fitter(request, budget, certain).run()
+
+
+def plan(request: Mapping[str, Any], budget: Budget, api: str | None = None, model: str | None = None) -> Plan:
+    """Check a request against a budget, locally and with nothing learned.
+
+    The same request and budget give the same plan in any process, and a request that extends another keeps its cuts.
+
+    Args:
+        request: The wire body. It is not changed.
+        budget: The limits.
+        api: Its format. Left out, it is detected where that is unambiguous.
+        model: The model, for a body that names none.
+
+    Raises:
+        BudgetExceeded: The request cannot be made to fit or, in `fail` mode, does not fit.
+    """
+    counted = read_request(request, api, model, budget)
+    return fit(counted, budget).as_plan(counted.count)
+
+
+class _Fitter:
+    """One attempt, with one calibration."""
+
+    def __init__(self, request: CountedRequest, budget: Budget, calibration: Calibration, beyond_room: int = 0) -> None:
+        self._budget, self._calibration, self._sizes = budget, calibration, calibration.sizes
+        edits = may_edit(request, budget)
+        self._request, self._added = arrange(request, budget) if edits else (request, [])
+        self._texts = Texts(self._request)
+        limits = limits_for(request, budget, calibration.limits)
+        self._limits = replace(limits, room=limits.room + beyond_room) if beyond_room and limits.room else limits
+        changes = calibration.room_changes(self._request, self._limits.room) if edits else ()
+        self._room = LocalRoom(self._limits, changes, len(self._request.messages), request.held)
+        self._invalid = calibration.invalid_thinking if edits else ()
+        self._worth_counting: Outgoing | None = None
+
+    def run(self) -> Fit:
+        request, budget = self._request, self._budget
+        if may_edit(request, budget):
+            return self._trim()
+        outgoing = rewrite(self._texts, None)
+        size = self._measure(outgoing, decides=budget.mode == "fail" and not request.settings.verbatim)
+        if request.settings.verbatim:
+            return self._result(outgoing, size)
+        if budget.mode == "observe":
+            trimmed = fit(request, budget.model_copy(update={"mode": "trim"}), self._calibration.only_limits())
+            return replace(self._result(outgoing, size, trimmed.refusal), cuts=trimmed.cuts)
+        return self._result(outgoing, size, self._limits.violation(request, size.count))
+
+    def _trim(self) -> Fit:
+        """Cut, recount, and cut again until the best count fits too."""
+        request, decision = self._request, self._decide(self._room)
+        if request.settings.resumes and not _overflow(decision):
+            outgoing = self._write(decision)
+            return self._result(outgoing, Reconciled(outgoing.count))
+        # We cannot cut what the server holds, so it is enough that the server has been asked to.
+        left_to_server = request.settings.managed and request.held
+        decision, best = self._with_more_room(decision), None
+        while (overflow := _overflow(decision)) is None:
+            outgoing = self._write(decision)
+            size = self._measure(outgoing)
+            best = size.count
+            if best.upper > self._limits.room and not left_to_server:
+                self._room = self._room.narrowed(outgoing.count, best)
+                if not self._room.now.room:
+                    return self._refused(self._limits.room_error(best))
+                decision = self._decide(self._room)
+                continue
+            lowered = self._room.with_lower_ceilings(outgoing.count, best)
+            decision = self._decide(lowered) if lowered else None
+            if lowered is None or _overflow(decision):  # The split of a total by section is too rough to refuse on.
+                return self._result(outgoing, size)
+            self._room = lowered
+        return self._refused(self._room.error_for(overflow, best))
+
+    def _decide(self, room: LocalRoom) -> Decision | None:
+        request, budget, known = self._request, self._budget, self._calibration.summary
+        summarizes = self._calibration.can_summarize
+        rules = Rules(
+            room=self._limits.room,
+            ceilings=tuple(self._limits.ceilings.items()),
+            compact_at=budget.compact_at,
+            compact_to=budget.compact_to,
+            keep_results=budget.keep_tool_results,
+            compacts=not request.settings.managed,
+            notes=note_sizes(request.fmt, request.profile, request.head.recall_tool),
+            recall_tokens=self._limits.recall_tokens,
+            summary=request.counter.text(notes.SUMMARY) + self._limits.summary if summarizes else NOTHING,
+            binds_thinking=request.binds_thinking,
+            keeps_first_thinking=request.settings.thinking == "enabled" and not request.profile.binds_thinking,
+            room_changes=room.changes,
+            invalid_thinking=self._invalid,
+        )
+        decision = self._within_media_caps(rules)
+        if known and decision and decision.draft.summary and not decision.draft.gaps.passed(known.cut_point):
+            # Something has changed size since the summary was written. Its cut stays, or it would be paid for again.
+            return self._within_media_caps(replace(rules, cut_point=known.cut_point))
+        return decision
+
+    def _within_media_caps(self, rules: Rules) -> Decision | None:
+        """The provider's caps may have risen, so they cut what can be cut but refuse nothing."""
+        request, caps = self._request, self._request.profile.media_caps
+        capped = replace(rules, ceilings=(*rules.ceilings, *caps.items()))
+        decision = decide(request.conversation, request.overhead, capped, self._texts)
+        if (overflow := _overflow(decision)) and overflow.measure in caps:
+            return decide(request.conversation, request.overhead, rules, self._texts)
+        return decision
+
+    def _write(self, decision: Decision | None) -> Outgoing:
+        """A decision as a request, with no reasoning that the previous call shows to be invalid."""
+        known, cut_point = self._calibration.summary, decision and decision.draft.gaps.cut_point
+        summary = known.text if known and cut_point and cut_point.end == known.cut_point.end else None
+        outgoing = rewrite(self._texts, decision, summary)
+        index = first_invalid_thinking(self._request, outgoing, self._calibration)
+        if index is None or (span := (index - 1, len(self._request.messages))) in self._invalid:
+            return outgoing
+        self._invalid += (span,)
+        stripped = self._decide(self._room)
+        return outgoing if _overflow(stripped) else self._write(stripped)
+
+    def _measure(self, outgoing: Outgoing, *, decides: bool = True) -> Reconciled:
+        """The best count of a request. It is worth asking for only if the answer could change the decision."""
+        size = self._sizes.correct(self._request, outgoing.count, outgoing.conversation)
+        count = size.count
+        in_doubt = not count.complete or count.lower <= self._limits.room < count.upper
+        always = self._budget.ask_provider == "always" and not outgoing.lacks_summary
+        if self._calibration.can_count and count.level != "provider" and (always or (decides and in_doubt)):
+            self._worth_counting = self._worth_counting or outgoing
+        return size
+
+    def _with_more_room(self, decision: Decision | None) -> Decision | None:
+        """Spare a call its hard cuts, or its refusal, if a truer count shows that only the local bound needs them."""
+        if not decision or not (room := self._room_worth_trying(decision)):
+            return decision
+        wider = self._room.changed_to(room)
+        if _overflow(looser := self._decide(wider)):
+            return decision
+        known = self._calibration.summary
+        fits = self._measure(rewrite(self._texts, looser, known and known.text)).count.upper <= self._limits.room
+        if not fits and not (decision.overflow and self._sizes.measured):
+            return decision
+        self._room = wider
+        return looser
+
+    def _room_worth_trying(self, decision: Decision) -> int | None:
+        """The room in local counts that the call would need, if its true size may allow that."""
+        overflow, room = decision.overflow, self._limits.room
+        can_know = self._calibration.can_count or self._sizes.from_usage or self._sizes.measured
+        if not can_know or (overflow and overflow.measure != UPPER):
+            return None
+        count = Count.of(overflow.size) if overflow else self._request.count
+        spare = _SPARE_NOTES * decision.draft.rules.notes.history.upper if overflow else 0
+        if not (needed := count.upper + spare if overflow else decision.room_wanted):
+            return None
+        scale = self._sizes.scale(self._request, needed)
+        ratio = scale.ratio if scale else 1
+        if needed * ratio * count.lower / max(count.upper, 1) > room + spare:
+            return None
+        return max(needed, int(room * count.upper / max(count.tokens * ratio, 1))) if overflow else needed
+
+    def _refused(self, error: BudgetExceeded) -> Fit:
+        outgoing = rewrite(self._texts, None)
+        return self._result(outgoing, Reconciled(outgoing.count), error)
+
+    def _result(self, outgoing: Outgoing, size: Reconciled, refusal: BudgetExceeded | None = None) -> Fit:
+        cuts = outgoing.decision.cuts if outgoing.decision else ()
+        if self._added:
+            cuts = tuple(replace(cut, first=self._as_passed(cut.first), last=self._as_passed(cut.last)) for cut in cuts)
+        # What a local recount demands is found again on every call, so only what truer counts demand is carried on.
+        changes = self._room.changes if size.count.level != "local" or self._sizes.drift or self._sizes.previous else ()
+        return Fit(
+            self._request, self._limits, outgoing, size, cuts, refusal, changes, self._invalid, self._worth_counting
+        )
+
+    def _as_passed(self, index: int) -> int:
+        """An index into the caller's own list, which has no reminders."""
+        return index - bisect.bisect_right(self._added, index + 1)
+
+
+def _overflow(decision: Decision | None) -> Overflow | None:
+    return decision.overflow if decision else None
+
+
+def may_edit(request: CountedRequest, budget: Budget) -> bool:
+    """Whether a request may be cut."""
+    return budget.mode == "trim" and not request.settings.verbatim

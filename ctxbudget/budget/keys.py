@@ -1,0 +1,78 @@
+"""Where each fact is kept in the store. Stored entries must stay reachable, so no key may change."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+from ctxbudget.counters.local import CountedRequest
+
+_PREFIX = "ctxbudget:1:"
+
+
+def _hash(parts: Iterable[bytes | str]) -> str:
+    data = b"".join([part.encode(errors="replace") if isinstance(part, str) else part for part in parts])
+    return sha256(data).hexdigest()[:32]
+
+
+def hashes_of_prefixes(seed: str, identities: Sequence[bytes], ends: Iterable[int]) -> dict[int, str]:
+    """A hash of the seed and the messages before each end, in one pass."""
+    running, start, hashes = sha256(seed.encode(errors="replace")), 0, {}
+    for end in sorted(ends):
+        running.update(b"".join(identities[start:end]))
+        hashes[end], start = running.hexdigest()[:32], end
+    return hashes
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The keys for one model on one server.
+
+    Attributes:
+        model: Stands for the model, the server and the scope.
+        summaries: Stands for the model and the scope. A summary is good on any server.
+    """
+
+    model: str
+    summaries: str
+
+    @staticmethod
+    def of(request: CountedRequest, server: str, scope: str) -> "Keys":
+        """Callers with different `scope`s share nothing."""
+        return Keys(_hash([f"{scope}{server} {request.fmt.api} {request.model}"]), f"{scope}{request.model}")
+
+    @property
+    def drift(self) -> str:
+        """That of the model's `Drift`."""
+        return f"{_PREFIX}drift:{self.model}"
+
+    @property
+    def limit(self) -> str:
+        """That of the `LearnedLimit` that the server has stated."""
+        return f"{_PREFIX}limit:{self.model}"
+
+    def held(self, name: str) -> str:
+        """That of the context that the server holds under a name."""
+        return f"{_PREFIX}held:{_hash([self.model, name])}"
+
+    def calls(self, follows: str | None, identities: Sequence[bytes], lengths: Iterable[int]) -> dict[int, str]:
+        """That of the `PastCall` with each number of these messages."""
+        hashes = hashes_of_prefixes(f"{self.model} {follows}", identities, lengths)
+        return {length: f"{_PREFIX}thread:{value}" for length, value in hashes.items()}
+
+    def summary(self, *parts: bytes | str) -> str:
+        """That of the summary of what these stand for."""
+        return f"{_PREFIX}summary:{_hash([self.summaries, *parts])}"
+
+    def bookmark(self, identities: Sequence[bytes]) -> str:
+        """That of the `Bookmark` at these messages."""
+        return f"{_PREFIX}bookmark:{_hash([self.summaries, *identities])}"
+
+    def first_summaries_as_written(self, tokens: int, identities: Sequence[bytes]) -> dict[int, str]:
+        """Those that release 0.1 gave a conversation's first summary, by how many of these messages it covered."""
+        hashes = hashes_of_prefixes(f"{self.summaries} {tokens}", identities, range(1, len(identities) + 1))
+        return {length: f"{_PREFIX}summary:{value}" for length, value in hashes.items()}
+
+    def summaries_as_written(self, tokens: int, spans: Iterable[Sequence[bytes]]) -> list[str]:
+        """Those that release 0.1 gave the summary up to each span of dropped messages."""
+        link = f"{self.summaries} {tokens}"
+        return [f"{_PREFIX}summary:{(link := _hash([link, *span]))}" for span in spans]

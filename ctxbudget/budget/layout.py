@@ -1,0 +1,70 @@
+"""Put kept messages and notes in order, so that the user and the model still take turns.
+
+Some chat templates, such as Mistral's and Gemma's, reject two user messages with no reply between them. Calls and
+their results do not count as a reply there. So user messages that a cut brings together become one or, where they
+cannot, a short message in the model's role stands between them.
+"""
+
+from dataclasses import dataclass, field
+
+from ctxbudget.core.parts import JSON
+from ctxbudget.counters.local import CountedRequest
+from ctxbudget.policies import notes
+
+
+@dataclass(slots=True)
+class Slot:
+    """One message to send.
+
+    Attributes:
+        source: The index of the last of the caller's messages in it, unless a note ends it.
+        items: What it is joined from.
+        is_own: It is the caller's message as it came.
+    """
+
+    source: int | None
+    items: list[JSON] = field(default_factory=list)
+    is_own: bool = False
+
+
+class Layout:
+    """Takes in messages and notes in order."""
+
+    def __init__(self, request: CountedRequest) -> None:
+        self._request, self._fmt = request, request.fmt
+        self.slots: list[Slot] = []
+        self._awaits_reply = self._cut_since_user = self._can_join = self._has_user_message = False
+
+    def add_note(self, note: JSON) -> None:
+        """Add a user message of ours."""
+        self._cut_since_user = True
+        self._add_user(Slot(None, [note]))
+        self._cut_since_user = True
+
+    def add(self, index: int, item: JSON, *, is_own: bool) -> None:
+        """Add one of the caller's messages, as it came or cut."""
+        message, slot = self._request.messages[index], Slot(index, [item], is_own)
+        if message.role == "user":
+            is_opening = not self._has_user_message
+            self._add_user(slot)
+            # The opening message stays as it is, so that its place in the provider's cache outlasts every cut.
+            self._can_join &= not is_opening
+            return
+        self.slots.append(slot)
+        self._can_join = False
+        if message.is_plain_reply:
+            self._awaits_reply = False
+        elif message.role == "reminder":
+            self._awaits_reply = True
+
+    def _add_user(self, slot: Slot) -> None:
+        last = self.slots[-1] if self._can_join and self._cut_since_user else None
+        if last and self._fmt.can_join(last.items[-1], slot.items[0]):
+            last.source, last.is_own = slot.source, False
+            last.items += slot.items
+        else:
+            if self._awaits_reply and self._cut_since_user:
+                self.slots.append(Slot(None, [self._fmt.model_note(notes.MODEL_TURN)]))
+            self.slots.append(slot)
+        self._awaits_reply = self._can_join = self._has_user_message = True
+        self._cut_since_user = False

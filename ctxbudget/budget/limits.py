@@ -1,0 +1,166 @@
+"""What a budget allows one request, and the errors for what it does not."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ctxbudget.config.budget import Budget
+from ctxbudget.core.count import Count
+from ctxbudget.core.errors import BudgetExceeded, InvalidBudget
+from ctxbudget.core.size import AUDIO, DIALOGUE, NEVER_CUT, Size
+from ctxbudget.core.tree import obj, string
+from ctxbudget.counters.learned import LearnedLimit
+from ctxbudget.counters.local import CountedRequest
+from ctxbudget.ledger.forecast import Terms
+
+_SHRINK = {
+    "system": "Shorten the system prompt or the pinned text",
+    "tools": "Send fewer or smaller tool definitions",
+    "memory": "Shorten the memory() text",
+    "retrieval": "Retrieve less",
+    "tool_results": "Return less from the newest or the protected tools",
+    "history": "Shorten the newest user message or its attachments, or mark documents in it with retrieval()",
+}
+_RAISE = {
+    "room": "make room with a larger `window` or a smaller reply",
+    "max_cost": "allow for it with a higher `max_cost`, or set a small enough maximum output in the request",
+    "price_cliff": "turn off `stay_under_price_cliff`",
+}
+# A server that does not check the reply's length may be asked for nearly all of its window, or more.
+# Such a figure says nothing about the reply, for which a fixed share is then kept.
+_UNCHECKED_REPLY, _ASSUMED_REPLY = 0.9, 0.25
+_SUMMARY_OF_ROOM, _SUMMARY_OF_LIMIT = 10, 5
+"""A summary takes at most a tenth of the usual room, and a fifth of any limit that holds it."""
+_RECALL_TOKENS, _RECALL_OF_ROOM = 2000, 10
+"""The default of `recall_tokens` is the lesser of this and a tenth of the room."""
+_SHORTEST_REPLY, _LONGEST_REPLY = 16, 128_000
+"""The lowest limit that OpenAI takes, and the most that a model writes when it is given none."""
+_SUMMARY_BOUND = 1.25
+"""Its upper bound may be this many times its estimate."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A budget as it applies to one request.
+
+    Attributes:
+        room: The tokens that the prompt may have, and `cause` what set that.
+        ceilings: By measure. With none for tool results, that of history is under DIALOGUE.
+        summary: The most that a summary may add to the plain note.
+        recall_tokens: The most dropped history that a new question may bring back.
+    """
+
+    budget: Budget
+    room: int
+    cause: str
+    ceilings: dict[str, int]
+    summary: Size
+    recall_tokens: int
+    terms: Terms
+
+    def over_ceilings(self, count: Count) -> list[tuple[str, int]]:
+        """The measures in which a count passes its ceiling, each with its tokens."""
+        sizes = {**count.sections, DIALOGUE: count.sections["history"] + count.sections["tool_results"]}
+        return [(name, sizes[name]) for name, cap in self.ceilings.items() if sizes[name] > cap]
+
+    def violation(self, request: CountedRequest, best: Count) -> BudgetExceeded | None:
+        """The error for a request as it stands, if it is over a hard limit."""
+        sections, messages = dict(request.count.sections), request.messages
+        newest = request.conversation.newest_user_message
+        # A user can type pins and memory, and must not have every later call refused by doing so.
+        expired = {(each.message, each.piece) for due in request.conversation.expiries.values() for each in due}
+        for index in (
+            index for index in request.conversation.marked if index < newest and messages[index].role != "system"
+        ):
+            for piece in messages[index].pieces:
+                if piece.kind in ("pinned", "memory") and (index, piece) not in expired:
+                    sections[piece.section] -= piece.size.tokens
+                    sections["history"] += piece.size.tokens
+        if over := self.over_ceilings(replace(request.count, sections=sections)):
+            return self.ceiling_error(*over[0])
+        return self.room_error(best) if best.upper > self.room else None
+
+    def room_error(self, count: Count) -> BudgetExceeded:
+        """The error for a count that is over the room."""
+        section = max(count.sections, key=count.sections.__getitem__)
+        return BudgetExceeded(section, count.upper, self.room, self._remedy(section, _RAISE[self.cause]), self.cause)
+
+    def ceiling_error(self, measure: str, tokens: int) -> BudgetExceeded:
+        """The error for a section that is over its ceiling."""
+        section = "history" if measure == DIALOGUE else measure
+        remedy = self._remedy(section, f"raise `budget.{section}`")
+        return BudgetExceeded(section, tokens, self.ceilings[measure], remedy, "ceiling")
+
+    def _remedy(self, section: str, loosen: str) -> str:
+        if self.budget.mode == "fail" and section not in NEVER_CUT:
+            return f'Send less, set `mode` to "trim", or {loosen}.'
+        return f"{_SHRINK[section]}, or {loosen}."
+
+
+def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[LearnedLimit] = ()) -> Limits:
+    """The limits of a budget, and of what overflow errors have shown, for a request."""
+    model, settings = request.model, request.settings
+    terms, reply = _terms(request, budget), settings.max_output or budget.reserved_output
+    learned_rooms = [room for limit in learned for room in _rooms_under(limit, reply)]
+    room, cause = min([budget.room(model, settings.max_output), *learned_rooms]), "room"
+    if budget.max_cost or budget.stay_under_price_cliff:
+        room, cause = _affordable(model, budget, terms, room)
+    ceilings = {name: cap for name, cap in budget.budget if cap is not None}
+    if "history" in ceilings and "tool_results" not in ceilings:
+        ceilings[DIALOGUE] = ceilings.pop("history")
+    # The usual room does not move with the request's own maximum output, and so neither does the summary.
+    holding = room if budget.budget.history is None else min(room, budget.budget.history)
+    summary = min(budget.summary_tokens, budget.room(model) // _SUMMARY_OF_ROOM, holding // _SUMMARY_OF_LIMIT)
+    recall = min(_RECALL_TOKENS, room // _RECALL_OF_ROOM) if budget.recall_tokens is None else budget.recall_tokens
+    summary_size = Size.of("history", summary, int(summary * _SUMMARY_BOUND))
+    return Limits(budget, room, cause, ceilings, summary_size, recall, terms)
+
+
+def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:
+    """`max_cost` cannot hold for a reply of any length, so a request that sets no limit gets `reserved_output`."""
+    if not budget.max_cost or budget.mode != "trim" or request.settings.max_output or request.settings.verbatim:
+        return request
+    tokens = max(budget.reserved_output, _SHORTEST_REPLY)
+    body = request.fmt.with_max_output(request.body, budget.known_as(request.model), tokens)
+    return replace(request, body=body, settings=replace(request.settings, max_output=tokens))
+
+
+def _terms(request: CountedRequest, budget: Budget) -> Terms:
+    settings = request.settings
+    marks = [*settings.cache_marks, *request.conversation.cache_marks]
+    unlimited = min(_LONGEST_REPLY, budget.limits_for(request.model).window or _LONGEST_REPLY)
+    return Terms(
+        max_output=settings.max_output or (unlimited if budget.max_cost else budget.reserved_output),
+        lifetimes=frozenset(string(obj(mark).get("ttl")) for mark in marks if mark),
+        expected_output=budget.reserved_output,
+        variant=settings.variant,
+        replies=settings.replies,
+        modalities=settings.modalities,
+        fallbacks=settings.fallbacks,
+        server=settings.server,
+        predicted=request.counter.text(settings.prediction).upper if settings.prediction else 0,
+        audio=request.conversation.size[AUDIO],
+    )
+
+
+def _rooms_under(limit: LearnedLimit, reply: int) -> list[int]:
+    rooms = [limit.input_cap] if limit.input_cap else []
+    if window := limit.window:
+        rooms.append(window - (reply if reply < window * _UNCHECKED_REPLY else int(window * _ASSUMED_REPLY)))
+    return rooms
+
+
+def _affordable(model: str, budget: Budget, terms: Terms, room: int) -> tuple[int, str]:
+    """The room that prices leave, and what set it."""
+    cause = "room"
+    if (prices := terms.quote(model, budget)) is None:
+        if budget.max_cost:
+            raise InvalidBudget(
+                f"max_cost: the price of {model!r} is not known, on this server and with this request's tier and "
+                "fallbacks. Give its `prices` under `models`."
+            )
+        return room, cause
+    if budget.stay_under_price_cliff and prices.cliffs and prices.cliffs[0] < room:
+        room, cause = prices.cliffs[0], "price_cliff"
+    if budget.max_cost and (most := prices.affordable(budget.max_cost, room)) < room:
+        room, cause = most, "max_cost"
+    return room, cause

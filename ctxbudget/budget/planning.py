@@ -1,0 +1,174 @@
+"""The planning half of an `Exchange`: gather what `fit` asks for, and plan again after a rejection."""
+
+import logging
+from dataclasses import replace
+
+from ctxbudget.budget.calibration import CALLS_LOOKED_BACK, Calibration, KnownSummary, load_calibration
+from ctxbudget.budget.context import Destination, Progress, Shared
+from ctxbudget.budget.fit import Fit, fit, may_edit
+from ctxbudget.budget.keys import Keys
+from ctxbudget.budget.learning import expect, learn_from_overflow
+from ctxbudget.budget.limits import limits_for, with_reply_limit
+from ctxbudget.budget.rewrite import Outgoing
+from ctxbudget.budget.steps import CountTokens, Job, Save
+from ctxbudget.budget.summaries import Summaries
+from ctxbudget.config.budget import Budget
+from ctxbudget.core.errors import describe, status_of
+from ctxbudget.core.size import NEVER_CUT
+from ctxbudget.core.tree import obj
+from ctxbudget.counters.local import CountedRequest
+from ctxbudget.formats.rejections import BAD_REQUEST, InvalidThinking, Rejection, TooLong
+from ctxbudget.ledger.plan import Plan
+
+logger = logging.getLogger("ctxbudget")
+
+_MAX_COUNTS = 4
+"""The most requests to the count endpoint for one plan."""
+_NEAR_A_LIMIT = 0.75
+"""The share of its nearest limit at which a conversation that the server holds is fetched whole."""
+
+
+class Planning:
+    """Holds one request, and the calibration for it as that grows."""
+
+    def __init__(
+        self, request: CountedRequest, budget: Budget, shared: Shared, destination: Destination, progress: Progress
+    ) -> None:
+        self._request = with_reply_limit(request, budget)
+        self._budget, self._shared, self._progress = budget, shared, progress
+        self._keys = Keys.of(request, destination.server, destination.scope)
+        self._count_path = destination.route.count_path if budget.ask_provider != "never" else None
+        self._edits = may_edit(request, budget)
+        self._calibration, self._key = Calibration(), ""
+        self._conversation_key = self._keys.model, request.conversation.landmark
+
+    def load(self) -> Job[None]:
+        """Read what the store knows."""
+        calibration, self._key = yield from load_calibration(self._request, self._keys)
+        failures = self._shared.failures
+        recent = [(self._keys.model, each) for each in self._request.conversation.landmarks[-CALLS_LOOKED_BACK:]]
+        paused = failures.count_for_model.waiting(self._keys.model) or any(
+            map(failures.count_in_conversation.waiting, recent)
+        )
+        can_count, can_summarize = bool(self._count_path) and not paused, self._shared.can_summarize and self._edits
+        self._calibration = replace(calibration, can_count=can_count, can_summarize=can_summarize)
+
+    def is_near_a_limit(self) -> bool:
+        """Whether a conversation that the server holds may be about to need a cut. It errs on the early side."""
+        request, limits = self._request, limits_for(self._request, self._budget, self._calibration.limits)
+        count = self._calibration.sizes.correct(request, request.count, request.conversation).count
+        ceilings = [cap for measure, cap in limits.ceilings.items() if measure not in NEVER_CUT]
+        nearest = min([limits.room * (1 if request.settings.managed else self._budget.compact_at), *ceilings])
+        return not count.complete or count.upper > _NEAR_A_LIMIT * nearest or bool(limits.over_ceilings(request.count))
+
+    def plan(self) -> Job[Plan]:
+        """The plan, or `BudgetExceeded`."""
+        fitted = yield from self._fit()
+        self._progress.room = fitted.limits.room
+        return (yield from self._accept(fitted))
+
+    def can_mend(self, rejection: Rejection, plan: Plan) -> bool:
+        """Whether a rejection is one that our own cuts could have caused or could cure."""
+        if isinstance(rejection, InvalidThinking):
+            return self._edits and bool(plan.cuts or self._calibration.limits)
+        return self._edits and isinstance(rejection, TooLong)
+
+    def mend(self, rejection: Rejection, plan: Plan) -> Job[Plan | None]:
+        """Learn from the provider's rejection of a plan, and give a different one if there is one."""
+        if isinstance(rejection, TooLong) and (expected := self._progress.expectation):
+            self._calibration = yield from learn_from_overflow(
+                rejection, expected, self._calibration, self._request, self._budget
+            )
+        else:
+            everything = (0, len(self._request.messages))
+            invalid = (*self._calibration.invalid_thinking, everything)
+            self._calibration = replace(self._calibration, invalid_thinking=invalid)
+        fitted = yield from self._fit()
+        if fitted.refusal or fitted.outgoing.body == plan.request:
+            return None
+        return (yield from self._accept(fitted))
+
+    def _fit(self) -> Job[Fit]:
+        """Fit, and fit again with each count or summary that the result turned out to need."""
+        summaries: Summaries | None = None
+        summarized: set[int] = set()
+        while True:
+            fitted = fit(self._request, self._budget, self._calibration)
+            cut_point = fitted.outgoing.decision and fitted.outgoing.decision.draft.gaps.cut_point
+            if fitted.outgoing.lacks_summary and summaries is None:
+                summaries = Summaries(fitted.request, self._keys, self._shared.summarizer_room, self._progress)
+                self._calibration = replace(self._calibration, summary=(yield from summaries.bookmarked(fitted.limits)))
+            elif fitted.worth_counting:
+                yield from self._count(fitted.worth_counting)
+            elif fitted.outgoing.lacks_summary and summaries and cut_point and cut_point.end not in summarized:
+                summarized.add(cut_point.end)
+                if text := (yield from self._summary(summaries, fitted, cut_point.end)):
+                    self._calibration = replace(self._calibration, summary=KnownSummary(cut_point, text))
+            else:
+                if summaries and (known := self._calibration.summary):
+                    yield from summaries.leave_bookmark(known.cut_point)
+                return fitted
+
+    def _count(self, outgoing: Outgoing) -> Job[None]:
+        """Add the provider's count of a request to the calibration, or else rule out asking again."""
+        request, sizes, path = self._request, self._calibration.sizes, self._count_path or ""
+        body = request.fmt.count_request(outgoing.body, path)
+        tokens = (yield from self._ask(CountTokens(path, body))) if body else 0
+        if tokens:
+            sizes = sizes.with_real_count(request, outgoing.count.tokens, tokens)
+            sizes = replace(sizes, counted={**sizes.counted, outgoing.conversation.identity: tokens})
+        can_count = bool(tokens) and len(sizes.counted) < _MAX_COUNTS
+        self._calibration = replace(self._calibration, sizes=sizes, can_count=can_count)
+
+    def _ask(self, step: CountTokens) -> Job[int]:
+        failures, is_this_body = self._shared.failures, False
+        try:
+            tokens, failure = self._request.fmt.read_count(obj((yield step))), "no count in the reply"
+        except Exception as error:
+            tokens, failure, is_this_body = 0, describe(error), status_of(error) in BAD_REQUEST
+        if tokens:
+            failures.count_in_conversation.worked(self._conversation_key)
+            failures.count_for_model.worked(self._keys.model)
+            return tokens
+        failures.count_in_conversation.failed(self._conversation_key)
+        if not is_this_body:
+            failures.count_for_model.failed(self._keys.model)
+        self._progress.events.append(f"count_endpoint_failed: {failure}")
+        return 0
+
+    def _summary(self, summaries: Summaries, fitted: Fit, end: int) -> Job[str | None]:
+        """The summary of all before a message, or None for the plain note."""
+        assert fitted.outgoing.decision
+        if text := (yield from summaries.stored(fitted.outgoing.decision.draft, end, fitted.limits)):
+            return text
+        failures, key = (
+            self._shared.failures.summary,
+            (self._keys.summaries, *fitted.request.conversation.identities[end - 1 : end + 1]),
+        )
+        if failures.waiting(key):
+            self._progress.events.append("summary_failed: not tried again yet")
+            return None
+        try:
+            return (yield from summaries.write(end, fitted.limits))
+        except Exception as error:
+            logger.warning("The summarizer failed (%s). Sending the plain note instead.", describe(error))
+            self._progress.events.append(f"summary_failed: {describe(error)}")
+            if not summaries.made_progress:
+                failures.failed(key)
+            return None
+
+    def _accept(self, fitted: Fit) -> Job[Plan]:
+        """Make a fit the plan, and keep what is needed to learn from its reply."""
+        plan, progress, calibration = fitted.as_plan(self._request.count), self._progress, self._calibration
+        progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)
+        progress.guessed_limit = calibration.guessed_limit if fitted.respects(calibration.guessed_limit) else None
+        call, previous, terms = expected.call, calibration.sizes.previous, plan.terms
+        moves_cuts = call.room_changes or call.invalid_thinking or (fitted.outgoing.decision and call.prefixes)
+        if moves_cuts and not (previous and previous.identity == call.identity):
+            yield Save({self._key: call.write()})  # The next call needs this even if no usage ever comes back.
+        if previous and previous.output is not None:
+            is_cached = previous.cached and calibration.sizes.extended_by(fitted.outgoing.conversation)
+            terms = replace(
+                terms, expected_output=previous.output, expected_cached=(previous.actual or 0) * bool(is_cached)
+            )
+        return replace(plan, terms=terms, progress=progress)

@@ -1,0 +1,43 @@
+"""Keep track of the prefixes behind which signed reasoning was written.
+
+The replay knows what its own cuts invalidate. This catches the rest: a budget that has changed, or a late summary.
+"""
+
+import zlib
+
+from ctxbudget.budget.calibration import Calibration
+from ctxbudget.budget.rewrite import Outgoing
+from ctxbudget.core.conversation import Conversation
+from ctxbudget.counters.local import CountedRequest
+
+
+def _checksums(conversation: Conversation, identities: list[bytes]) -> dict[int, int]:
+    """That of the prefix before each message with reasoning, and before the reply that is to come."""
+    checksum, found = 0, {}
+    for position, (message, identity) in enumerate(zip(conversation.messages, identities, strict=True)):
+        if message.traits.thinking:
+            found[position] = checksum
+        checksum = zlib.crc32(identity, checksum)
+    return {**found, len(identities): checksum}
+
+
+def valid_prefixes(conversation: Conversation) -> tuple[int, ...]:
+    """`PastCall.prefixes` for a call that sends these messages."""
+    return tuple(_checksums(conversation, conversation.identities).values())
+
+
+def first_invalid_thinking(request: CountedRequest, outgoing: Outgoing, calibration: Calibration) -> int | None:
+    """The index of the first message whose reasoning was written after another prefix than it has now."""
+    previous, conversation = calibration.previous_with_same_tools(request), outgoing.conversation
+    if not previous or not previous.prefixes:
+        return None
+    valid, checksums = set(previous.prefixes), _checksums(conversation, calibration.sizes.identities(conversation))
+    for position, index in enumerate(outgoing.sources):
+        if (
+            position in checksums
+            and checksums[position] not in valid
+            and index
+            and index <= calibration.previous_length
+        ):
+            return index
+    return None

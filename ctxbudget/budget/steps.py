@@ -1,0 +1,68 @@
+"""What an `Exchange` can ask to have done. It does no I/O: it yields a step, and is sent the answer or the error."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ctxbudget.core.parts import JSON
+from ctxbudget.ledger.record import CallRecord
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Read keys from the store. The answer is the value of each, or None."""
+
+    keys: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    """Write entries to the store."""
+
+    entries: dict[str, bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class SaveFirst:
+    """Write an entry that was paid for, unless its key has one. The answer is the one that stands."""
+
+    key: str
+    value: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class CountTokens:
+    """Post a body to the provider's count endpoint, once and briefly. The answer is the reply's JSON."""
+
+    path: str
+    body: JSON
+
+
+@dataclass(frozen=True, slots=True)
+class Summarize:
+    """Call the summarizer. The answer is what it returned."""
+
+    transcript: str
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Send a body to the model. The answer is the driver's own handle on the reply, which the exchange gives back."""
+
+    body: JSON
+
+
+@dataclass(frozen=True, slots=True)
+class Deliver:
+    """Hand a record to the log and the callbacks."""
+
+    record: CallRecord
+
+
+Step = Load | Save | SaveFirst | CountTokens | Summarize | Send | Deliver
+Job = Generator[Step, Any, T]
+
+COUNT_TIMEOUT = 3.0
+"""Seconds to wait for the count endpoint."""

@@ -1,0 +1,73 @@
+"""The seam for boto3's `bedrock-runtime` client. `_make_api_call` is above validation, retries and signing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ctxbudget.budget.context import Destination
+from ctxbudget.budget.driver import Driver
+from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.clients.seam import ORIGINAL, require_method, view
+from ctxbudget.clients.streams import abandon_with
+from ctxbudget.core.errors import UnsupportedClient
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import string, without
+from ctxbudget.formats.base import Route
+
+SUMMARY_API = "bedrock.converse"
+_COUNT = "CountTokens"
+
+
+def wrap(client: Any, enforcer: Enforcer) -> Any:
+    """A view of a client that enforces a budget on `converse` and `converse_stream`."""
+    if client.meta.service_model.service_name != "bedrock-runtime" or hasattr(client, "__aenter__"):
+        raise UnsupportedClient("From AWS, wrap a sync boto3.client('bedrock-runtime').")
+    require_method(client, type(client), "_make_api_call", "operation_name", "api_params")
+    forward = client._make_api_call
+
+    def make_api_call(_: Any, operation_name: str, api_params: JSON) -> Any:
+        if operation_name not in ("Converse", "ConverseStream"):
+            return forward(operation_name, api_params)
+        route = Route(
+            SUMMARY_API, string(api_params.get("modelId")), _COUNT if hasattr(client, "count_tokens") else None
+        )
+        driver = enforcer.begin(Destination(route, client.meta.endpoint_url, client=type(client).__name__))
+        driver.send, driver.count = lambda body: forward(operation_name, body), forward
+        response = driver.run(driver.exchange.send(api_params))
+        if "stream" in response:
+            return {**response, "stream": _followed(response["stream"], driver)}
+        driver.run(driver.exchange.succeed(without(response, "output")))
+        return response
+
+    return view(client, _make_api_call=make_api_call, **{ORIGINAL: lambda _: client})
+
+
+def _followed(events: Any, driver: Driver) -> Any:
+    """An event stream of the same class, which records the call when it ends, is closed or is collected."""
+    exchange = driver.exchange
+    stream = exchange.open_stream()
+
+    def iterate(_: Any) -> Iterator[JSON]:
+        """A caller may stop one loop and go on in another, so the end of this abandons nothing."""
+        source = iter(events)
+        while True:
+            with driver.recording_errors():
+                event = next(source, None)
+            stream.see(event or {})
+            if event is None or stream.done:
+                driver.run(exchange.end_stream())
+            if event is None:
+                return
+            yield event
+
+    def close(_: Any) -> None:
+        driver.run(exchange.abandon())
+        events.close()
+
+    followed = view(events, __iter__=iterate, close=close)
+    abandon_with(followed, driver)
+    return followed
+
+
+def create(client: Any, model: str, body: JSON) -> Any:
+    """Make one call in SUMMARY_API."""
+    return client.converse(**body)

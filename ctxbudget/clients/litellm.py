@@ -1,0 +1,133 @@
+"""The seam for LiteLLM: its module, or a `Router`.
+
+It stands above LiteLLM's translation, retries and fallbacks, so it sees one Chat request whoever the provider is.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ctxbudget.budget.context import Destination
+from ctxbudget.budget.driver import Driver
+from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.budget.steps import Job
+from ctxbudget.clients.seam import ORIGINAL, view
+from ctxbudget.clients.streams import abandon_with
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import obj, plain, seq, string
+from ctxbudget.formats.base import Route
+
+_API = "openai.chat"
+_OF_THE_REQUEST = {
+    "model", "messages", "tools", "tool_choice", "functions", "function_call", "parallel_tool_calls", "prediction",
+    "response_format", "max_tokens", "max_completion_tokens", "n", "modalities", "service_tier", "stream",
+    "stream_options",
+}  # fmt: skip
+"""The other arguments, such as keys and clients, are LiteLLM's own. They stay out of the plan."""
+
+
+class _StandIn:
+    """Passes every other name on to the module or the router, neither of which can be subclassed."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(getattr(type(self), ORIGINAL)(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(getattr(type(self), ORIGINAL)(self), name, value)
+
+
+def wrap(target: Any, enforcer: Enforcer) -> Any:
+    """The module or a router, with a budget on `completion` and `acompletion`."""
+
+    def completion(_: Any, *values: Any, **keywords: Any) -> Any:
+        driver, job = _begin(enforcer, target, target.completion, _by_name(target.completion, values, keywords))
+        return driver.run(job)
+
+    async def acompletion(_: Any, *values: Any, **keywords: Any) -> Any:
+        driver, job = _begin(enforcer, target, target.acompletion, _by_name(target.acompletion, values, keywords))
+        return await driver.arun(job, plans=True)
+
+    members = {"completion": completion, "acompletion": acompletion, ORIGINAL: lambda _: target}
+    return type(type(target).__name__, (_StandIn,), members)()
+
+
+def _by_name(function: Callable[..., Any], values: tuple[Any, ...], keywords: JSON) -> JSON:
+    """A router's methods show no parameters, but begin as the module's functions do."""
+    names = ("model", "messages", *(list(inspect.signature(function).parameters)[2:] if values[2:] else ()))
+    return {"messages": [], **dict(zip(names[: len(values)], values, strict=True)), **keywords}
+
+
+def _is_router(target: Any) -> bool:
+    return hasattr(target, "get_model_list")
+
+
+def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], arguments: JSON) -> tuple[Driver, Job[Any]]:
+    body = {key: value for key, value in arguments.items() if key in _OF_THE_REQUEST and value is not None}
+    schema = body.get("response_format")
+    if isinstance(schema, type):  # A pydantic model, which LiteLLM turns into its schema.
+        body["response_format"] = {"json_schema": {"schema": getattr(schema, "model_json_schema", dict)()}}
+    deployment = _tightest(enforcer, target, arguments)
+    bases = (source.get(key) for source in (arguments, deployment) for key in ("api_base", "base_url"))
+    server = string(next(filter(None, bases), ""))
+    driver = enforcer.begin(Destination(Route(_API, deployment["model"]), server))
+    own = {"response_format": schema} if isinstance(schema, type) else {}
+    driver.send = lambda sent: forward(**(arguments | sent | own))
+
+    def call() -> Job[Any]:
+        reply = yield from driver.exchange.send(body)
+        if arguments.get("stream"):
+            return _followed(reply, driver, hides_usage=not obj(body.get("stream_options")).get("include_usage"))
+        yield from driver.exchange.succeed(reply)
+        return reply
+
+    return driver, call()
+
+
+def _tightest(enforcer: Enforcer, target: Any, arguments: JSON) -> JSON:
+    """A router may send a call to any deployment of its group, so the one with the least room decides."""
+    if not _is_router(target) or enforcer.budget.settings_for(arguments["model"]):
+        return arguments
+    deployments = [dict(each["litellm_params"]) for each in target.get_model_list(model_name=arguments["model"]) or ()]
+    return min(deployments, key=lambda each: enforcer.budget.room(each["model"]), default=arguments)
+
+
+def _followed(chunks: Any, driver: Driver, *, hides_usage: bool) -> Any:
+    """A stream of the same class, which records the call when it ends, is closed or is collected."""
+    exchange = driver.exchange
+    stream = exchange.open_stream()
+
+    def is_shown(chunk: Any) -> bool:
+        stream.see(event := plain(chunk))
+        choices = map(obj, seq(event.get("choices")))
+        says_more = any(each.get("finish_reason") or any(obj(each.get("delta")).values()) for each in choices)
+        return says_more or not (hides_usage and event.get("usage"))
+
+    def following(_: Any) -> Any:
+        with driver.recording_errors():
+            while (chunk := next(chunks, None)) is not None:
+                if is_shown(chunk):
+                    return chunk
+        driver.run(exchange.end_stream())
+        raise StopIteration
+
+    async def afollowing(_: Any) -> Any:
+        with driver.recording_errors():
+            while (chunk := await anext(chunks, None)) is not None:
+                if is_shown(chunk):
+                    return chunk
+        await driver.arun(exchange.end_stream())
+        raise StopAsyncIteration
+
+    def closing(name: str) -> Callable[[Any], Any]:
+        def close(_: Any) -> Any:
+            driver.run(exchange.abandon())  # Not awaited: a stream is often closed as its task is being cancelled.
+            return getattr(chunks, name)()
+
+        return close
+
+    itself = dict.fromkeys(("__iter__", "__aiter__"), lambda self: self)
+    followed = view(
+        chunks, __next__=following, __anext__=afollowing, close=closing("close"), aclose=closing("aclose"), **itself
+    )
+    abandon_with(followed, driver)
+    return followed

@@ -1,0 +1,83 @@
+"""A cache bounded in bytes."""
+
+import os
+import threading
+import weakref
+from collections.abc import Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+V = TypeVar("V")
+_ENTRY_BYTES = 200
+_instances: "weakref.WeakSet[Cache[Any]]" = weakref.WeakSet()
+
+
+class Cache(Generic[V]):
+    """Keeps what was used recently, in two generations.
+
+    A hit in the recent one is a bare dict look-up with no lock and no reordering, which is what a call with
+    hundreds of messages can afford. When it has taken half of the bytes, it replaces the older generation.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
+        self._recent: dict[Hashable, tuple[V, int]] = {}
+        self._older: dict[Hashable, tuple[V, int]] = {}
+        self._half, self._bytes = max_bytes // 2, 0
+        self._lock = threading.RLock()
+        _instances.add(self)
+
+    def get(self, key: Hashable) -> V | None:
+        """The value, if it is still here."""
+        if entry := self._recent.get(key):
+            return entry[0]
+        if key not in self._older:
+            return None
+        with self._lock:
+            if entry := self._recent.get(key) or self._older.pop(key, None):
+                self.put(key, entry[0], entry[1] - _ENTRY_BYTES)
+        return entry[0] if entry else None
+
+    def get_many(self, keys: Iterable[Hashable]) -> list[V | None]:
+        """The value of each key."""
+        recent = self._recent.get
+        return [entry[0] if (entry := recent(key)) else self.get(key) for key in keys]
+
+    def put(self, key: Hashable, value: V, size: int) -> None:
+        """Keep a value that takes about `size` bytes."""
+        if (size := size + _ENTRY_BYTES) > self._half:
+            return
+        with self._lock:
+            if replaced := self._recent.get(key):
+                self._bytes -= replaced[1]
+            if self._bytes + size > self._half:
+                self._older, self._recent, self._bytes = self._recent, {}, 0
+            self._recent[key] = value, size
+            self._bytes += size
+
+    def add(self, key: Hashable, value: V, size: int) -> V:
+        """Keep a value unless the key has one, and give the one that stands."""
+        with self._lock:
+            if (existing := self.get(key)) is not None:
+                return existing
+            self.put(key, value, size)
+            return value
+
+    def clear(self) -> None:
+        """Forget everything."""
+        with self._lock:
+            self._recent, self._older, self._bytes = {}, {}, 0
+
+
+def clear_all() -> None:
+    """Forget what every cache holds, as if the process were new. For tests and benchmarks."""
+    for cache in _instances:
+        cache.clear()
+
+
+def _renew_locks() -> None:
+    """A thread that held a lock at a fork does not exist in the child."""
+    for cache in _instances:
+        cache._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

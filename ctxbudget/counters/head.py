@@ -1,0 +1,76 @@
+"""Count what stands before the messages: tools, the output schema and the request's own frame."""
+
+from dataclasses import dataclass
+
+from ctxbudget.core.cache import Cache
+from ctxbudget.core.conversation import Conversation
+from ctxbudget.core.markers import unmarked, unmarked_json
+from ctxbudget.core.parts import Settings
+from ctxbudget.core.recall import is_recall_tool
+from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq, without
+from ctxbudget.counters.cached import CachedCounter, check_text
+from ctxbudget.counters.messages import MARKER_BYTES
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """A request's tools, output schema and frame, counted.
+
+    Attributes:
+        tools: A fingerprint of each definition.
+        deferred: The size of each tool that is read only once a message loads it.
+        builtin: Some tool is the provider's own.
+        recall_tool: The name under which the request offers `ctxbudget.recall`, or "".
+    """
+
+    size: Size
+    identity: bytes
+    tools: tuple[bytes, ...]
+    deferred: dict[str, Size]
+    builtin: bool
+    marked: bool
+    recall_tool: str
+
+    def size_for(self, conversation: Conversation) -> Size:
+        """Its size with the deferred tools that a conversation loads."""
+        return self.size + Size.total(self.deferred.get(name, NOTHING) for name in conversation.loads)
+
+
+head_cache: Cache[Head] = Cache(4 << 20)
+
+
+def count_head(counter: CachedCounter, settings: Settings, *, system: bool, citations: bool) -> Head:
+    """Count a head. Hidden prompts depend on whether there is a `system` prompt, and on `citations`."""
+    options = (
+        settings.choice,
+        settings.chosen,
+        settings.parallel,
+        settings.thinking,
+        settings.variables,
+        system,
+        citations,
+    )
+    data = dump((settings.tools, settings.schema, options))
+    key = hash(data) ^ counter.context
+    if head := head_cache.get(key):
+        return head
+    check_text(len(data))
+    definitions, schema = unmarked_json(plain((seq(settings.tools), settings.schema)))
+    tools, renderer, tally = list(counter.fmt.tools(definitions)), counter.renderer, counter.tally
+    renderer.head(tools, schema, settings, system=system, citations=citations)
+    size = tally.take("tools")
+    renderer.request(settings)
+    size += tally.take("history")
+    size += counter.text(unmarked(settings.variables), "system")
+    deferred = {}
+    for tool in tools:
+        if tool.deferred:
+            renderer.definitions([tool])
+            deferred[tool.name] = tally.take("tools")
+    each = tuple(fingerprint(dump(without(obj(entry), counter.fmt.breakpoint_key or ""))) for entry in definitions)
+    identity = fingerprint(b"".join(each) + dump(schema))
+    recall_tool = next((tool.name for tool in tools if is_recall_tool(tool)), "")
+    head = Head(size, identity, each, deferred, any(tool.builtin for tool in tools), MARKER_BYTES in data, recall_tool)
+    head_cache.put(key, head, 600 + 250 * len(tools))
+    return head

@@ -1,0 +1,162 @@
+"""Divide a message into the pieces that can be cut, its reasoning, and the core that is left."""
+
+from dataclasses import replace
+from typing import Protocol
+
+from ctxbudget.core import markers
+from ctxbudget.core.arguments import LARGE, split_arguments, with_note
+from ctxbudget.core.authorship import Sign, caption_pattern
+from ctxbudget.core.message import Piece
+from ctxbudget.core.parts import CITATIONS, DOCUMENT, Content, Part, Path
+from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.tree import dump, fingerprint
+
+PROTECTED = "protected"
+# Taking a span out of a text can change how its neighbours are tokenized. That is allowed for in the first
+# chunks of a message; over many, the changes cancel out, and the recount of what is sent has the last word.
+SEAM_TOKENS, _SEAMS = 2, 40
+_LONG_WORDS = 300
+"""Characters from which a user message's text is worth being a piece. Shorter text stays or goes with its message."""
+_LONG_REPLY = 1500
+
+
+class _Counter(Protocol):
+    def parts(self, parts: list[Part], section: str) -> Size: ...
+    def text(self, text: str) -> Size: ...
+    def result_frame(self, result: Part, section: str) -> Size: ...
+
+
+class PieceFinder:
+    """Counts the parts of one message into `core`, `thinking` and `pieces`.
+
+    Args:
+        content: The message without its markers.
+        marked: Its parts with their markers, if it has any.
+        treatments: By (id, tool name) of a result, `retrieval` or PROTECTED.
+    """
+
+    def __init__(
+        self,
+        counter: _Counter,
+        content: Content,
+        marked: list[Part],
+        treatments: dict[tuple[str, str], str],
+        sign: Sign,
+    ) -> None:
+        self._counter, self._role, self._sign = counter, content.role, sign
+        self._marked = {part.path: part for part in marked if part.path}
+        self._host = "system" if content.role == "system" else "history"
+        self.core = self.thinking = NOTHING
+        self.pieces: list[Piece] = []
+        section = "tool_results" if content.role == "results" and content.answers else self._host
+        attachments = self._attachments(content.parts) if section == "history" and content.role != "model" else {}
+        for part in content.parts:
+            if part.kind == "result":
+                self._result(part, treatments.get((part.id, part.name), ""))
+            elif part.kind == "source":
+                self.pieces.append(self._source(part))
+            elif part.kind == "thinking" and content.role == "model":
+                self.thinking += counter.parts([part], "history")
+            elif part.kind == "call":
+                self._call(part)
+            elif content.role == "model" and part.kind == "text" and len(part.text) >= _LONG_REPLY:
+                self._reply(part, content.parts)
+            elif part.kind == "text" and content.role != "model" and section == self._host:
+                self._text(part)
+            elif part.block not in attachments:
+                self.core += counter.parts([part], "tools" if part.kind == "tools" else section)
+        for block, parts in attachments.items():
+            self.pieces.append(Piece("attachment", "history", counter.parts(parts, "history"), block or (), block))
+
+    @staticmethod
+    def _attachments(parts: list[Part]) -> dict[Path | None, list[Part]]:
+        """The parts of each block that holds media or a document."""
+        blocks: dict[Path | None, list[Part]] = {
+            part.block: [] for part in parts if part.block and (part.kind == "media" or part.value == DOCUMENT)
+        }
+        for part in parts if blocks else ():
+            blocks.get(part.block, []).append(part)
+        return blocks
+
+    def _source(self, part: Part) -> Piece:
+        return Piece("chunk", "retrieval", self._counter.parts([part], "retrieval"), part.path, part.block)
+
+    def _call(self, call: Part) -> None:
+        size = self._counter.parts([call], "history")
+        if call.path and len(call.text) >= LARGE and (arguments := split_arguments(call)).large:
+            size, large = _divide(size, self._counter.parts([with_note(call, arguments.small, "")], "history"))
+            self.pieces.append(Piece("arguments", "history", large, call.path))
+        self.core += size
+
+    def _reply(self, text: Part, parts: list[Part]) -> None:
+        """A signature covers its own block and those before it."""
+        size = self._counter.parts([text], "history")
+        if any(part.kind == "thinking" and part.block and text.block and part.block >= text.block for part in parts):
+            self.core += size
+        else:
+            self.pieces.append(Piece("reply", "history", size, text.path, text.block))
+
+    def _result(self, part: Part, treatment: str) -> None:
+        section = "retrieval" if treatment == "retrieval" else "tool_results"
+        self.core += self._counter.result_frame(part, section)
+        # Clearing a reference to a deferred tool would take its definition away from later calls of it.
+        if treatment == PROTECTED or any(c.kind == "reference" and c.name != CITATIONS for c in part.children):
+            self.core += self._counter.parts(list(part.children), section)
+            return
+        chunks = [self._source(child) for child in part.children if child.kind == "source"]
+        size = self._counter.parts([child for child in part.children if child.kind != "source"], section)
+        marked = self._marked.get(part.path) if treatment == "retrieval" else None
+        for child in marked.children if marked else ():
+            if child.kind == "text":
+                size = self._spans(child, size, section, chunks, ("retrieval",))
+        self.pieces.append(
+            Piece("result", section, size, part.path, chunks=tuple(last_chunk_leaves_note(chunks, section)))
+        )
+
+    def _text(self, part: Part) -> None:
+        size = self._counter.parts([part], self._host)
+        if (marked := self._marked.get(part.path)) and markers.PREFIX in marked.text:
+            size = self._spans(marked, size, self._host, self.pieces, ("retrieval", "memory", "pinned", None))
+        elif self._is_piece(part.text):
+            key = fingerprint(dump(caption_pattern(part.text))) if self._sign == "attachment" else b""
+            self.pieces.append(Piece("words", "history", size, part.path, part.block, key=key))
+            return
+        self.core += size
+
+    def _is_piece(self, words: str) -> bool:
+        """Words beside a result or a screenshot are one however short, as they have to outlive their message."""
+        outlives = self._role == "results" or self._sign == "attachment"
+        return self._role != "system" and bool(words.strip()) and (outlives or len(words) >= _LONG_WORDS)
+
+    def _spans(self, part: Part, size: Size, host: str, pieces: list[Piece], marks: tuple[str | None, ...]) -> Size:
+        """Make pieces of a text's spans, and give what is left of its size. The total stays what was counted."""
+        spans = list(enumerate(markers.spans(part.text)))
+        # Marked spans first, so that it is they whose sizes are exact.
+        for number, (mark, text, score) in sorted(spans, key=lambda span: span[1].mark is None):
+            if mark not in marks or (mark is None and not self._is_piece(text)):
+                continue
+            section = {"pinned": "system", None: "history"}.get(mark, mark or "")
+            own, size = _divide(size, self._counter.text(text))
+            place = section, own.moved_to(section), part.path, part.block, number, score
+            if mark == "retrieval":
+                seam = Size.of(host, 0, min(SEAM_TOKENS, own.upper)) if len(pieces) < _SEAMS else NOTHING
+                pieces.append(Piece("chunk", *place, seam=seam))
+            else:
+                pieces.append(Piece(mark or "words", *place, key=fingerprint(dump(text)) if mark else b""))
+        return size.moved_to(host)
+
+
+def _divide(whole: Size, part: Size) -> tuple[Size, Size]:
+    """A part of a size that was counted on its own, held within the whole, and the rest. Both are history."""
+    tokens = min(part.tokens, whole.tokens)
+    upper = max(min(part.upper, whole.upper - whole.tokens + tokens), tokens)
+    return Size.of("history", tokens, upper), Size.of("history", whole.tokens - tokens, whole.upper - upper)
+
+
+def last_chunk_leaves_note(pieces: list[Piece], section: str) -> list[Piece]:
+    """Content cannot be left empty, so the best chunk, which goes last, leaves a note."""
+    chunks = [piece for piece in pieces if piece.kind == "chunk"]
+    if not chunks:
+        return pieces
+    best = max(chunks, key=lambda chunk: float("-inf") if chunk.score is None else chunk.score)
+    return [replace(piece, note_section=section) if piece is best else piece for piece in pieces]

@@ -1,0 +1,219 @@
+"""Bedrock's Converse API, as boto3's keyword arguments.
+
+A cache point is a block of its own here. While a request is worked on, it is a key of the block before it, as in the
+other formats, so that a cut moves it in the same way.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ctxbudget.core.parts import CITATIONS, DOCUMENT, JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.tree import as_text, number, obj, readable, seq, string, without
+from ctxbudget.core.usage import Reply, Usage
+from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_calls
+
+_POINT = "cachePoint"
+_COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+_MEDIA = ("image", "video", "audio")
+_DOCUMENT_TYPES = {"pdf": "application/pdf", **dict.fromkeys(("txt", "md", "csv", "html"), "text/plain")}
+
+
+class BedrockConverse(Format):
+    """`converse` and `converse_stream`."""
+
+    api = "bedrock.converse"
+    provider = "aws.bedrock"
+    body_keys = frozenset({"modelId", "inferenceConfig"})
+    models = "claude|nova"
+    messages_key = "messages"
+    system_key = "system"
+    breakpoint_key = _POINT
+    signs_thinking = True
+
+    def route(self, path: str) -> Route | None:
+        """None: over HTTP a request is signed, and so cannot be changed."""
+        return None
+
+    def items(self, request: JSON) -> list[Any]:
+        messages = self.messages(request.get("messages", ()))
+        folded = (_with_content(each, _folded(obj(each).get("content"))) for each in messages)
+        return [{SYSTEM: _folded(request.get("system"))}, *folded]
+
+    def assemble(self, request: JSON, items: list[JSON]) -> JSON:
+        messages = [_with_content(each, _unfolded(each.get("content"))) for each in items[1:]]
+        roles = [obj(each).get("role") for each in seq(request.get("messages"))]
+        if all(first != second for first, second in itertools.pairwise(roles)):  # Most models insist on that.
+            runs = (list(run) for _, run in itertools.groupby(messages, lambda each: each.get("role")))
+            messages = [run[0] if len(run) == 1 else self.joined(run) for run in runs]
+        return super().assemble(request, [{SYSTEM: _unfolded(items[0][SYSTEM])}, *messages])
+
+    def message(self, item: JSON) -> Content:
+        parts = self.content(item.get("content"), ("content",))
+        if item.get("role") != "assistant":
+            has_results = any(part.kind == "result" for part in parts)
+            return Content("system" if item.get("role") == "system" else "results" if has_results else "user", parts)
+        lock_signed_calls(parts)
+        return Content("model", parts)
+
+    def block(self, block: JSON, path: Path) -> Iterator[Part]:
+        if isinstance(block.get("text"), str):
+            yield Part("text", block["text"], (*path, "text"))
+        elif call := obj(block.get("toolUse")):
+            arguments, name = call.get("input"), string(call.get("name"))
+            where = (*path, "toolUse", "input") if isinstance(arguments, dict) and not call.get("type") else ()
+            yield Part("call", as_text(arguments), where, name=name, id=string(call.get("toolUseId")), value=arguments)
+        elif result := obj(block.get("toolResult")):
+            where = (*path, "toolResult", "content")
+            children = self.content(result.get("content"), where)
+            yield Part("result", path=where, id=string(result.get("toolUseId")), children=children)
+        elif "json" in block:
+            yield Part("data", as_text(block["json"]))
+        elif reasoning := obj(block.get("reasoningContent")):
+            shown, redacted = obj(reasoning.get("reasoningText")), reasoning.get("redactedContent")
+            sealed = redacted if isinstance(redacted, str | bytes) else string(shown.get("signature"))
+            yield Part("thinking", string(shown.get("text")), value=len(sealed))
+        elif kind := next((kind for kind in _MEDIA if block.get(kind)), None):
+            yield Part("media", value=Media(f"{kind}/*", _inline(block[kind])))
+        elif document := obj(block.get("document")):
+            yield from _document(document)
+        elif guarded := obj(block.get("guardContent")):
+            text = obj(guarded.get("text"))
+            yield from self.block(text or guarded, (*path, "guardContent", "text") if text else ())
+        elif rest := without(block, _POINT):
+            yield Part("data", readable(rest))
+
+    def settings(self, request: JSON) -> Settings:
+        config, extra = obj(request.get("toolConfig")), obj(request.get("additionalModelRequestFields"))
+        choice, thinking = obj(config.get("toolChoice")), string(obj(extra.get("thinking")).get("type"))
+        output = obj(obj(obj(obj(request.get("outputConfig")).get("textFormat")).get("structure")).get("jsonSchema"))
+        return Settings(
+            tools=[tool for tool in seq(config.get("tools")) if _POINT not in obj(tool)],
+            schema=output or None,
+            choice=next(iter(choice), "auto"),
+            chosen=string(obj(choice.get("tool")).get("name")),
+            thinking="" if thinking == "disabled" else thinking,
+            max_output=number(obj(request.get("inferenceConfig")).get("maxTokens")) or None,
+            held=":prompt/" in string(request.get("modelId")),
+            variables=readable(request.get("promptVariables")),
+            cache_marks=(self.cache_mark(config.get("tools")),),
+            variant=_variant(request),
+        )
+
+    def tools(self, definitions: Any) -> Iterator[Tool]:
+        for entry in map(obj, seq(definitions)):
+            if spec := obj(entry.get("toolSpec")):
+                schema = obj(spec.get("inputSchema")).get("json")
+                yield Tool(
+                    string(spec.get("name")), string(spec.get("description")), schema, strict=bool(spec.get("strict"))
+                )
+            else:
+                yield Tool(name := string(obj(entry.get("systemTool")).get("name")), builtin=name or "unknown")
+
+    def text_block(self, text: str) -> JSON:
+        return {"text": text}
+
+    def text_content(self, text: str, cache_mark: Any = None) -> Any:
+        return [self.text_block(text) | ({_POINT: cache_mark} if cache_mark else {})]
+
+    def model_note(self, text: str) -> JSON:
+        return {"role": "assistant", "content": self.text_content(text)}
+
+    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+        return {**request, "inferenceConfig": {**obj(request.get("inferenceConfig")), "maxTokens": tokens}}
+
+    def count_request(self, request: JSON, path: str) -> JSON | None:
+        """The count call takes a model's own id, and not that of an inference profile."""
+        if self.settings(request).held:
+            return None
+        model = re.sub(r"^(.*:inference-profile/)?[a-z-]+\.(?=[a-z]+\.)", "", string(request.get("modelId")))
+        return {"modelId": model, "input": {"converse": {key: request[key] for key in _COUNTED if key in request}}}
+
+    def read_count(self, reply: JSON) -> int:
+        return number(reply.get("inputTokens"))
+
+    def read_reply(self, body: JSON) -> Reply:
+        raw = obj(body.get("usage")) or body
+        writes = map(obj, seq(raw.get("cacheDetails")))
+        usage = Usage(
+            input=number(raw.get("inputTokens")),
+            cache_read=number(raw.get("cacheReadInputTokens")),
+            cache_write=number(raw.get("cacheWriteInputTokens")),
+            cache_write_1h=sum(number(each.get("inputTokens")) for each in writes if each.get("ttl") == "1h"),
+            output=number(raw.get("outputTokens")),
+            variant=_variant(body),
+        )
+        routed = string(obj(obj(body.get("trace")).get("promptRouter")).get("invokedModelId"))
+        return Reply(usage, usage.prompt, model=routed or None) if usage.prompt else Reply()
+
+    def fold(self, body: JSON, event: JSON) -> StreamStage:
+        body.update(obj(event.get("metadata")))
+        return "done" if "metadata" in event else "output"
+
+    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
+        request = {"modelId": model, "system": self.text_content(system), "messages": [self.note(text)]}
+        return self.with_max_output(request, model, max_output)
+
+    def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {"toolSpec": {"name": name, "description": description, "inputSchema": {"json": schema}}}
+
+    def answer(self, reply: JSON) -> Answer:
+        blocks = seq(obj(obj(reply.get("output")).get("message")).get("content"))
+        text = "".join(string(obj(block).get("text")) for block in blocks)
+        return Answer(text, reply.get("stopReason") in (None, "end_turn", "stop_sequence"))
+
+
+def _with_content(message: Any, content: Any) -> Any:
+    return message if content is obj(message).get("content") else {**message, "content": content}
+
+
+def _folded(blocks: Any) -> Any:
+    """Blocks with each cache point inside the block before it."""
+    if not isinstance(blocks, list) or not any(_POINT in obj(block) for block in blocks):
+        return blocks
+    folded: list[Any] = []
+    for block in blocks:
+        if obj(block).keys() == {_POINT} and folded and obj(folded[-1]) and _POINT not in folded[-1]:
+            folded[-1] = folded[-1] | block
+        else:
+            folded.append(block)
+    return folded
+
+
+def _unfolded(blocks: Any) -> Any:
+    """The reverse of `_folded`."""
+    if not isinstance(blocks, list) or not any(_POINT in obj(block) for block in blocks):
+        return blocks
+    unfolded = []
+    for block in blocks:
+        is_folded = _POINT in obj(block) and len(block) > 1
+        unfolded += [without(block, _POINT), {_POINT: block[_POINT]}] if is_folded else [block]
+    return unfolded
+
+
+def _inline(attachment: Any) -> bytes | None:
+    data = obj(obj(attachment).get("source")).get("bytes")
+    if isinstance(data, str):  # To boto3 that is the content itself, and not base64.
+        return data.encode(errors="replace")
+    return bytes(data) if isinstance(data, bytes | bytearray) else None
+
+
+def _document(document: JSON) -> Iterator[Part]:
+    source = obj(document.get("source"))
+    yield Part("data", f"{string(document.get('name'))} {string(document.get('context'))}".strip())
+    if obj(document.get("citations")).get("enabled"):
+        yield Part("reference", name=CITATIONS)
+    if words := source.get("text") or source.get("content"):
+        yield Part("data", readable(words), value=DOCUMENT)
+    else:
+        mime = _DOCUMENT_TYPES.get(string(document.get("format")), "application/octet-stream")
+        yield Part("media", value=Media(mime, _inline(document)))
+
+
+def _variant(source: JSON) -> tuple[tuple[str, str], ...]:
+    options = (
+        ("service_tier", obj(source.get("serviceTier")).get("type")),
+        ("latency", obj(source.get("performanceConfig")).get("latency")),
+    )
+    return tuple((name, string(value)) for name, value in options if string(value))

@@ -1,0 +1,44 @@
+"""What is decided before a call."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxbudget.config.budget import Budget
+from ctxbudget.core.count import Count
+from ctxbudget.core.cut import Cut
+from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.ledger.forecast import Forecast, Terms
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A request, and what the budget makes of it.
+
+    Attributes:
+        request: What is sent, in every mode. It shares unchanged messages with the request that came in.
+        before: The size of the request that came in.
+        after: The size of `request`.
+        cuts: Every cut in force. In `observe` mode, those that would be made.
+        room: The tokens that the prompt may have.
+        refusal: In `observe` mode, the error that would have been raised.
+    """
+
+    request: dict[str, Any] = field(repr=False)
+    before: Count
+    after: Count
+    cuts: tuple[Cut, ...]
+    room: int
+    api: str
+    model: str
+    budget: Budget = field(repr=False)
+    terms: Terms = field(repr=False)
+    refusal: BudgetExceeded | None = field(default=None, compare=False)
+    progress: Any = field(default=None, repr=False, compare=False)
+    """What `Enforcer.reconcile` needs to finish the call. It is not for callers."""
+
+    @functools.cached_property
+    def cost(self) -> Forecast | None:
+        """The expected and worst-case cost, or None if the model's price is not known."""
+        quote = self.terms.quote(self.model, self.budget)
+        return quote.forecast(self.after.tokens, self.after.upper) if quote else None

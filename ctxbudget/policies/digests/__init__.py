@@ -1,0 +1,1 @@
+"""Choose the verbatim excerpts of cut text that are most likely to be needed again."""

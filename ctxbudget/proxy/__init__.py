@@ -1,0 +1,1 @@
+"""A budget for any program: an HTTP proxy that drives the same `Exchange` as a wrapped client."""

@@ -1,0 +1,61 @@
+"""Read the body of a model call, within limits on its size and on time."""
+
+import asyncio
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Callable
+
+import zstandard
+from aiohttp import web
+
+from ctxbudget.budget import loops
+from ctxbudget.core.parts import JSON
+from ctxbudget.proxy.admission import Rejected
+
+MAX_BYTES = 64 << 20
+"""Before and after decompression."""
+_QUICK_BYTES = 1 << 20
+"""A plain body up to this size is parsed sooner than it could be handed to a thread and back."""
+_TOO_LARGE = f"The request is larger than this proxy's limit of {MAX_BYTES >> 20} MB."
+_DECODERS: dict[str, Callable[[bytes], bytes]] = {
+    "identity": lambda data: data,
+    "gzip": lambda data: gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1),
+    "deflate": lambda data: zlib.decompressobj().decompress(data, MAX_BYTES + 1),
+    "zstd": lambda data: zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read(MAX_BYTES + 1),
+}
+
+
+async def read_body(request: web.BaseRequest, patience: float) -> tuple[bytes, JSON]:
+    """A body as it came, and the object in it."""
+    encoding = request.headers.get("Content-Encoding", "identity").lower()
+    if encoding not in _DECODERS:
+        raise Rejected(415, f"This proxy reads these values of Content-Encoding: {', '.join(_DECODERS)}.")
+    if (request.content_length or 0) > MAX_BYTES:
+        raise Rejected(413, _TOO_LARGE)
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(patience):
+            async for chunk in request.content.iter_any():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_BYTES:
+                    raise Rejected(413, _TOO_LARGE)
+    except TimeoutError:
+        raise Rejected(408, f"The request's body took more than {patience:g} seconds to arrive.") from None
+    data = b"".join(chunks)
+    if encoding == "identity" and size <= _QUICK_BYTES:
+        return data, _parse(data, encoding)
+    return data, await loops.compute(_parse, data, encoding)
+
+
+def _parse(data: bytes, encoding: str) -> JSON:
+    try:
+        if len(decoded := _DECODERS[encoding](data)) > MAX_BYTES:
+            raise Rejected(413, _TOO_LARGE)
+        body = json.loads(decoded)
+    except (ValueError, RecursionError, OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+        raise Rejected(400, f"The request's body cannot be read as JSON ({type(error).__name__}).") from None
+    if not isinstance(body, dict):
+        raise Rejected(400, "The request's body is not a JSON object.")
+    return body

@@ -1,0 +1,85 @@
+"""Pass requests and replies on as they are."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from ctxbudget.proxy.admission import OWN_HEADERS, Target
+
+_HOP_BY_HOP = {
+    "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer",
+    "transfer-encoding", "upgrade", "host", "expect",
+}  # fmt: skip
+ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-md5", "content-digest")
+"""Headers that are wrong once a body has been decoded or changed."""
+_CONNECT_SECONDS, _SILENT_SECONDS = 30, 3600
+"""A model may think for a long time before it says anything."""
+
+
+def open_session() -> aiohttp.ClientSession:
+    """A client that adds nothing of its own: no cookies, no credentials from the environment, no default headers."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENT_SECONDS),
+    )
+
+
+def passed_on(headers: CIMultiDictProxy[str], without: Collection[str] = ()) -> CIMultiDict[str]:
+    """The headers that are for the other end."""
+    dropped = {*_HOP_BY_HOP, *without, *map(str.strip, headers.get("Connection", "").lower().split(","))}
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if name.lower() not in dropped and not name.lower().startswith(OWN_HEADERS)
+    )
+
+
+class Downstream:
+    """The reply to one client.
+
+    Attributes:
+        reply: None until it has begun. From then on, an error can only be shown by breaking the connection.
+    """
+
+    def __init__(self, request: web.BaseRequest, patience: float) -> None:
+        self.request, self.patience = request, patience
+        self.reply: web.StreamResponse | None = None
+
+    async def begin(self, status: int, headers: CIMultiDict[str]) -> web.StreamResponse:
+        """Send the status and the headers."""
+        self.reply = web.StreamResponse(status=status, headers=headers)
+        await self.reply.prepare(self.request)
+        return self.reply
+
+    async def write(self, data: bytes) -> None:
+        """Send more of the body at once."""
+        if data and self.reply is not None:
+            async with asyncio.timeout(self.patience):
+                await self.reply.write(data)
+
+
+async def relay(session: aiohttp.ClientSession, target: Target, client: Downstream) -> web.StreamResponse:
+    """Serve a request that runs no model. Neither body is held or decoded."""
+    request = client.request
+
+    async def upload() -> AsyncIterator[bytes]:
+        while chunk := await asyncio.wait_for(request.content.readany(), client.patience):
+            yield chunk
+
+    async with session.request(
+        request.method,
+        target.url,
+        headers=passed_on(request.headers),
+        data=upload() if request.body_exists else None,
+        allow_redirects=False,
+        auto_decompress=False,
+    ) as response:
+        reply = await client.begin(response.status, passed_on(response.headers))
+        async for chunk in response.content.iter_any():
+            await client.write(chunk)
+    return reply

@@ -1,0 +1,76 @@
+"""What a proxy is started with. None of it can be changed by a request."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from ctxbudget.core.errors import CtxBudgetError
+
+MAKERS = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
+HEALTH = "health"
+TOKEN_VARIABLE = "CTXBUDGET_TOKEN"
+_SHORTEST_TOKEN = 16
+
+
+class CannotServe(CtxBudgetError):
+    """The proxy cannot start as it was asked to."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to listen, and where calls go.
+
+    Attributes:
+        port: 0 takes a free one.
+        upstreams: Base URLs by the first segment of the paths that lead to them.
+        token: What every request must carry, if anything.
+        summary_models: By upstream. The one under "" is for all others.
+        patience: Seconds that a client may take over its headers, over its body, or to take in more of a reply.
+    """
+
+    host: str = "127.0.0.1"
+    port: int = 0
+    upstreams: Mapping[str, str] = field(default_factory=MAKERS.copy)
+    token: str = field(default="", repr=False)
+    summary_models: Mapping[str, str] = field(default_factory=dict)
+    patience: float = 60
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port < 1 << 16:
+            raise CannotServe(f"--port: {self.port} is not between 0 and 65535.")
+        if (self.token or not is_loopback(self.host)) and len(self.token) < _SHORTEST_TOKEN:
+            raise CannotServe(
+                f"Set {TOKEN_VARIABLE} to a secret of at least {_SHORTEST_TOKEN} characters. "
+                "Without one, only a loopback address may be served."
+            )
+        for name, url in self.upstreams.items():
+            _check_upstream(name, url)
+        if unknown := self.summary_models.keys() - {"", *self.upstreams}:
+            raise CannotServe(f"--summary-model: there is no upstream named {min(unknown)!r}.")
+
+
+def _check_upstream(name: str, url: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]*", name, re.ASCII) or name == HEALTH:
+        raise CannotServe(f"--upstream: {name!r} cannot be a name. Use letters, digits and dashes, and not {HEALTH!r}.")
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    # The URL is not quoted back, as it may hold a key.
+    if not is_valid or "@" in parts.netloc or parts.query or parts.fragment:
+        raise CannotServe(f"The upstream {name!r} needs an http or https URL with no credentials and no query.")
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a host name or address can only be this machine."""
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

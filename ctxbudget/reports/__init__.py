@@ -1,0 +1,1 @@
+"""Reading logs and saved conversations: totals, the page, suggestions and the simulation."""

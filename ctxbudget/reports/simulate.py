@@ -1,0 +1,129 @@
+"""Play a saved conversation call by call, to compare ways of fitting it. No model is called."""
+
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ctxbudget.budget.fit import fit
+from ctxbudget.budget.limits import limits_for
+from ctxbudget.config.budget import Budget
+from ctxbudget.config.models import base_name
+from ctxbudget.core.message import Message
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.size import Size
+from ctxbudget.core.usage import Usage
+from ctxbudget.counters.local import CountedRequest, read_request
+from ctxbudget.ledger.bills import cost
+
+
+@dataclass
+class Run:
+    """The sums for one way of fitting the conversation. Dollars are None where the price is not known."""
+
+    name: str
+    sent: int = 0
+    cached: int = 0
+    largest: int = 0
+    over_room: int = 0
+    refused: int = 0
+    dollars: Decimal | None = Decimal(0)
+    dollars_cached: Decimal | None = Decimal(0)
+
+
+class _Cache:
+    """One provider's prompt cache, with every call inside its lifetime."""
+
+    def __init__(self, model: str) -> None:
+        rules = tomllib.loads(Path(__file__).with_name("cache_rules.toml").read_text("utf-8"))["rules"]
+        self.rule = next(rule for rule in rules if re.match(rule["pattern"], base_name(model)))
+        self.previous: list[bytes] = []
+        self.ends: set[int] = set()
+
+    def usage(self, messages: list[Message], overhead: int, size: int, output: int) -> Usage:
+        identities = [message.identity for message in messages]
+        pairs = zip(identities, self.previous, strict=False)
+        same = next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(identities), len(self.previous)))
+        self.ends = {end for end in self.ends if end <= same}
+        if look_back := self.rule.get("look_back"):
+            near = (end for end in self.ends if sum(map(_blocks, messages[end : end + look_back + 1])) <= look_back)
+            same = max(near, default=min(same, 1))
+        read = min(overhead + sum(message.size.tokens for message in messages[:same]), size) if same else 0
+        read = read - read % self.rule.get("step", 1) if read >= self.rule["minimum"] else 0
+        self.previous = identities
+        self.ends.add(len(messages))
+        if size < self.rule["minimum"]:
+            return Usage(input=size, output=output)
+        return Usage(cache_read=read, cache_write=size - read, output=output)
+
+
+def _blocks(message: Message) -> int:
+    """About how many content blocks a message has."""
+    return max(len(message.calls) + len(message.answers) + message.has_words + bool(message.traits.thinking), 1)
+
+
+def _untrimmed(request: CountedRequest, budget: Budget) -> list[Message] | None:
+    return request.messages
+
+
+def _sliding(request: CountedRequest, budget: Budget) -> list[Message] | None:
+    """Drop the oldest exchanges, on each call just as many as it takes."""
+    excess = request.count.upper - limits_for(request, budget).room
+    gone: set[int] = set()
+    for group in [group for group in request.conversation.groups() if group.kind != "fixed"][:-1]:
+        if excess <= 0:
+            break
+        excess -= sum(message.size.upper for message in request.messages[group.start : group.end])
+        gone.update(range(group.start, group.end))
+    return [message for index, message in enumerate(request.messages) if index not in gone]
+
+
+def _budgeted(request: CountedRequest, budget: Budget) -> list[Message] | None:
+    fitted = fit(request, budget)
+    return None if fitted.refusal else fitted.outgoing.conversation.messages
+
+
+_WAYS: dict[str, Callable[[CountedRequest, Budget], list[Message] | None]] = {
+    "untrimmed": _untrimmed,
+    "sliding window": _sliding,
+    "this budget": _budgeted,
+}
+
+
+def _calls(whole: CountedRequest) -> Iterator[tuple[JSON, int]]:
+    """Each call's request, and the tokens of the reply that it got."""
+    for group in whole.conversation.groups():
+        if group.kind == "model" and group.start > 1:
+            reply = Size.total(each.size for each in whole.messages[group.start : group.end] if each.role == "model")
+            yield whole.fmt.assemble(whole.body, whole.items[: group.start]), reply.tokens
+    if whole.messages[-1].role != "model":
+        yield whole.body, 0
+
+
+def simulate(request: Any, budget: Budget, api: str | None, model: str | None) -> tuple[int, list[Run]]:
+    """The number of calls in a conversation, and the sums for each way of fitting them."""
+    budget = budget.model_copy(update={"mode": "trim"})
+    whole = read_request(request, api, model, budget)
+    runs = [(Run(name), way, _Cache(budget.known_as(whole.model))) for name, way in _WAYS.items()]
+    calls, overhead = 0, whole.overhead.tokens
+    for body, output in _calls(whole):
+        calls += 1
+        call = read_request(body, whole.fmt.api, whole.model, budget)
+        for run, way, cache in runs:
+            if (messages := way(call, budget)) is None:
+                run.refused += 1
+                continue
+            size = overhead + whole.conversation.with_messages(messages).size.tokens
+            usage = cache.usage(messages, overhead, size, output)
+            run.sent, run.cached, run.largest = run.sent + size, run.cached + usage.cache_read, max(run.largest, size)
+            run.over_room += size > limits_for(call, budget).room
+            run.dollars = _plus(run.dollars, cost(Usage(input=size, output=output), whole.model, budget))
+            run.dollars_cached = _plus(run.dollars_cached, cost(usage, whole.model, budget))
+    return calls, [run for run, _, _ in runs]
+
+
+def _plus(total: Decimal | None, more: Decimal | None) -> Decimal | None:
+    return None if total is None or more is None else total + more

@@ -1,0 +1,56 @@
+"""LiteLLM's module and its router, with loopback providers. They skip unless LiteLLM is installed."""
+
+import asyncio
+import importlib.util
+
+import pytest
+
+from benchmarks.peers import offline_litellm
+from ctxbudget import BudgetExceeded, retrieval, wrap
+from tests.conftest import room
+from tests.support.dialects import CHAT, agent, prose
+from tests.support.provider import Provider
+from tests.support.upstream import handler_for, in_thread, listening
+
+pytestmark = [
+    pytest.mark.skipif(not importlib.util.find_spec("litellm"), reason="LiteLLM is not installed"),
+    pytest.mark.xdist_group("litellm"),
+    pytest.mark.filterwarnings("ignore"),
+]
+
+
+@pytest.fixture(scope="module")
+def litellm():
+    return offline_litellm()
+
+
+async def all_of(call, stream):
+    reply = await call
+    return [chunk async for chunk in reply] if stream else reply
+
+
+@pytest.mark.parametrize("way", ["sync", "sync stream", "async", "async stream"])
+@pytest.mark.parametrize("model", ["openai/gpt-4o", "anthropic/claude-sonnet-4-6", "gemini/gemini-3.5-flash", "router"])
+def test_every_provider_is_cut_and_recorded(litellm, model, way):
+    provider, records, stream = Provider(), [], "stream" in way
+    with in_thread(listening(handler_for(provider))) as url:
+        target, options = litellm, {"api_key": "dummy", "api_base": url}
+        if model == "router":
+            target = litellm.Router([{"model_name": model, "litellm_params": {"model": "openai/gpt-4o", **options}}])
+        wrapped = wrap(target, room(3000), on_call=records.append)
+        request = CHAT.request(agent(CHAT, 12), retrieval("A document."), model=model, stream=stream, max_tokens=9)
+        request |= options if target is litellm else {}
+        if "async" in way:
+            reply = asyncio.run(all_of(wrapped.acompletion(**request), stream))
+        else:
+            reply = list(wrapped.completion(**request)) if stream else wrapped.completion(**request)
+        with pytest.raises(BudgetExceeded):
+            wrapped.completion(model, CHAT.user(prose(9000)), **options)
+    if stream:
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in reply) == "Done."
+        assert reply[-1].choices[0].finish_reason == "stop"
+    assert provider.sizes[0] <= 3000
+    assert [each.status for each in records] == ["ok", "refused"]
+    assert records[0].usage.prompt == provider.sizes[0]
+    assert records[0].cost > 0
+    assert "dummy" not in str(records[0].plan.request)

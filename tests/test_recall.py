@@ -1,0 +1,127 @@
+"""The ways back: the recall tool, and what a new question brings with it."""
+
+import json
+import re
+
+import pytest
+
+from ctxbudget import plan, recall, recall_tool
+from tests.conftest import room
+from tests.support.dialects import CHAT, agent, chat, prose, text
+from tests.support.provider import Provider
+from tests.test_keeping import CODE, writing
+
+REPORT = f"{prose(200, 1)}\nThe vault opens at dawn.\n{prose(200, 2)}"
+
+
+def planned(dialect, messages, tokens=6000):
+    request = dialect.request(messages)
+    request["tools"].append(recall_tool(dialect.api))
+    made = plan(request, room(tokens), dialect.api)
+    Provider(alternating=True).answer(made.request, dialect.api, dialect.model, "")
+    return made.request[dialect.key]
+
+
+def recalled(dialect, messages, **arguments):
+    return text(planned(dialect, messages + dialect.step("r", recall(**arguments), "recall"))[-1])
+
+
+def with_report(dialect, steps, report=REPORT):
+    return dialect.user("TASK") + dialect.step("report", report) + agent(dialect, steps)[1:]
+
+
+@pytest.mark.parametrize("steps", [12, 90], ids=["from a digest", "from the record"])
+def test_a_ref_gives_back_the_whole_text(dialect, steps):
+    messages = dialect.user("TASK") + writing(dialect, 1, "x", REPORT + "\nid: R-17") + agent(dialect, steps)[1:]
+    before = planned(dialect, messages)
+    assert text(REPORT)[1:-1] not in text(before)
+    ref = re.search(r'ref[= \\"]+([0-9a-f]{8}[.\d]*)', text(before))[1]
+    assert text(REPORT)[1:-1] in recalled(dialect, messages, ref=ref)
+
+
+def test_a_query_finds_what_was_dropped(dialect):
+    assert "The vault opens at dawn." in recalled(dialect, with_report(dialect, 90), query="when does the vault open")
+
+
+def test_a_long_text_comes_in_parts_or_by_query():
+    messages = with_report(CHAT, 12, CODE)
+    ref = re.search(r'ref=\\"([0-9a-f]{8})', text(planned(CHAT, messages)))[1]
+    first, last = (json.loads(recalled(CHAT, messages, ref=each))["content"] for each in (ref, f"{ref}@99"))
+    assert f'ref="{ref}@2"' in first
+    assert CODE.startswith(first.partition("\n")[2])
+    assert CODE.endswith(last.partition("\n")[2])
+    assert "def step_77(" in recalled(CHAT, messages, ref=ref, query="step_77")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [({}, "Give a ref"), ({"ref": "nope"}, "has that ref"), ({"query": "]] 🙂 qq"}, "Nothing matches")],
+)
+def test_a_bad_request_gets_an_answer_that_says_so(arguments, answer):
+    assert answer in recalled(CHAT, with_report(CHAT, 12), **arguments)
+
+
+def test_the_answer_stays_as_it_was_on_later_calls(dialect):
+    messages = with_report(dialect, 14) + dialect.step("r", recall(query="vault"), "recall")
+    first = planned(dialect, messages)
+    assert planned(dialect, messages + dialect.step("n", "another vault"))[: len(first)] == first
+
+
+def test_refs_are_shown_only_with_the_tool_and_tickets_only_from_it():
+    assert "ref" not in re.findall(r"\w+", text(plan(CHAT.request(with_report(CHAT, 90)), room(6000)).request))
+    ticket = recall(query="vault")
+    assert planned(CHAT, with_report(CHAT, 12) + CHAT.step("page", ticket))[-1]["content"] == ticket
+
+
+FACTS = {
+    "English": ("The locker key is under the blue flowerpot.", "Where is the locker key?"),
+    "Chinese": ("储物柜的钥匙在蓝色花盆下面。", "储物柜的钥匙在哪里？"),
+    "Japanese": ("ロッカーの鍵は青い植木鉢の下にあります。", "ロッカーの鍵はどこですか？"),
+    "Thai": ("กุญแจตู้ล็อกเกอร์อยู่ใต้กระถางสีฟ้า", "กุญแจตู้ล็อกเกอร์อยู่ที่ไหน"),
+    "Russian": ("Ключик от шкафчика лежит под синим горшком.", "Где ключик от шкафчика?"),
+}
+
+
+def asked(dialect, fact, question, **keys):
+    messages = chat(dialect, 70)
+    messages[5:6], messages[-1:] = dialect.reply(fact), dialect.user(question)
+    return plan(dialect.request(messages), room(6000, **keys), dialect.api).request[dialect.key], messages
+
+
+@pytest.mark.parametrize("language", FACTS)
+def test_a_question_brings_back_what_it_is_about_and_moves_nothing_before_it(dialect, language):
+    fact, question = FACTS[language]
+    (with_it, _), (without, _) = asked(dialect, fact, question), asked(dialect, fact, question, recall_tokens=0)
+    assert re.search(rf"<assistant (\w+)>\\n{fact}\\n</assistant \1>.*{question[:-1]}", text(with_it[-1]))
+    assert with_it[:-1] == without[:-1]
+    assert fact not in text(without)
+
+
+@pytest.mark.parametrize("question", ["What is the capital of Mongolia?", "Thanks, and what about it?", prose(30)])
+def test_nothing_comes_back_without_a_real_match(question):
+    sent, messages = asked(CHAT, FACTS["English"][0], question)
+    assert sent[-1] == messages[-1]
+
+
+def test_what_came_back_stays_in_place_and_within_its_cap():
+    fact, question = FACTS["English"]
+    sent, messages = asked(CHAT, fact, question)
+    later = plan(CHAT.request(messages + CHAT.reply("There.") + CHAT.user("Good.")), room(6000))
+    assert later.request["messages"][: len(sent)] == sent
+    assert asked(CHAT, f"{fact} {prose(200)}", question, recall_tokens=150)[0][-1] == messages[-1]
+
+
+def test_of_a_long_message_the_matching_passage_comes_back():
+    fact = f"{prose(1000, 1)}\nThe wifi password at the cabin is otter99.\n{prose(1000, 2)}"
+    messages = CHAT.user("Hello") + CHAT.reply(fact) + chat(CHAT, 40) + CHAT.reply("Yes.")
+    assert "otter99" in text(planned(CHAT, messages + CHAT.user("What was the cabin's wifi password?"))[-1])
+
+
+def test_a_command_that_is_run_twice_has_two_refs():
+    runs = [
+        CHAT.reply("```bash\npytest\n```") + CHAT.user(f"<output>{said}</output>") for said in ("3 FAILED", "passed")
+    ]
+    messages = CHAT.user("TASK") + runs[0] + runs[1] + agent(CHAT, 90)[1:]
+    refs = re.findall(r'pytest\\" \[ref (\w+)', text(planned(CHAT, messages)))
+    assert len(set(refs)) == len(refs) > 0
+    assert "passed" in recalled(CHAT, messages, ref=refs[-1])
