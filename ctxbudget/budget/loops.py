@@ -28,20 +28,23 @@ def _limiter_of_each_loop() -> Any:
 
 
 async def compute(function: Callable[..., T], *arguments: Any) -> T:
-    """Run our own work in a thread. It never takes one of the app's, which may all be waiting for this very call."""
+    """Run our own work in a thread. It never takes one of the app's, which may all be waiting for this very call.
+
+    A call that is cancelled ends at once, and leaves the thread to finish by itself.
+    """
     import anyio.to_thread
 
     limiters = _limiter_of_each_loop()
     if (limiter := limiters.get(None)) is None:
         limiters.set(limiter := anyio.CapacityLimiter(_COUNTING_THREADS))
-    return await anyio.to_thread.run_sync(function, *arguments, limiter=limiter)
+    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True, limiter=limiter)
 
 
 async def wait_in_thread(function: Callable[..., T], *arguments: Any) -> T:
     """Run the caller's function in a thread of its own, as it may block for long or call back into the loop."""
     import anyio.to_thread
 
-    return await anyio.to_thread.run_sync(function, *arguments, limiter=anyio.CapacityLimiter(1))
+    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:
