@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctxbudget.budget.enforcer import Enforcer
     from ctxbudget.budget.fit import plan
+    from ctxbudget.budget.overrides import override
     from ctxbudget.budget.summaries import Summary
     from ctxbudget.clients import wrap
     from ctxbudget.clients.summarizer import summarize_with
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ctxbudget.counters.local import count
     from ctxbudget.formats import recall_tool
     from ctxbudget.ledger.bills import cost
+    from ctxbudget.ledger.last_call import last_call
     from ctxbudget.ledger.plan import Plan
     from ctxbudget.ledger.record import CacheBreak, CallRecord
     from ctxbudget.ledger.tags import tags
@@ -45,7 +47,9 @@ __all__ = [
     "Usage",
     "cost",
     "count",
+    "last_call",
     "memory",
+    "override",
     "pinned",
     "plan",
     "recall",
@@ -60,6 +64,8 @@ __all__ = [
 _HOMES = {
     "budget.enforcer": ("Enforcer",),
     "budget.fit": ("plan",),
+    "budget.overrides": ("override",),
+    "ledger.last_call": ("last_call",),
     "ledger.plan": ("Plan",),
     "budget.summaries": ("Summary",),
     "clients": ("wrap",),

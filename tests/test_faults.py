@@ -101,13 +101,14 @@ def test_a_cancelled_task_is_cancelled_and_recorded(dialect, moment):
     assert rig.statuses == ["cancelled"]
 
 
-def test_a_finished_call_keeps_no_prompt_alive():
+def test_only_last_call_keeps_a_prompt_alive_and_only_until_the_next():
     enforcer = Enforcer(room(3000))
     secret = prose(700, 1)
     before = sys.getrefcount(secret)
     made = enforcer.preflight(CHAT.request(agent(CHAT, 30) + CHAT.user(secret), secret))
     reference = weakref.ref(enforcer.reconcile(made, {"prompt_tokens": made.after.tokens}))
     del made
+    enforcer.preflight(CHAT.request(CHAT.user("Next")))
     gc.collect()
     assert (reference(), sys.getrefcount(secret)) == (None, before)
 

@@ -18,7 +18,8 @@ def arrange(request: CountedRequest, budget: Budget) -> tuple[CountedRequest, li
     """The request as the budget would have it, and the indexes of the messages that were added to it."""
     items = request.items
     if request.head.recall_tool:
-        limits = (budget.room(request.model), budget.budget.tool_results or budget.budget.history)
+        ceilings = budget.ceilings_for(request.model, room := budget.room(request.model))
+        limits = (room, ceilings.get("tool_results") or ceilings.get("history"))
         items = redeem_tickets(request, min(_LONGEST_RECALL, *(n // _RECALL_OF_ROOM for n in limits if n is not None)))
     if budget.reorder_retrieval:
         items = [_reordered(item, message) for item, message in zip(items, request.messages, strict=True)]

@@ -30,12 +30,10 @@ class Deployments:
             return budget
         served, window = self._served.get((server, name)), known_limits(name).window
         if served and served != name:
-            settings = own.model_copy(update={"like": served})
-        elif not served and server.platform == "azure" and window and budget.window and budget.window > window:
-            settings = own.model_copy(update={"window": budget.window})
-        else:
-            return budget
-        return budget.model_copy(update={"models": {**budget.models, name: settings}})
+            return budget.replace(models={name: own.model_copy(update={"like": served})})
+        if not served and server.platform == "azure" and window and budget.window and budget.window > window:
+            return budget.replace(models={name: own.model_copy(update={"window": budget.window})})
+        return budget
 
 
 def _undated(model: str) -> str:

@@ -12,6 +12,8 @@ from ctxbudget.budget.steps import CountTokens, Deliver, Job, Load, Save, SaveFi
 from ctxbudget.budget.store import MemoryStore, Store
 from ctxbudget.budget.summaries import Summarizer
 from ctxbudget.core.parts import JSON
+from ctxbudget.ledger.last_call import PendingRecord, keeping_last_call, note_new_call
+from ctxbudget.ledger.record import CallRecord
 from ctxbudget.ledger.sinks import Sinks
 
 T = TypeVar("T")
@@ -30,6 +32,7 @@ class Driver:
         self.send: Callable[[JSON], Any] | None = None
         self.count: Callable[[str, JSON], Any] | None = None
         self._loop: loops.CallersLoop | None = None
+        self._pending: PendingRecord | None = note_new_call()
 
     def run(self, job: Job[T]) -> T:
         """Do a job on this thread."""
@@ -38,8 +41,9 @@ class Driver:
             while step:
                 failure = None
                 try:
-                    if inspect.isawaitable(answer := self._start(step)):
-                        answer = loops.wait_for(answer)
+                    with keeping_last_call():
+                        if inspect.isawaitable(answer := self._start(step)):
+                            answer = loops.wait_for(answer)
                 except Exception as error:
                     failure = error
                 step, answer = self._advance(job, answer, failure)
@@ -81,7 +85,8 @@ class Driver:
         except BaseException as error:
             step, _ = self._advance(self.exchange.fail(error), None, None)
             if step:
-                self._start(step)
+                with keeping_last_call():
+                    self._start(step)
             raise
         finally:
             if self.exchange.finished:  # A stream can outlive its call, and must not keep the prompt alive.
@@ -94,8 +99,9 @@ class Driver:
 
     async def _finish(self, step: Step) -> Any:
         blocks = isinstance(step, Summarize)  # The caller's own function, which may well be a sync one.
-        answer = await loops.wait_in_thread(self._start, step) if blocks else self._start(step)
-        return await answer if inspect.isawaitable(answer) else answer
+        with keeping_last_call():
+            answer = await loops.wait_in_thread(self._start, step) if blocks else self._start(step)
+            return await answer if inspect.isawaitable(answer) else answer
 
     def _advance(self, job: Job[Any], answer: Any, error: Exception | None) -> tuple[Step | None, Any]:
         """The job's next step that is not the store's, or None and its result."""
@@ -121,8 +127,7 @@ class Driver:
     def _start(self, step: Step) -> Any:
         """The answer to a step, or an awaitable of it."""
         if isinstance(step, Deliver):
-            for callback in self._sinks.emit(step.record):
-                loops.run_callback(callback, self._loop)
+            self._deliver(step.record)
             return None
         if isinstance(step, Send) and self.send:
             return self.send(step.body)
@@ -131,3 +136,9 @@ class Driver:
         if isinstance(step, Summarize) and self.summarize:
             return self.summarize(step.transcript)
         raise RuntimeError(f"This driver cannot do {type(step).__name__}.")
+
+    def _deliver(self, record: CallRecord) -> None:
+        if self._pending:
+            self._pending.record, self._pending = record, None  # A stream that outlives its call keeps no prompt.
+        for callback in self._sinks.emit(record):
+            loops.run_callback(callback, self._loop)

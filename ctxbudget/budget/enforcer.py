@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from ctxbudget.budget.context import Destination, Progress, Shared
 from ctxbudget.budget.driver import Driver
 from ctxbudget.budget.exchange import Exchange
+from ctxbudget.budget.overrides import overridden
 from ctxbudget.budget.store import Store, open_store
 from ctxbudget.budget.summaries import Summarizer
 from ctxbudget.config.budget import Budget
@@ -62,6 +63,17 @@ class Enforcer:
         self.store, self.summarizer = open_store(store), summarizer
         self._shared = Shared(summarizer is not None, getattr(summarizer, "room", None))
 
+    @property
+    def options(self) -> Options:
+        """Those that give another enforcer the same log, callbacks, summarizer, store and tags."""
+        return Options(
+            log=self.sinks.path,
+            on_call=self.sinks.callbacks,
+            summarizer=self.summarizer,
+            store=self.store,
+            tags=self.tags,
+        )
+
     def begin(self, destination: Destination, plan: Plan | None = None, summarizer: Summarizer | None = None) -> Driver:
         """A driver with a new `Exchange`, or with one that takes up a plan. It is how clients make a call.
 
@@ -72,7 +84,7 @@ class Enforcer:
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
         if summarizer:
             shared = replace(shared, can_summarize=True, summarizer_room=getattr(summarizer, "room", None))
-        exchange = Exchange(self.budget, shared, destination, progress, plan)
+        exchange = Exchange(plan.budget if plan else overridden(self.budget), shared, destination, progress, plan)
         return Driver(exchange, self.store, self.sinks, summarizer or self.summarizer)
 
     def preflight(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> Plan:

@@ -45,7 +45,7 @@ class Exchange:
         self._api, self._model, self._plan = destination.route.api, destination.route.model or "", plan
         self._server = Server.at(destination.server, destination.client)
         self._planning: Planning | None = None
-        self._hides_usage = self._retried = False
+        self._hides_usage = self._retried = self._too_long = False
         self._unrecorded = [True]  # `pop` is atomic, and a stream can be closed from any thread.
         self.stream: ReplyStream | None = None
 
@@ -117,7 +117,7 @@ class Exchange:
         refusals.failed(where)  # Only now is it clear that the option was the trouble.
         return answer
 
-    def _rejection(self, error: Exception, body: JSON) -> Rejection | None:
+    def _rejection(self, error: BaseException, body: JSON) -> Rejection | None:
         status = status_of(error)
         return format_named(self._api).rejection(status, body_of(error), body) if status else None
 
@@ -153,6 +153,7 @@ class Exchange:
         """Record a stream that has no more to say."""
         stream = self.stream or self.open_stream()
         if stream.error or (format_named(self._api).ends_with_event and not stream.done):
+            self._too_long = isinstance(format_named(self._api).rejection(None, stream.error, {}), TooLong)
             error = "error event in the stream" if stream.error else "the stream ended early"
             return self._finish("failed", self._read(stream.body), error=error)
         return self.succeed(stream.body)
@@ -171,6 +172,7 @@ class Exchange:
         if isinstance(error, BudgetExceeded):
             return (yield from self._finish("refused", Reply(), refusal=error))
         reply = self._read(self.stream.body) if self.stream else Reply()
+        self._too_long = bool(self._api) and isinstance(self._rejection(error, {}), TooLong)
         return (
             yield from self._finish(
                 "failed" if isinstance(error, Exception) else "cancelled", reply, error=describe(error)
@@ -217,6 +219,7 @@ class Exchange:
             seconds=max(time.time() - progress.started, 0),
             refusal=refusal or (plan.refusal if plan else None),
             error=error,
+            too_long=self._too_long,
             server=self._server,
         )
         yield Deliver(record)

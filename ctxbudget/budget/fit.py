@@ -20,6 +20,7 @@ from ctxbudget.core.size import GUESSED, NOTHING, UNBOUNDED, UPPER
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.counters.reconciled import Reconciled
+from ctxbudget.ledger.diff import Rewrite
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.policies import notes
 from ctxbudget.policies.call import Overflow
@@ -40,6 +41,7 @@ class Fit:
         refusal: Why it may not be or, in `observe` mode, might not have been.
         room_changes, invalid_thinking: What the next call of the conversation needs to find the same cuts.
         worth_counting: A form of the request whose true size could change this result.
+        rewrite: What `cuts` do to its messages.
     """
 
     request: CountedRequest
@@ -51,6 +53,7 @@ class Fit:
     room_changes: tuple[RoomChange, ...] = ()
     invalid_thinking: tuple[tuple[int, int], ...] = ()
     worth_counting: Outgoing | None = None
+    rewrite: Rewrite | None = None
 
     def respects(self, limit: LearnedLimit | None) -> bool:
         """Whether a limit on input was applied. One that would have refused the call was not."""
@@ -75,7 +78,8 @@ class Fit:
                 best.tokens + round(removed * ratio), upper, "reconciled", held=request.held, complete=best.complete
             )
         known = limits.room, request.fmt.api, request.model, limits.budget, limits.terms, self.refusal
-        return Plan(self.outgoing.body, requested, best, self.cuts, *known)
+        sent = self.outgoing.conversation.messages
+        return Plan(self.outgoing.body, requested, best, self.cuts, *known, rewrite=self.rewrite, messages=sent)
 
 
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:
@@ -150,8 +154,8 @@ class _Fitter:
         if request.settings.verbatim:
             return self._result(outgoing, size)
         if budget.mode == "observe":
-            trimmed = fit(request, budget.model_copy(update={"mode": "trim"}), self._calibration.only_limits())
-            return replace(self._result(outgoing, size, trimmed.refusal), cuts=trimmed.cuts)
+            trimmed = fit(request, budget.replace(mode="trim"), self._calibration.only_limits())
+            return replace(self._result(outgoing, size, trimmed.refusal), cuts=trimmed.cuts, rewrite=trimmed.rewrite)
         return self._result(outgoing, size, self._limits.violation(request, size.count))
 
     def _trim(self) -> Fit:
@@ -275,8 +279,10 @@ class _Fitter:
             cuts = tuple(replace(cut, first=self._as_passed(cut.first), last=self._as_passed(cut.last)) for cut in cuts)
         # What a local recount demands is found again on every call, so only what truer counts demand is carried on.
         changes = self._room.changes if size.count.level != "local" or self._sizes.drift or self._sizes.previous else ()
+        request = self._request
+        edits = Rewrite(request.fmt.api, request.items, outgoing.items, outgoing.sources, self._added) if cuts else None
         return Fit(
-            self._request, self._limits, outgoing, size, cuts, refusal, changes, self._invalid, self._worth_counting
+            request, self._limits, outgoing, size, cuts, refusal, changes, self._invalid, self._worth_counting, edits
         )
 
     def _as_passed(self, index: int) -> int:

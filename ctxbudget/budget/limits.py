@@ -21,7 +21,7 @@ _SHRINK = {
     "history": "Shorten the newest user message or its attachments, or mark documents in it with retrieval()",
 }
 _RAISE = {
-    "room": "make room with a larger `window` or a smaller reply",
+    "room": "make room with a larger `window`, or a smaller `reserved_output` and maximum output",
     "max_cost": "allow for it with a higher `max_cost`, or set a small enough maximum output in the request",
     "price_cliff": "turn off `stay_under_price_cliff`",
 }
@@ -56,6 +56,11 @@ class Limits:
     summary: Size
     recall_tokens: int
     terms: Terms
+
+    @property
+    def history_ceiling(self) -> int | None:
+        """Whether or not tool results count against it."""
+        return self.ceilings.get("history", self.ceilings.get(DIALOGUE))
 
     def over_ceilings(self, count: Count) -> list[tuple[str, int]]:
         """The measures in which a count passes its ceiling, each with its tokens."""
@@ -99,16 +104,16 @@ class Limits:
 def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[LearnedLimit] = ()) -> Limits:
     """The limits of a budget, and of what overflow errors have shown, for a request."""
     model, settings = request.model, request.settings
-    terms, reply = _terms(request, budget), settings.max_output or budget.reserved_output
+    terms, reply = _terms(request, budget), settings.max_output or budget.reserved_for(model)
     learned_rooms = [room for limit in learned for room in _rooms_under(limit, reply)]
     room, cause = min([budget.room(model, settings.max_output), *learned_rooms]), "room"
     if budget.max_cost or budget.stay_under_price_cliff:
         room, cause = _affordable(model, budget, terms, room)
-    ceilings = {name: cap for name, cap in budget.budget if cap is not None}
+    ceilings = budget.ceilings_for(model, room)
+    holding = min(room, ceilings.get("history", room))
     if "history" in ceilings and "tool_results" not in ceilings:
         ceilings[DIALOGUE] = ceilings.pop("history")
     # The usual room does not move with the request's own maximum output, and so neither does the summary.
-    holding = room if budget.budget.history is None else min(room, budget.budget.history)
     summary = min(budget.summary_tokens, budget.room(model) // _SUMMARY_OF_ROOM, holding // _SUMMARY_OF_LIMIT)
     recall = min(_RECALL_TOKENS, room // _RECALL_OF_ROOM) if budget.recall_tokens is None else budget.recall_tokens
     summary_size = Size.of("history", summary, int(summary * _SUMMARY_BOUND))
@@ -119,19 +124,19 @@ def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:
     """`max_cost` cannot hold for a reply of any length, so a request that sets no limit gets `reserved_output`."""
     if not budget.max_cost or budget.mode != "trim" or request.settings.max_output or request.settings.verbatim:
         return request
-    tokens = max(budget.reserved_output, _SHORTEST_REPLY)
+    tokens = max(budget.reserved_for(request.model), _SHORTEST_REPLY)
     body = request.fmt.with_max_output(request.body, budget.known_as(request.model), tokens)
     return replace(request, body=body, settings=replace(request.settings, max_output=tokens))
 
 
 def _terms(request: CountedRequest, budget: Budget) -> Terms:
-    settings = request.settings
+    settings, reserved = request.settings, budget.reserved_for(request.model)
     marks = [*settings.cache_marks, *request.conversation.cache_marks]
     unlimited = min(_LONGEST_REPLY, budget.limits_for(request.model).window or _LONGEST_REPLY)
     return Terms(
-        max_output=settings.max_output or (unlimited if budget.max_cost else budget.reserved_output),
+        max_output=settings.max_output or (unlimited if budget.max_cost else reserved),
         lifetimes=frozenset(string(obj(mark).get("ttl")) for mark in marks if mark),
-        expected_output=budget.reserved_output,
+        expected_output=reserved,
         variant=settings.variant,
         replies=settings.replies,
         modalities=settings.modalities,

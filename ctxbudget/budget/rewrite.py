@@ -35,6 +35,7 @@ class Outgoing:
     """A request as it would be sent, counted locally.
 
     Attributes:
+        items: The messages in `body`. Item 0 stands for the top-level system prompt.
         sources: For each message, its index in the request that came in, if it has one.
         lacks_summary: Room is set aside for a summary that has not been written.
     """
@@ -42,6 +43,7 @@ class Outgoing:
     body: JSON
     count: Count
     conversation: Conversation
+    items: list[JSON]
     sources: list[int | None]
     decision: Decision | None = None
     lacks_summary: bool = False
@@ -99,7 +101,7 @@ def rewrite(texts: Texts, decision: Decision | None, summary: str | None = None)
         if decision is None or decision.draft.states[index] != DROPPED:
             items[index] = markers.unmarked_json(items[index])
     if decision is None:
-        return Outgoing(_assemble(request, items), request.count, request.conversation, list(range(len(items))))
+        return Outgoing(_assemble(request, items), request.count, request.conversation, items, list(range(len(items))))
     draft = decision.draft
     part, new_items = _cut_part(texts, draft, summary if draft.summary else None)
     rest = range(len(part.originals), len(items))
@@ -121,7 +123,7 @@ def rewrite(texts: Texts, decision: Decision | None, summary: str | None = None)
     size = request.head.size_for(conversation) + conversation.size
     count = Count(size.tokens, size.upper, _sections(draft, part, size.tokens), complete=request.count.complete)
     return Outgoing(
-        _assemble(request, sent), count, conversation, sources, decision, bool(draft.summary and not summary)
+        _assemble(request, sent), count, conversation, sent, sources, decision, bool(draft.summary and not summary)
     )
 
 

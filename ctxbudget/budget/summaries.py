@@ -167,10 +167,10 @@ class Summaries:
 
     def write(self, end: int, limits: Limits) -> Job[str]:
         """Fold what `stored` did not find into a summary, in as many requests as its size takes."""
-        earlier, budget, cap = self._latest, limits.budget, limits.summary.tokens
+        earlier, cap = self._latest, limits.summary.tokens
         text, start = (earlier.stored.text, earlier.end) if earlier else ("", self._start)
         # A function may send its text through the wrapped client, so it is given what that would let through.
-        room = min(limit for limit in (limits.room, budget.budget.history, self._room) if limit is not None)
+        room = min(limit for limit in (limits.room, limits.history_ceiling, self._room) if limit is not None)
         tokens = max(int(room * _TRANSCRIPT_SHARE) - 2 * cap, _SHORTEST_BATCH)
         pending = list(batches(self._request, range(start, end), tokens))
         for batch in pending[:-1]:  # Each is kept, so that a later failure does not lose it.
@@ -246,9 +246,7 @@ class Summaries:
             spans[drop.call] += [index for index in range(group.start, group.end) if draft.states[index] == DROPPED]
         messages = self._request.messages
         identities = ([messages[index].identity_as_written for index in span] for span in spans.values())
-        cap = min(
-            limits.budget.summary_tokens, limits.room // 10, (limits.budget.budget.history or 5 * limits.room) // 5
-        )
+        cap = min(limits.budget.summary_tokens, limits.room // 10, (limits.history_ceiling or 5 * limits.room) // 5)
         keys = self._keys.summaries_as_written(cap, identities)
         start = self._start + 1  # It never dropped the first message.
         dropped = [message.identity_as_written for message in messages[start : min(end, _MESSAGES_LOOKED_BACK)]]

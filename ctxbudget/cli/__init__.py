@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     command("count", requests.count)
     plan = command("plan", requests.plan)
     plan.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the request as it would be sent")
+    plan.add_argument("--diff", action="store_true", help="show the text that is cut, and what replaces it")
     command("replay", requests.replay)
     report = command("report", logs.report, on_logs=True)
     report.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")

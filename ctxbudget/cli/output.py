@@ -15,6 +15,7 @@ from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.reports.outline import Table
 
 _BAR = 24
+_DIFF_STYLES = {"-": "red", "+": "green", "@": "bold"}
 
 
 class UnwritableOutput(CtxBudgetError, ValueError):
@@ -58,6 +59,13 @@ def show(table: Table) -> None:
     console = _console()
     console.print(drawn)
     console.print()
+
+
+def show_diff(diff: str) -> None:
+    """Print a plan's diff."""
+    console = _console()
+    for line in diff.split("\n"):
+        console.print(_text(line.expandtabs().removesuffix("\r"), _DIFF_STYLES.get(line[:1], "")), soft_wrap=True)
 
 
 def bar(value: int, limit: int | None) -> str:

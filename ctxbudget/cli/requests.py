@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from ctxbudget.budget.fit import plan as make_plan
-from ctxbudget.cli.output import as_json, bar, complain, say, show, write
+from ctxbudget.budget.limits import limits_for, with_reply_limit
+from ctxbudget.cli.output import as_json, bar, complain, say, show, show_diff, write
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.files import read_data
 from ctxbudget.core.count import Count
@@ -55,12 +56,12 @@ def count(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _sections(before: Count, after: Count | None, budget: Budget, room: int) -> Table:
-    shown, ceilings = after or before, dict(budget.budget)
+def _sections(before: Count, after: Count | None, ceilings: dict[str, int], room: int) -> Table:
+    shown = after or before
     rows = []
     for name, requested in before.sections.items():
-        held, limit = shown.sections[name], ceilings[name]
-        shared = ceilings["history"] is not None and ceilings["tool_results"] is None
+        held, limit = shown.sections[name], ceilings.get(name)
+        shared = "history" in ceilings and "tool_results" not in ceilings
         label = "-" if limit is None else f"{limit:,}"
         if shared and name == "history":
             held += shown.sections["tool_results"]
@@ -81,7 +82,7 @@ def _refusal(error: BudgetExceeded | None) -> dict[str, Any] | None:
 
 
 def _describe(made: Plan) -> None:
-    show(_sections(made.before, made.after, made.budget, made.room))
+    show(_sections(made.before, made.after, made.budget.ceilings_for(made.model, made.room), made.room))
     if made.budget.mode == "observe":
         say(
             "Observe mode: the request goes out as it is. "
@@ -110,13 +111,13 @@ def plan(arguments: argparse.Namespace) -> int:
     try:
         made = make_plan(request.body, budget, request.fmt.api, request.model)
     except BudgetExceeded as error:
-        room = budget.room(request.model, request.settings.max_output) if error.cause == "ceiling" else error.limit
+        room = limits_for(with_reply_limit(request, budget), budget).room
         if arguments.json:
             nothing: dict[str, Any] = {"after": None, "cuts": [], "cost": None}
             print(as_json({**common, "room": room, **nothing, "refusal": _refusal(error)}), end="")
         else:
             _heading(request)
-            show(_sections(request.count, None, budget, room))
+            show(_sections(request.count, None, budget.ceilings_for(request.model, room), room))
         complain(f"Refused: {error}")
         return 1
     if arguments.output:
@@ -128,10 +129,14 @@ def plan(arguments: argparse.Namespace) -> int:
             "worst": dollars(made.cost.worst),
         }
         decided = {"room": made.room, "after": asdict(made.after), "cuts": list(map(asdict, made.cuts)), "cost": cost}
-        print(as_json({**common, **decided, "refusal": _refusal(made.refusal)}), end="")
+        diff = {"diff": made.diff()} if arguments.diff else {}
+        print(as_json({**common, **decided, **diff, "refusal": _refusal(made.refusal)}), end="")
     else:
         _heading(request)
         _describe(made)
+        if arguments.diff and made.cuts:
+            say()
+            show_diff(made.diff())
     return 0
 
 

@@ -9,8 +9,9 @@ from typing import Any, TypeVar, Unpack
 
 from ctxbudget.budget.enforcer import Enforcer, Options
 from ctxbudget.clients import langchain, litellm
-from ctxbudget.clients.seam import unwrapped
+from ctxbudget.clients.seam import ENFORCER, enforcer_of, unwrapped
 from ctxbudget.config.budget import Budget
+from ctxbudget.config.keys import Mode
 from ctxbudget.core.errors import InvalidBudget, UnsupportedClient
 
 Client = TypeVar("Client")
@@ -54,22 +55,35 @@ def _is_litellm(client: Any) -> bool:
     return any(base.__module__ == "litellm.router" for base in type(client).__mro__)
 
 
-def wrap(client: Client, budget: Budget | Enforcer, **options: Unpack[Options]) -> Client:
+def _enforcer_for(client: object, budget: Budget | Enforcer, mode: Mode | None, options: Options) -> Enforcer:
+    if isinstance(budget, Enforcer):
+        if mode:
+            raise InvalidBudget("mode: set it in the Enforcer's budget, not in wrap() beside it.")
+        if options:
+            raise InvalidBudget(f"{', '.join(options)}: pass options to the Enforcer, not to wrap() beside it.")
+        return budget
+    if misplaced := [name for name in options if name in Budget.model_fields]:
+        raise InvalidBudget(f"{misplaced[0]}: is a key of the budget. Pass budget.replace({misplaced[0]}=...).")
+    earlier = enforcer_of(client)
+    budget = budget.replace(mode=mode) if mode and isinstance(budget, Budget) else budget
+    return Enforcer(budget, **(earlier.options | options if earlier else options))
+
+
+def wrap(client: Client, budget: Budget | Enforcer, *, mode: Mode | None = None, **options: Unpack[Options]) -> Client:
     """A client of the same class that enforces a budget on every model call. The one passed in is not changed.
 
     Args:
         client: An official OpenAI, Anthropic, Gemini or Bedrock client, a LangChain chat model around one, or
             LiteLLM's module or `Router`.
-            If it is wrapped already, this budget takes the place of that one.
+            If it is wrapped already, this budget takes the place of that one, and options that are not given stay.
         budget: The limits, or an `Enforcer` to share with other clients.
+        mode: In place of the budget's own.
         **options: As for `Enforcer`.
 
     Raises:
         UnsupportedClient: Nothing could be enforced on this client.
     """
-    if isinstance(budget, Enforcer) and options:
-        raise InvalidBudget(f"{', '.join(options)}: pass options to the Enforcer, not to wrap() beside it.")
-    enforcer = budget if isinstance(budget, Enforcer) else Enforcer(budget, **options)
+    enforcer = _enforcer_for(client, budget, mode, options)
     packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
     wrapped: Any
     if "langchain_core" in packages:
@@ -78,5 +92,6 @@ def wrap(client: Client, budget: Budget | Enforcer, **options: Unpack[Options]) 
         wrapped = litellm.wrap(original, enforcer)
     else:
         wrapped = seam_for(client).wrap(unwrapped(client), enforcer)
+    setattr(type(wrapped), ENFORCER, enforcer)  # Each seam makes a class for this one client and its copies.
     result: Client = wrapped
     return result

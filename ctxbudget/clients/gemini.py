@@ -12,7 +12,7 @@ from ctxbudget.budget.driver import Driver
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.steps import COUNT_TIMEOUT, Job
 from ctxbudget.clients.gemini_interactions import guarded_http_clients
-from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass, view
+from ctxbudget.clients.seam import ENFORCER, ORIGINAL, moved, require_method, subclass, unwrapped, view
 from ctxbudget.clients.streams import abandon_with
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
@@ -122,7 +122,7 @@ def _hooked(api: Any, enforcer: Enforcer) -> Any:
         return chunks
 
     hooks = dict(zip(_METHODS, (request, request_streamed, async_request, async_request_streamed), strict=True))
-    return view(api, **hooks, **guarded_http_clients(api, enforcer))
+    return view(api, **hooks, **guarded_http_clients(api, enforcer), **{ORIGINAL: lambda _: api, ENFORCER: enforcer})
 
 
 def create(client: Any, model: str, body: JSON) -> Any:
@@ -137,7 +137,7 @@ def _needs_newer_sdk(_: Any) -> None:
 
 def wrap(client: Any, enforcer: Enforcer) -> Any:
     """A Gemini client, or its `.aio`, that shares this one's connections and enforces a budget."""
-    api = getattr(client, "_api_client", None)
+    api = unwrapped(getattr(client, "_api_client", None))
     if not all(hasattr(api, name) for name in ("_http_options", "_httpx_client", "_async_httpx_client", "vertexai")):
         raise moved(client, "its API client is missing or has other attributes")
     for name in _METHODS:

@@ -10,9 +10,11 @@ from typing import Any
 from ctxbudget.budget.context import Destination
 from ctxbudget.budget.driver import Driver
 from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.budget.overrides import overridden
 from ctxbudget.budget.steps import Job
 from ctxbudget.clients.seam import ORIGINAL, view
 from ctxbudget.clients.streams import abandon_with
+from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, plain, seq, string
 from ctxbudget.formats.base import Route
@@ -66,7 +68,7 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
     schema = body.get("response_format")
     if isinstance(schema, type):  # A pydantic model, which LiteLLM turns into its schema.
         body["response_format"] = {"json_schema": {"schema": getattr(schema, "model_json_schema", dict)()}}
-    deployment = _tightest(enforcer, target, arguments)
+    deployment = _tightest(overridden(enforcer.budget), target, arguments)
     bases = (source.get(key) for source in (arguments, deployment) for key in ("api_base", "base_url"))
     server = string(next(filter(None, bases), ""))
     driver = enforcer.begin(Destination(Route(_API, deployment["model"]), server))
@@ -83,12 +85,12 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
     return driver, call()
 
 
-def _tightest(enforcer: Enforcer, target: Any, arguments: JSON) -> JSON:
+def _tightest(budget: Budget, target: Any, arguments: JSON) -> JSON:
     """A router may send a call to any deployment of its group, so the one with the least room decides."""
-    if not _is_router(target) or enforcer.budget.settings_for(arguments["model"]):
+    if not _is_router(target) or budget.settings_for(arguments["model"]):
         return arguments
     deployments = [dict(each["litellm_params"]) for each in target.get_model_list(model_name=arguments["model"]) or ()]
-    return min(deployments, key=lambda each: enforcer.budget.room(each["model"]), default=arguments)
+    return min(deployments, key=lambda each: budget.room(each["model"]), default=arguments)
 
 
 def _followed(chunks: Any, driver: Driver, *, hides_usage: bool) -> Any:

@@ -3,10 +3,13 @@
 import inspect
 from typing import Any
 
+from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.core.errors import UnsupportedClient
 
 ORIGINAL = "_ctxbudget_original"
 """On a wrapped client's class: what undoes the wrapping."""
+ENFORCER = "_ctxbudget_enforcer"
+"""On a wrapped client's class: its enforcer."""
 
 
 def moved(client: object, what: str) -> UnsupportedClient:
@@ -54,3 +57,9 @@ def unwrapped(client: Any) -> Any:
     """The client with no budget on it."""
     undo = getattr(type(client), ORIGINAL, None)
     return undo(client) if undo else client
+
+
+def enforcer_of(client: Any) -> Enforcer | None:
+    """That of a wrapped client. For the `.aio` of a wrapped Gemini client, only its API client knows."""
+    inner = getattr(client, "__dict__", {}).get("_api_client")
+    return getattr(type(client), ENFORCER, None) or getattr(type(inner), ENFORCER, None)

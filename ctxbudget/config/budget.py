@@ -1,10 +1,10 @@
 """The budget: what a user may set, and what follows from it."""
 
 import os
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, Unpack
 
 from pydantic import (
     BaseModel,
@@ -14,22 +14,39 @@ from pydantic import (
     StrictBool,
     StrictStr,
     ValidationError,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
 
 from ctxbudget.config.catalog import listed_window
 from ctxbudget.config.files import explain, read_data
+from ctxbudget.config.keys import BudgetKeys, ChangedKeys, Mode, keys_of, laid_over
 from ctxbudget.config.models import ModelLimits, base_name, known_limits
 from ctxbudget.core.errors import InvalidBudget
 
+_MOST_TOKENS = 10**10
 # JSON does not tell 8000.0 from 8000.
 _WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
-Tokens = Annotated[int, Field(strict=True, ge=0, le=10**10), _WHOLE]
-Size = Annotated[int, Field(strict=True, gt=0, le=10**10), _WHOLE]
+Tokens = Annotated[int, Field(strict=True, ge=0, le=_MOST_TOKENS), _WHOLE]
+Size = Annotated[int, Field(strict=True, gt=0, le=_MOST_TOKENS), _WHOLE]
 Share = Annotated[float, Field(strict=True, gt=0, le=1)]
 Dollars = Annotated[Decimal, Field(ge=0)]
-Mode = Literal["trim", "fail", "observe"]
+
+
+def _tokens_or_share(value: Any) -> int | float:
+    if isinstance(value, float) and 0 < value <= 1:
+        return value
+    if type(value) in (int, float) and 0 <= value <= _MOST_TOKENS and value == int(value):
+        return int(value)
+    raise ValueError(f"must be a whole number of tokens, such as 8000, or a share, such as 0.4; got {value!r:.60}.")
+
+
+_TOKENS_SCHEMA = {"type": "integer", "minimum": 0, "maximum": _MOST_TOKENS}
+_SHARE_SCHEMA = {"type": "number", "exclusiveMinimum": 0, "maximum": 1}
+Ceiling = Annotated[
+    int | float, BeforeValidator(_tokens_or_share), WithJsonSchema({"anyOf": [_TOKENS_SCHEMA, _SHARE_SCHEMA]})
+]
 
 
 class _Settings(BaseModel):
@@ -37,15 +54,15 @@ class _Settings(BaseModel):
 
 
 class Ceilings(_Settings):
-    """The most tokens that each section may hold."""
+    """The most that each section may hold: tokens, or a share of the room such as 0.4."""
 
-    system: Tokens | None = None
-    tools: Tokens | None = None
-    memory: Tokens | None = None
-    retrieval: Tokens | None = None
-    tool_results: Tokens | None = None
+    system: Ceiling | None = None
+    tools: Ceiling | None = None
+    memory: Ceiling | None = None
+    retrieval: Ceiling | None = None
+    tool_results: Ceiling | None = None
     """Without it, tool results count against `history`."""
-    history: Tokens | None = None
+    history: Ceiling | None = None
 
 
 class Prices(_Settings):
@@ -74,9 +91,18 @@ class ModelSettings(_Settings):
     """Tokens for prompt and reply together."""
     input_cap: Size | None = None
     """The most that the prompt may be."""
+    reserved_output: Tokens | None = None
+    """In place of the budget's own."""
+    budget: Ceilings = Field(default_factory=Ceilings)
+    """Each is in place of the budget's own ceiling on that section."""
     tokenizer: StrictStr | SkipJsonSchema[Callable[[str], int | Sized]] | None = None
     """The path of a Hugging Face tokenizer.json or, in Python, a function from text to its tokens or their number."""
     prices: Prices | None = None
+
+
+def _check_room(key: str, reserved: int, window: int | None) -> None:
+    if window is not None and reserved >= window:
+        raise ValueError(f"{key}: {reserved:,} leaves no room in a window of {window:,}. Lower it, or raise window.")
 
 
 class Budget(_Settings):
@@ -123,19 +149,18 @@ class Budget(_Settings):
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     """Limits, prices and a tokenizer by model name."""
 
-    def __init__(self, /, **keys: Any) -> None:
+    def __init__(self, /, **keys: Unpack[BudgetKeys]) -> None:
         try:
-            super().__init__(**keys)
+            BaseModel.__init__(self, **keys)
         except ValidationError as error:
             raise InvalidBudget(explain(error, type(self))) from None
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if self.window is not None and self.reserved_output >= self.window:
-            raise ValueError(
-                f"reserved_output: {self.reserved_output:,} leaves no room in a window of {self.window:,}. "
-                "Lower it, or raise window."
-            )
+        _check_room("reserved_output", self.reserved_output, self.window)
+        for name, own in self.models.items():
+            for window in (self.window, own.window):
+                _check_room(f"models.{name}.reserved_output", own.reserved_output or 0, window)
         if self.compact_to >= self.compact_at:
             raise ValueError(f"compact_to: {self.compact_to} must be below compact_at ({self.compact_at}). Lower it.")
         if both := sorted({*self.retrieval_tools} & {*self.protected_tools}):
@@ -159,6 +184,14 @@ class Budget(_Settings):
         except InvalidBudget as error:
             raise InvalidBudget(f"{path}: {error}") from None
 
+    def replace(self, **keys: Unpack[ChangedKeys]) -> Self:
+        """A validated copy with these keys. `budget` and `models` are laid over key by key, so None lifts a ceiling."""
+        return type(self)(**laid_over(keys_of(self), keys_of(keys)))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """As in pydantic, where a table takes the place of the whole old one, but validated."""
+        return type(self)(**(keys_of(self) | keys_of(update))) if update else super().model_copy(deep=deep)
+
     def settings_for(self, model: str) -> ModelSettings | None:
         """This model's entry in `models`, by its full name or without a platform's prefix."""
         return self.models.get(model) or self.models.get(base_name(model))
@@ -176,20 +209,34 @@ class Budget(_Settings):
         cap = own.input_cap or (None if own.window else known.input_cap)
         return ModelLimits(own.window or known.window, cap, known.hop_output)
 
+    def reserved_for(self, model: str) -> int:
+        """The tokens that are kept free for this model's reply."""
+        own = self.settings_for(model)
+        return own.reserved_output if own and own.reserved_output is not None else self.reserved_output
+
+    def ceilings_for(self, model: str, room: int) -> dict[str, int]:
+        """The ceilings that are set for a model, by section and in tokens."""
+        own = self.settings_for(model)
+        return {
+            section: round(ceiling * room) if isinstance(ceiling, float) else ceiling
+            for section, ceiling in (*self.budget, *(own.budget if own else ()))
+            if ceiling is not None
+        }
+
     def room(self, model: str, max_output: int | None = None) -> int:
         """The tokens that a prompt may have, given the request's own maximum output."""
-        limits = self.limits_for(model)
+        limits, reserved = self.limits_for(model), self.reserved_for(model)
         window = self.window or limits.window or (None if limits.input_cap else listed_window(self.known_as(model)))
         bounds = [limits.input_cap] if limits.input_cap else []
         if window:
-            bounds.append(window - self.reserved_output)
+            bounds.append(window - reserved)
         if not bounds:
             raise InvalidBudget(
                 f"The window of model {model!r} is not known. Set `window` in the budget, or under `models`."
                 if model
                 else "The request names no model. Pass model= (--model on the command line), or set `window`."
             )
-        reply = self.reserved_output if max_output is None else min(max_output, limits.hop_output or max_output)
+        reply = reserved if max_output is None else min(max_output, limits.hop_output or max_output)
         if limits.window:
             bounds.append(limits.window - reply)
         elif window and reply < window:

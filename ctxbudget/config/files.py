@@ -65,7 +65,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
         elif kind == "missing":
             lines.append(f"{key}: is required. Add it, for example with the value 8000.")
         elif kind == "value_error":
-            lines.append(str(mistake["ctx"]["error"]))
+            lines.append(f"{key}: {mistake['ctx']['error']}".removeprefix(": "))
         elif kind != "default_factory_not_called":
             fix = _FIXES.get(kind) or mistake["msg"].replace("Input should", "must")
             lines.append(f"{key}: {fix}; got {mistake['input']!r:.60}.")

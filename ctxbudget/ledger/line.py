@@ -1,11 +1,13 @@
 """One line of the call log. `schemas/call.schema.json` is made from these types."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 VERSION: Literal[1] = 1
+
+_RFC_3339 = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$"
 
 Status = Literal["ok", "no_usage", "refused", "failed", "cancelled", "abandoned"]
 Tokens = Annotated[int, Field(ge=0, le=10**15)]
@@ -92,12 +94,19 @@ class SummaryLine(TypedDict):
     cost: Dollars | None
 
 
+class ToolLine(TypedDict):
+    """The tool whose results take most of the prompt that was sent."""
+
+    name: str
+    tokens: Tokens
+
+
 class Line(TypedDict):
     """One call through ctxbudget. What is not known is null, never zero. Later releases may add keys."""
 
     version: Literal[1]
     id: str
-    time: Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?\+00:00$")]
+    time: Annotated[str, Field(pattern=_RFC_3339)]
     status: Status
     error: str | None
     api: str
@@ -124,3 +133,7 @@ class Line(TypedDict):
     summaries: list[SummaryLine]
     preflight_ms: float
     duration_ms: float
+    # Release 0.1 wrote none of these.
+    too_long: NotRequired[bool]
+    question_tokens: NotRequired[Tokens | None]
+    largest_tool: NotRequired[ToolLine | None]

@@ -1,6 +1,7 @@
 """What is decided before a call."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,8 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.core.message import Message
+from ctxbudget.ledger.diff import Rewrite
 from ctxbudget.ledger.forecast import Forecast, Terms
 
 
@@ -36,6 +39,14 @@ class Plan:
     refusal: BudgetExceeded | None = field(default=None, compare=False)
     progress: Any = field(default=None, repr=False, compare=False)
     """What `Enforcer.reconcile` needs to finish the call. It is not for callers."""
+    rewrite: Rewrite | None = field(default=None, repr=False, compare=False)
+    """What `diff` reads. It is not for callers."""
+    messages: Sequence[Message] = field(default=(), repr=False, compare=False)
+    """Those of `request`, counted, for the log. They are not for callers."""
+
+    def diff(self) -> str:
+        """The text that was cut, after `-`, and what replaced it, after `+`. In `observe` mode, what would be."""
+        return self.rewrite.diff() if self.rewrite else ""
 
     @functools.cached_property
     def cost(self) -> Forecast | None:

@@ -13,6 +13,7 @@ from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.core.usage import Usage
 from ctxbudget.ledger.bills import bill
+from ctxbudget.ledger.composition import largest_tool, question_tokens
 from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, UsageLine
 from ctxbudget.ledger.plan import Plan
 
@@ -58,7 +59,7 @@ class SectionUse:
 
 @dataclass(frozen=True)
 class CallRecord:
-    """One call. Only `plan.request` holds prompt text, and that is never logged.
+    """One call. Only `plan` holds prompt text, and that is never logged.
 
     Attributes:
         status: `ok`, `no_usage` (a reply that reported none), `refused` (by us), `failed`, `cancelled`, or
@@ -69,6 +70,7 @@ class CallRecord:
         actual: The prompt's real size.
         refusal: Why it was refused or, in `observe` mode, would have been.
         error: The type and HTTP status of the error that ended it.
+        too_long: That error was the server's, and said that the request was too long.
         events: Fallbacks and recoveries, such as `count_endpoint_failed: ...` or `truncated_by_server`.
         summaries: The summarizer's calls for this request. They are not part of `cost`.
     """
@@ -94,6 +96,14 @@ class CallRecord:
     seconds: float = 0
     server: Server = field(default=UNNAMED, repr=False)
     id: str = field(default_factory=lambda: os.urandom(8).hex())
+    too_long: bool = False
+
+    @property
+    def fill(self) -> float | None:
+        """The prompt as a share of the room: by the provider's usage if there is any, or else by our count."""
+        is_whole = "truncated_by_server" not in self.events
+        size = (is_whole and self.actual) or (self.plan and self.plan.after.tokens)
+        return size / self.room if size and self.room else None
 
     @functools.cached_property
     def cost_by_bucket(self) -> dict[str, Decimal] | None:
@@ -127,8 +137,9 @@ class CallRecord:
             return round(tokens / room, 4) if tokens is not None and room else None
 
         lines: dict[str, SectionLine] = {}
+        ceilings = {} if room is None else self.budget.ceilings_for(self.model, room)
         for name, requested in self.requested.sections.items() if self.requested else ():
-            budgeted = getattr(self.budget.budget, name)
+            budgeted = ceilings.get(name)
             sent, real = after.sections[name] if after else None, actual.sections[name] if actual else None
             lines[name] = {
                 "budgeted": budgeted,
@@ -146,6 +157,7 @@ class CallRecord:
         """The record as it is logged."""
         plan, refusal, buckets = self.plan, self.refusal, self.cost_by_bucket
         forecast = plan.cost if plan else None
+        tool = largest_tool(plan.messages) if plan else None
         return {
             "version": VERSION,
             "id": self.id,
@@ -157,7 +169,7 @@ class CallRecord:
             "mode": self.budget.mode,
             "tags": self.tags,
             "room": self.room,
-            "reserved_output": self.budget.reserved_output,
+            "reserved_output": self.budget.reserved_for(self.model),
             "max_output": plan.terms.max_output if plan else None,
             "compact_at": self.budget.compact_at,
             "requested": _size(self.requested),
@@ -195,6 +207,9 @@ class CallRecord:
             ],
             "preflight_ms": round(self.preflight_seconds * 1000, 2),
             "duration_ms": round(self.seconds * 1000, 2),
+            "too_long": self.too_long,
+            "question_tokens": question_tokens(plan.messages) if plan else None,
+            "largest_tool": {"name": tool[0], "tokens": tool[1]} if tool else None,
         }
 
 

@@ -86,21 +86,26 @@ class Sinks:
         if log is not None and not isinstance(log, str | os.PathLike):
             raise InvalidBudget(f"log: give the path of a file, not a {type(log).__name__}.")
         self._file = None if log is None else LogFile(log)
-        self._callbacks: list[Any] = (
+        self.callbacks: list[Any] = (
             [] if on_call is None else list(on_call) if isinstance(on_call, list | tuple) else [on_call]
         )
-        if not all(map(callable, self._callbacks)):
+        if not all(map(callable, self.callbacks)):
             raise InvalidBudget("on_call: give a function that takes a CallRecord, or a list of them.")
+
+    @property
+    def path(self) -> Path | None:
+        """That of the log file."""
+        return self._file.path if self._file else None
 
     @property
     def active(self) -> bool:
         """Whether anything will read a record."""
-        return bool(self._file or self._callbacks or logger.isEnabledFor(logging.INFO))
+        return bool(self._file or self.callbacks or logger.isEnabledFor(logging.INFO))
 
     def emit(self, record: CallRecord) -> list[Awaitable[object]]:
         """Deliver a record. What async callbacks returned is given back, for the caller's event loop to run."""
         unfinished = []
-        for sink in (self._log, *self._callbacks):
+        for sink in (self._log, *self.callbacks):
             try:
                 if inspect.isawaitable(result := sink(record)):
                     unfinished.append(result)

@@ -105,7 +105,7 @@ def _calls(whole: CountedRequest) -> Iterator[tuple[JSON, int]]:
 
 def simulate(request: Any, budget: Budget, api: str | None, model: str | None) -> tuple[int, list[Run]]:
     """The number of calls in a conversation, and the sums for each way of fitting them."""
-    budget = budget.model_copy(update={"mode": "trim"})
+    budget = budget.replace(mode="trim")
     whole = read_request(request, api, model, budget)
     runs = [(Run(name), way, _Cache(budget.known_as(whole.model))) for name, way in _WAYS.items()]
     calls, overhead = 0, whole.overhead.tokens

@@ -1,0 +1,43 @@
+"""Budget keys that apply to the calls of one thread or task."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, Unpack
+
+from ctxbudget.config.budget import Budget
+from ctxbudget.config.keys import ChangedKeys, keys_of, laid_over
+from ctxbudget.core.errors import InvalidBudget
+
+_current: ContextVar[dict[str, Any] | None] = ContextVar("ctxbudget_override", default=None)
+_ALSO_BY_MODEL = ("reserved_output", "budget")
+"""The keys that an entry of `models` may have in place of the budget's own."""
+
+
+@contextlib.contextmanager
+def override(**keys: Unpack[ChangedKeys]) -> Iterator[None]:
+    """Lay budget keys over the calls that this thread or task makes inside the block. Blocks nest.
+
+    >>> with override(window=32_000, budget={"retrieval": 0.2}):
+    ...     pass
+
+    Raises:
+        InvalidBudget: A key is wrong in itself. One that only clashes with a client's budget is raised by its call.
+    """
+    Budget(reserved_output=0, compact_at=1.0).replace(**keys)  # No valid key clashes with this one.
+    token = _current.set(laid_over(_current.get() or {}, keys_of(keys)))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def overridden(budget: Budget) -> Budget:
+    """A budget as it is in force here. A tenant's limit holds for every model, so it beats those of `models` too."""
+    if not (keys := _current.get()):
+        return budget
+    by_model = {model: {key: keys[key] for key in _ALSO_BY_MODEL if key in keys} for model in budget.models}
+    try:
+        return budget.replace(**laid_over({"models": by_model}, keys))
+    except InvalidBudget as error:
+        raise InvalidBudget(f"With override({', '.join(keys)}): {error}") from None
