@@ -38,7 +38,12 @@ def main(folder: Path) -> None:
         for number in range(RECORDS):
             when = (datetime(2026, 12, 1, tzinfo=UTC) + timedelta(seconds=number)).isoformat()
             tags = {"conversation": f"c{number // 12}", "tenant": f"t{number % 40}"}
-            log.write(json.dumps({**lines[number % 1200], "time": when, "tags": tags}, separators=(",", ":")) + "\n")
+            log.write(
+                json.dumps(
+                    {**lines[number % 1200], "id": f"{number:016x}", "time": when, "tags": tags}, separators=(",", ":")
+                )
+                + "\n"
+            )
     start = time.perf_counter()
     command = [sys.executable, "-m", "ctxbudget", "report", folder / "million.jsonl", "--html", folder / "report.html"]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -1,4 +1,5 @@
 import functools
+import json
 import os
 import shutil
 
@@ -7,6 +8,7 @@ import redis
 from hypothesis import HealthCheck, settings
 
 from ctxbudget import Budget
+from ctxbudget.cli import main
 from scripts import recordings
 from tests.support.dialects import DIALECTS
 from tests.support.servers import free_port, serving
@@ -26,6 +28,23 @@ def room(tokens, **keys):
 @pytest.fixture(params=DIALECTS, ids=repr)
 def dialect(request):
     return request.param
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command, and gives its output: parsed, if it was asked for JSON."""
+
+    def command(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        out, err = capsys.readouterr()
+        return json.loads(out) if "--json" in arguments else out + err
+
+    return command
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "calls.jsonl"
 
 
 @functools.cache

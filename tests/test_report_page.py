@@ -1,36 +1,152 @@
-"""The HTML report, in headless Chromium."""
+"""The jobs that people do with the HTML report, in headless Chromium."""
 
+import json
 import shutil
 
 import pytest
 
+from ctxbudget import Budget, Enforcer
 from ctxbudget.cli import main
-from tests.support.logs import HOSTILE, write_log
+from ctxbudget.reports import html
+from tests.conftest import room
+from tests.support.dialects import CHAT, agent
+from tests.support.logs import answer, write_log, write_mixed_log
 
 playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 PAINTED = """[...document.querySelectorAll('canvas')].map(canvas =>
     canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.filter(Boolean).length)"""
+PAST_THE_EDGE = """[...document.querySelectorAll('td, th, select')]
+    .filter(cell => cell.getBoundingClientRect().right > innerWidth).map(cell => cell.textContent)"""
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-@pytest.mark.parametrize("width", [1200, 380])
-def test_the_page_draws_itself_offline_and_keeps_names_as_text(tmp_path, width):
-    write_log(tmp_path / "calls.jsonl")
-    report = tmp_path / "report.html"
-    assert main(["report", str(tmp_path / "calls.jsonl"), "--html", str(report)]) == 0
-    problems, requests = [], []
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+@pytest.fixture
+def opened(log):
+    """Opens the page of the log, offline. It must ask for nothing, and show no error."""
+    report, problems, requests = log.with_name("report.html"), [], set()
+
+    def open_page(width=1200):
+        assert main(["report", str(log), "--html", str(report)]) == 0
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda message: problems.append(message.text) if message.type == "error" else None)
-        page.on("request", lambda request: requests.append(request.url))
+        page.on("request", lambda request: requests.add(request.url))
         page.goto(report.as_uri())
-        assert page.locator("h2").first.inner_text() == "Is the budget holding?"
-        assert [pixels > 5000 for pixels in page.evaluate(PAINTED)] == [True] * 3
-        assert HOSTILE in page.locator("main").text_content()
-        assert page.evaluate("[window.owned, document.images.length]") == [None, 0]
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert (problems, requests) == ([], [report.as_uri()])
+        return page
+
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        yield open_page
+    assert (problems, requests) == ([], {report.as_uri()})
+
+
+def section(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title))
+
+
+def on_chart(page, name, script):
+    return page.evaluate(f"(chart => {script})(Chart.getChart(document.querySelector('.{name} canvas')))")
+
+
+def tooltip(page, name, dataset, index):
+    """Hover over a point, and give the lines that appear."""
+    page.locator(f".{name} canvas").scroll_into_view_if_needed()
+    position = f"chart.data.datasets.findIndex(set => set.label == {json.dumps(dataset)})"
+    place = on_chart(page, name, f"chart.getDatasetMeta({position}).data.at({index}).getCenterPoint()")
+    page.locator(f".{name} canvas").hover(position=place)
+    page.wait_for_function(f"() => Chart.getChart(document.querySelector('.{name} canvas')).tooltip.opacity")
+    return on_chart(page, name, "chart.tooltip.body.flatMap(each => each.lines)")
+
+
+@pytest.mark.parametrize("width", [1200, 390])
+def test_the_page_draws_itself_keeps_names_as_text_and_hides_no_figure(log, opened, width):
+    write_log(log)
+    answer(Enforcer(room(4000), log=log), CHAT.request(CHAT.user("Q")), **{"k" * 400: "v" * 3000})
+    page = opened(width)
+    assert page.locator("h2").first.inner_text() == "Is the budget holding?"
+    assert [pixels > 5000 for pixels in page.evaluate(PAINTED)] == [True] * 2
+    assert "</script><img src=x" in page.locator("main").text_content()
+    assert page.evaluate("[window.owned, document.images.length]") == [None, 0]
+    assert page.evaluate(PAST_THE_EDGE) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize("width", [1200, 390])
+def test_the_most_cut_conversation_is_found_by_sorting_and_opens_with_its_marks(log, opened, width):
+    write_mixed_log(log)
+    page = opened(width)
+    table = section(page, "By conversation")
+    expect(table.locator("tbody tr")).to_have_count(10)
+    table.get_by_role("button", name="Show all 12 rows").click()
+    table.get_by_role("button", name="value").click()
+    expect(table.locator("tbody button")).to_have_text([f"c-{number}" for number in range(12)])
+    table.get_by_role("button", name="cuts made").click()
+    table.locator("tbody button").first.click()
+    expect(page.locator("#filter")).to_contain_text("conversation: c-7")
+    expect(page.locator("#scope")).to_contain_text("41 calls")
+    assert on_chart(page, "window", "chart.scales.events.getLabels()") == ["cut", "refused"]
+    assert 2000 <= on_chart(page, "window", "chart.scales.y.max") <= 2500
+    assert "refused: 1 call" in tooltip(page, "window", "refused", 0)
+
+
+def test_a_finding_leads_to_its_tenant_and_filters_combine_and_come_off(log, opened, run):
+    write_mixed_log(log)
+    page = opened()
+    section(page, "What needs attention").get_by_role("button", name="Open initech").click()
+    expect(page.locator("#scope")).to_contain_text("40 calls")
+    page.get_by_role("combobox", name="model").select_option(CHAT.model)
+    expect(page.locator("#filter button")).to_have_count(2)
+    shown = run("report", log, "--tag", "tenant=initech", "--model", CHAT.model)
+    for paragraph in section(page, "Is the budget holding?").locator("p").all_inner_texts():
+        assert paragraph in shown
+    page.get_by_role("button", name="tenant: initech").click()
+    expect(page.locator("#scope")).to_contain_text("60 calls")
+    page.go_back()
+    page.reload()
+    expect(page.locator("#scope")).to_contain_text("20 calls")
+
+
+def test_the_overview_has_shares_of_each_room_on_a_true_time_axis(log, opened):
+    write_mixed_log(log)
+    page = opened()
+    hours = on_chart(page, "timeline", "(chart.scales.x.max - chart.scales.x.min) / 3600000")
+    assert hours == pytest.approx(150, rel=0.03)
+    assert on_chart(page, "timeline", "chart.scales.y.max") == 1
+    assert tooltip(page, "timeline", "refused", 0) == ["refused: 1 call"]
+
+
+def test_a_large_room_does_not_flatten_the_charts_and_shares_are_percentages(log, opened):
+    enforcer = Enforcer(Budget(reserved_output=1000, mode="observe"), log=log)
+    largest = [answer(enforcer, CHAT.request(agent(CHAT, steps))) for steps in range(10)][-1]
+    page = opened()
+    assert on_chart(page, "timeline", "chart.scales.y.max") < 1.5 * largest.fill
+    assert on_chart(page, "window", "chart.scales.y.max") < 1.5 * largest.actual
+    (line,) = tooltip(page, "sections", "sent", 4)
+    assert line.endswith("% of the room")
+
+
+def test_charts_follow_the_theme(log, opened):
+    write_log(log)
+    page = opened()
+    colour = "Chart.getChart(document.querySelector('canvas')).options.scales.x.ticks.color"
+    assert page.evaluate(colour) == "#5b6577"
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(f"() => {colour} == '#9aa4b5'")
+
+
+def test_a_page_that_is_full_keeps_the_most_cut_and_says_what_it_lacks(log, opened, monkeypatch):
+    write_mixed_log(log)
+    opened()
+    monkeypatch.setattr(html, "MOST_BYTES", log.with_name("report.html").stat().st_size - 6000)
+    page = opened()
+    assert log.with_name("report.html").stat().st_size <= html.MOST_BYTES + 10
+    titles = {}
+    for number in range(12):
+        page.get_by_role("combobox", name="conversation").select_option(f"c-{number}")
+        expect(page.locator("#filter")).to_contain_text(f"c-{number} ")
+        titles[number] = page.locator("h2").first.inner_text()
+    assert titles[7] == "Is the budget holding?"
+    assert "Not on this page" in titles.values()

@@ -44,7 +44,9 @@ async def wait_in_thread(function: Callable[..., T], *arguments: Any) -> T:
     """Run the caller's function in a thread of its own, as it may block for long or call back into the loop."""
     import anyio.to_thread
 
-    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+    return await anyio.to_thread.run_sync(
+        function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+    )
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:

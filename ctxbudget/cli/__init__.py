@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument(
                 "--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="only these calls"
             )
+            added.add_argument("--model", help="only the calls to this model")
         else:
             added.add_argument("request", metavar="REQUEST", type=Path, help="a JSON file: a request, or its messages")
             added.add_argument("--api", choices=FORMATS, help="its format, where that cannot be detected")

@@ -58,6 +58,8 @@ def show(table: Table) -> None:
         drawn.add_row(*map(_text, row))
     console = _console()
     console.print(drawn)
+    if table.note:
+        say(table.note, "dim")
     console.print()
 
 

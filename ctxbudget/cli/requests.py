@@ -16,8 +16,9 @@ from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import FORMATS
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.record import dollars
-from ctxbudget.reports.outline import Table, counted, money, percent
+from ctxbudget.reports.outline import Table
 from ctxbudget.reports.simulate import simulate
+from ctxbudget.reports.words import counted, money, percent
 
 _INCOMPLETE = "The server holds more of this conversation, which is not counted here."
 

@@ -1,19 +1,37 @@
 """The report's wording and order, as parts that the terminal and the page both show."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
-_TAG_ROWS = 15
+from ctxbudget.reports.answers import Report
+from ctxbudget.reports.calls import MODEL, Dimension
+from ctxbudget.reports.reader import LogReader
+from ctxbudget.reports.times import minute
+from ctxbudget.reports.words import counted, listed, money, name, percent
+
+Row = dict[str, Any]
+_number = "{:,}".format
+_HEADINGS = {"cut": "cuts made", "unpriced_calls": "unpriced", "cache_hit_rate": "cached"}
+_RANKINGS = ("cut", "refused", "cache_breaks", "would_cut", "would_refuse")
+"""A table that cannot have all its rows has the first by each of these, besides the first in its own order."""
 
 
 @dataclass
 class Table:
-    """Rows of text. The first `labels` columns are names, and the rest figures."""
+    """Rows of text. The first `labels` columns are names, and the rest figures.
+
+    Attributes:
+        dimension: What its rows are the `values` of, if they are groups of calls.
+    """
 
     columns: list[str]
     rows: list[list[str]]
     labels: int = 1
+    note: str = ""
+    dimension: Dimension | None = None
+    values: list[str | None] = field(default_factory=list)
 
 
 @dataclass
@@ -27,117 +45,183 @@ class Part:
     note: str = ""
 
 
-def percent(share: float | None) -> str:
-    """A share, or a dash where it is not known."""
-    return "-" if share is None else f"{share:.1%}"
-
-
-def money(amount: str | Decimal | None) -> str:
-    """Dollars, with enough digits to show a small amount."""
-    if amount is None:
-        return "unknown"
-    value = Decimal(amount)
-    return f"${value:,.{2 if value >= 10 or not value else 4 if value >= Decimal('0.01') else 6}f}"
-
-
-def counted(number: int, noun: str) -> str:
-    """A number and its noun."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def scope(report: dict[str, Any]) -> str:
+def scope(report: Report) -> str:
     """What the report covers."""
-    text = counted(report["calls"], "call")
-    if report["calls"]:
-        text += f", {report['from'][:19]} to {report['to'][:19]} UTC".replace("T", " ", 2)
-    if report["filtered_out"]:
-        text += f". Left out by tag: {report['filtered_out']:,}"
-    if report["skipped_lines"]:
-        text += f". Skipped {counted(report['skipped_lines'], 'torn or foreign line')}"
-    return text + "."
+    period = f", {minute(report['from'])} to {minute(report['to'])} UTC" if report["calls"] else ""
+    return f"{counted(report['calls'], 'call')}{period}."
 
 
-def _table(rows: list[dict[str, Any]], labels: int, **columns: Any) -> list[Table]:
-    """A table with a column for each keyword, whose value formats that key. No rows give no table."""
-    cells = [[show(row[key]) for key, show in columns.items()] for row in rows]
-    return [Table([key.replace("_", " ") for key in columns], cells, labels)] if rows else []
-
-
-def _groups(rows: list[dict[str, Any]], label: str) -> list[Table]:
-    number = "{:,}".format
-    figures = {"calls": number, "refused": number, "cut": number, "prompt_tokens": number}
-    return _table(rows, 1, **{label: str}, **figures, cache_hit_rate=percent, cost=money)
-
-
-def _holding(report: dict[str, Any]) -> Part:
-    holding, number = report["holding"], "{:,}".format
-    headroom = holding["headroom"]
-    troubled = holding["refused"] or holding["over_room"]
-    lead = (
-        f"{'Not always' if troubled else 'Yes'}: {number(holding['refused'])} refused, {number(holding['cut'])} cut "
-        f"and {number(holding['over_room'])} sent over the room. Headroom was {percent(headroom['median'])} at the "
-        f"median, {percent(headroom['p95'])} at p95 and {percent(headroom['least'])} at the least."
+def left_out(reader: LogReader) -> str:
+    """What was in the logs, but is not in the report."""
+    reasons = (
+        (reader.filtered, "call", "that the filter does not match"),
+        (reader.duplicates, "record", "seen before"),
+        (reader.skipped, "line", "that could not be read as a record"),
     )
-    tables = [
-        *_table([{"ended_as": k, "calls": n} for k, n in holding["statuses"].items()], 1, ended_as=str, calls=number),
-        *_table(
-            [{**r, "refused_for": r["section"]} for r in holding["refusals"]],
-            2,
-            refused_for=str,
-            cause=str,
-            calls=number,
-        ),
-        *_table(holding["cuts"], 3, section=str, action=str, reason=str, times=number, items=number, tokens=number),
-        *_table(holding["events"], 1, event=str, calls=number),
-    ]
-    note = "Each cut is counted once, when it is made. Tokens removed are not money saved: a cut also costs cache."
-    if holding["observed"]:
-        note += f" In observe mode ({counted(holding['observed'], 'call')}), cuts and refusals are hypothetical."
-    return Part("Is the budget holding?", lead, tables, note=note)
+    found = [f"{counted(number, noun)} {reason}" for number, noun, reason in reasons if number]
+    return f"Left out: {listed(found)}." if found else ""
 
 
-def parts(report: dict[str, Any]) -> list[Part]:
-    """The report's answers, in order."""
-    cache, spend, number = report["cache"], report["spend"], "{:,}".format
+def spend(report: Report) -> str:
+    """What it all cost."""
+    total, unpriced = report["spend"]["total"], counted(report["spend"]["unpriced_calls"], "call")
+    if total is None:
+        return f"The spend is not known: no price or no usage for {unpriced}."
+    if report["spend"]["unpriced_calls"]:
+        return f"Spent at least {money(total)}. That leaves out {unpriced} with no known price or usage."
+    return f"Spent {money(total)}."
+
+
+def parts(report: Report, most_rows: int) -> list[Part]:
+    """The report's answers after its verdict, spend and findings. No table has more than `most_rows` rows."""
+    table = _Tables(most_rows)
     shares = dict.fromkeys(("budgeted", "requested", "sent", "actual"), percent)
-    errors = {"median": percent, "p95": percent, "bias": "{:+.1%}".format, "bound_held": percent}
-    breaks = sum(row["calls"] for row in cache["broken_by_caller"])
-    unpriced = f" Not included: {counted(spend['unpriced_calls'], 'call')} with no known usage or price."
-    buckets = [{"bucket": name, "cost": amount} for name, amount in spend["by_bucket"].items()]
+    errors = {"calls": _number, "median": percent, "p95": percent, "bias": "{:+.1%}".format, "bound_held": percent}
+    buckets = [{"bucket": bucket, "cost": amount} for bucket, amount in report["spend"]["by_bucket"].items()]
+    others, tags = report["tags_not_grouped"], sorted(report["tags"].items(), key=lambda item: _breadth(item[1]))
     return [
-        _holding(report),
+        Part("How full was the room over time?", _headroom(report), chart="timeline", note=_spans(report)),
+        Part(
+            "What did it cost?",
+            spend(report),
+            [*table.groups(report["spend"]["by_model"], MODEL), *table.of(buckets, 1, bucket=str, cost=money)],
+            note=f"{counted(len(others), 'less used tag')} got no table: name one with --by." if others else "",
+        ),
+        *(Part(f"By {name(tag)}", "", table.groups(rows, Dimension(tag))) for tag, rows in tags),
+        _cuts_and_refusals(report["holding"], table),
         Part(
             "Where does the room go?",
-            "Each section's mean share of the room.",
-            _table(report["sections"], 1, section=str, **shares),
+            "Each section's mean share of the room, over the calls that were sent.",
+            table.of(report["sections"], 1, section=str, **shares),
             "sections",
             "Providers report only a total, so the actual split is apportioned by the local count.",
         ),
-        Part("The window over time", "Prompt tokens by section, in the order of the calls.", chart="timeline"),
+        _cache(report["cache"], table),
         Part(
             "How good is the count?",
-            "The count before the call against the provider's usage." if report["count_error"] else "No usage yet.",
-            _table(report["count_error"], 2, model=str, level=str, calls=number, **errors),
-        ),
-        Part(
-            "Is the cache working?",
-            f"{percent(cache['hit_rate'])} of prompt tokens were read from the cache. Cuts broke it on "
-            f"{counted(cache['broken_by_cuts'], 'call')}, at a cost of {number(cache['tokens_lost_to_cuts'])} cached "
-            f"tokens. Changes in the caller's own prefix broke it on {counted(breaks, 'call')}.",
-            _table(cache["broken_by_caller"][:_TAG_ROWS], 3, section=str, where=str, change=str, calls=number),
-        ),
-        Part(
-            "What did it cost?",
-            f"In all: {money(spend['total'])}." + (unpriced if spend["unpriced_calls"] else ""),
-            [*_table(buckets, 1, bucket=str, cost=money), *_groups(spend["by_model"], "model")],
-            "spend" if buckets else None,
-        ),
-        *(
-            Part(
-                f"By {tag}",
-                f"The {_TAG_ROWS} that cost most." if len(rows) > _TAG_ROWS else "",
-                _groups(rows[:_TAG_ROWS], "value"),
-            )
-            for tag, rows in report["tags"].items()
+            "The count before the call against the provider's usage, for calls with nothing unusual about them."
+            if report["count_error"]
+            else "Not known: no call has both a count and a usage that can be compared.",
+            table.of(report["count_error"], 2, model=name, level=name, **errors),
         ),
     ]
+
+
+def _breadth(groups: list[Row]) -> tuple[int, int]:
+    """Tags that more calls have come first, and of those a broad one such as a tenant before a conversation."""
+    return sum(row["calls"] for row in groups if row["value"] is None), len(groups)
+
+
+def _headroom(report: Report) -> str:
+    if (headroom := report["holding"]["headroom"])["least"] is None:
+        return "Not known: no call was counted and sent."
+    median, p95, most = (percent(round(1 - share, 4)) for share in headroom.values())
+    return f"Prompts took {median} of their own room at the median, {p95} at p95 and {most} at the most."
+
+
+def _spans(report: Report) -> str:
+    if not (seconds := report["timeline_span_seconds"]):
+        return ""
+    span = f"{seconds:.3g} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+    return f"There are too many calls to show each, so a point is a model's fullest call in {span}."
+
+
+def _cuts_and_refusals(holding: Row, table: "_Tables") -> Part:
+    sentences = []
+    if holding["observed"] < sum(holding["statuses"].values()):
+        sentences.append(
+            f"Cuts were made on {counted(holding['cut'], 'call')}. They stay in force, so {holding['carrying_cuts']:,} "
+            f"went out shortened. The budget refused {counted(holding['refused'], 'call')}."
+        )
+    if holding["observed"]:
+        sentences.append(
+            f"Observe mode changed nothing in {counted(holding['observed'], 'call')}. Enforcing would have made cuts "
+            f"on {holding['would_cut']:,}, and refused {holding['would_refuse']:,}."
+        )
+    tables = []
+    for key, heading in (("cuts", "cut_from"), ("observed_cuts", "would_cut_from")):
+        rows = [
+            {**row, heading: row["section"], "tokens": f"{'at most ' * row['is_upper_bound']}{row['tokens']:,}"}
+            for row in holding[key]
+        ]
+        tables += table.of(
+            rows, 3, **{heading: name}, action=name, reason=name, times=_number, items=_number, tokens=str
+        )
+    for key, heading in (("refusals", "refused_for"), ("observed_refusals", "would_refuse_for")):
+        rows = [{**row, heading: row["section"]} for row in holding[key]]
+        tables += table.of(rows, 2, **{heading: name}, cause=name, calls=_number)
+    statuses = [{"ended_as": status, "calls": calls} for status, calls in holding["statuses"].items()]
+    tables += table.of(statuses, 1, ended_as=str, calls=_number)
+    tables += table.of(holding["errors"], 1, error=name, calls=_number)
+    tables += table.of(holding["events"], 1, event=name, calls=_number)
+    note = "A cut is counted once, when it is made. Tokens removed are not money saved: a cut can also cost cache."
+    if any(row["is_upper_bound"] for row in holding["cuts"] + holding["observed_cuts"]):
+        note += " Release 0.1 logged a dropped result at its full size even if it had been cleared before."
+    return Part("What was cut or refused?", " ".join(sentences), tables, note=note)
+
+
+def _cache(cache: Row, table: "_Tables") -> Part:
+    if cache["hit_rate"] is None:
+        lead = "Not known: no call reported its usage."
+    elif not cache["read_tokens"] and not cache["written_tokens"]:
+        lead = "No: nothing was read from a cache or written to one, so cuts had none to lose."
+    else:
+        lead = (
+            f"{percent(cache['hit_rate'])} of prompt tokens were read from the cache. Cuts broke it on "
+            f"{counted(cache['broken_by_cuts'], 'call')}, which lost {cache['tokens_lost_to_cuts']:,} cached tokens."
+        )
+    if breaks := sum(row["calls"] for row in cache["broken_by_caller"]):
+        lead += f" The app changed its own prefix on {counted(breaks, 'call')}."
+    rows = table.of(cache["broken_by_caller"], 3, section=name, where=name, change=name, calls=_number)
+    return Part("Is the cache working?", lead, rows)
+
+
+class _Tables:
+    """Makes tables of a limited length, each as a list of one. No rows give no table."""
+
+    def __init__(self, most_rows: int) -> None:
+        self._most = most_rows
+
+    def of(self, rows: list[Row], labels: int, **columns: Callable[[Any], str]) -> list[Table]:
+        """A column for each keyword, whose value formats that key."""
+        cells = [[show(row[key]) for key, show in columns.items()] for row in rows[: self._most]]
+        note = f"The first {self._most:,} of {len(rows):,} rows. --json has all." if len(rows) > self._most else ""
+        return [Table([_HEADINGS.get(key, key.replace("_", " ")) for key in columns], cells, labels, note)] * bool(rows)
+
+    def groups(self, rows: list[Row], dimension: Dimension) -> list[Table]:
+        """The calls of each model, or of each value of a tag."""
+        label, chosen = "model" if dimension == MODEL else "value", self._foremost(rows)
+        counts = [key for key in (*_RANKINGS, "unpriced_calls") if any(row[key] for row in rows)]
+        figures = dict.fromkeys(("calls", *counts, "prompt_tokens"), _number)
+        shown = [
+            row | {"cost": "at least " * bool(row["cost"] and row["unpriced_calls"]) + money(row["cost"])}
+            for row in chosen
+        ]
+        tables = self.of(shown, 1, **{label: name}, **figures, cache_hit_rate=percent, cost=str)
+        notes = []
+        if len(chosen) < len(rows):
+            rest = sum(row["calls"] for row in rows) - sum(row["calls"] for row in chosen)
+            notes.append(
+                f"These {len(chosen):,} of {len(rows):,} have the most spend, cuts, refusals or cache breaks. "
+                f"The rest made {counted(rest, 'call')}, and --json has them all."
+            )
+        if "unpriced_calls" in counts and len(rows) > 1:
+            notes.append("Some costs are not known, so the rows are ranked by prompt tokens.")
+        for table in tables:
+            table.note, table.dimension, table.values = " ".join(notes), dimension, [row[label] for row in chosen]
+        return tables
+
+    def _foremost(self, rows: list[Row]) -> list[Row]:
+        if len(rows) <= self._most:
+            return rows
+        return [rows[position] for position in sorted(by_interest(rows)[: self._most])]
+
+
+def by_interest(rows: list[Row]) -> list[int]:
+    """The positions of a table's rows: the first by each ranking in turn, then the second by each, and so on."""
+    rankings = [list(range(len(rows)))]
+    for key in _RANKINGS:
+        figures = [row[key] for row in rows]
+        rankings.append(sorted(itertools.compress(rankings[0], figures), key=figures.__getitem__, reverse=True))
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*rankings))
+    return [position for position in dict.fromkeys(in_turn) if position is not None]

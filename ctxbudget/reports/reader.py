@@ -1,15 +1,17 @@
 """Read call logs of any size, a line at a time."""
 
+import codecs
 import gzip
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.ledger.line import Line
+from ctxbudget.reports.times import milliseconds
 
 MAX_LINE_BYTES = 1 << 20
 
@@ -19,32 +21,47 @@ class UnreadableLog(CtxBudgetError, ValueError):
 
 
 class LogReader:
-    """The records in some logs that have all of the given tags.
+    """The records in some logs that have all of the given tags, and the given model if there is one.
 
     Attributes:
         skipped: Lines that were torn, or are not records of a version that this release knows.
-        filtered: Records that lack one of the tags.
+        filtered: Records that lack one of the tags, or are of another model.
+        duplicates: Records that were read before, as happens when logs overlap.
     """
 
     def __init__(
-        self, paths: Sequence[Path], tags: Mapping[str, str], progress: Callable[[int], None] = lambda _: None
+        self,
+        paths: Sequence[Path],
+        tags: Iterable[tuple[str, str]] = (),
+        model: str | None = None,
+        progress: Callable[[int], None] = lambda _: None,
     ) -> None:
-        self.paths, self.tags, self.progress = paths, tags.items(), progress
-        self.skipped = self.filtered = 0
+        self.paths, self.tags, self.model, self.progress = paths, set(tags), model, progress
+        self.skipped = self.filtered = self.duplicates = 0
 
     def __iter__(self) -> Iterator[Line]:
+        seen: set[int] = set()
+        for line in self._records():
+            if (identity := hash((line["id"], line["time"]))) in seen:
+                self.duplicates += 1
+                continue
+            seen.add(identity)
+            if self.tags <= line["tags"].items() and self.model in (None, line["model"]):
+                yield line
+            else:
+                self.filtered += 1
+
+    def _records(self) -> Iterator[Line]:
         validate = TypeAdapter(Line).validator.validate_json
         for path in self.paths:
             for data in self._lines(path):
                 try:
-                    line: Line = validate(data.removeprefix(b"\xef\xbb\xbf"))
-                except ValidationError:
+                    line: Line = validate(data.removeprefix(codecs.BOM_UTF8))
+                    milliseconds(line["time"])
+                except (ValueError, OverflowError):
                     self.skipped += bool(data.strip())
-                    continue
-                if self.tags <= line["tags"].items():
-                    yield line
                 else:
-                    self.filtered += 1
+                    yield line
 
     def _lines(self, path: Path) -> Iterator[bytes]:
         try:

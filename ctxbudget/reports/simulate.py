@@ -1,23 +1,20 @@
 """Play a saved conversation call by call, to compare ways of fitting it. No model is called."""
 
-import re
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 from ctxbudget.budget.fit import fit
 from ctxbudget.budget.limits import limits_for
 from ctxbudget.config.budget import Budget
-from ctxbudget.config.models import base_name
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import Size
 from ctxbudget.core.usage import Usage
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.ledger.bills import cost
+from ctxbudget.reports.caching import cache_rule
 
 
 @dataclass
@@ -38,8 +35,7 @@ class _Cache:
     """One provider's prompt cache, with every call inside its lifetime."""
 
     def __init__(self, model: str) -> None:
-        rules = tomllib.loads(Path(__file__).with_name("cache_rules.toml").read_text("utf-8"))["rules"]
-        self.rule = next(rule for rule in rules if re.match(rule["pattern"], base_name(model)))
+        self.rule = cache_rule(model)
         self.previous: list[bytes] = []
         self.ends: set[int] = set()
 

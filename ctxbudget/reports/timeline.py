@@ -1,69 +1,62 @@
-"""The window over time, in a bounded number of points."""
+"""How full calls were over time."""
 
-from datetime import UTC, datetime
+import itertools
 from typing import Any
 
 from ctxbudget.core.size import SECTIONS
-from ctxbudget.ledger.line import Line
+from ctxbudget.reports.calls import MODEL, Calls
+from ctxbudget.reports.loading import FULL
+from ctxbudget.reports.times import iso
 
-MAX_POINTS = 400
-_CALLS, _COMPACTIONS, _REFUSALS, _ROOM, _THRESHOLD, _FIRST_SECTION = range(6)
+MOST_CALLS = 1500
+"""Up to this many, each call is a point of its own."""
+_SPANS = 240
+"""Beyond that, time is split into this many spans, or fewer if the models would then have more points than that."""
 
 
-class Timeline:
-    """Sums calls into spans of time, which double in length whenever there are too many."""
+def span_of(calls: Calls) -> int:
+    """The milliseconds that each point covers, or 0 if each is one call."""
+    times = calls.table.columns["time"]
+    if len(calls) <= MOST_CALLS:
+        return 0
+    spans = max(min(_SPANS, MOST_CALLS // len(calls.tally(lambda kind: kind.model))), 1)
+    return (times[calls.rows[-1]] - times[calls.rows[0]]) // spans + 1
 
-    def __init__(self) -> None:
-        self._shift = 0
-        self._sums: dict[int, list[float]] = {}
-        self._peaks: dict[int, int] = {}
 
-    def add(self, line: Line, milliseconds: int, *, cut: bool) -> None:
-        """Take in one call. A refused one sent nothing, and is only marked."""
-        span = milliseconds >> self._shift
-        if (sums := self._sums.get(span)) is None:
-            sums = self._sums[span] = [0] * (_FIRST_SECTION + len(SECTIONS))
-        sums[_COMPACTIONS] += cut
-        sums[_REFUSALS] += line["refusal"] is not None
-        if (sent := line["sent"]) and (room := line["room"]):
-            sums[_CALLS] += 1
-            sums[_ROOM] += room
-            sums[_THRESHOLD] += room * line["compact_at"]
-            sections = line["sections"]
-            for position, name in enumerate(SECTIONS, _FIRST_SECTION):
-                if use := sections.get(name):
-                    sums[position] += use["actual"] or use["sent"] or 0
-            if (size := line["actual"] or sent["tokens"]) > self._peaks.get(span, 0):
-                self._peaks[span] = size
-        while len(self._sums) > MAX_POINTS:
-            self._widen()
+def timeline(calls: Calls) -> list[dict[str, Any]]:
+    """Points in order. Each has one model's calls in a span of time, and the time and sizes of the fullest of them."""
+    table, times = calls.table, calls.table.columns["time"]
+    if span := span_of(calls):
+        start = times[calls.rows[0]]
+        parts = [
+            Calls(table, rows)
+            for of_model in calls.by(MODEL).values()
+            for _, rows in itertools.groupby(of_model.rows, lambda row: (times[row] - start) // span)
+        ]
+    else:
+        parts = [Calls(table, [row]) for row in calls.rows]
+    return sorted(map(_point, parts), key=lambda point: point["time"])
 
-    def _widen(self) -> None:
-        sums, peaks, self._sums, self._peaks = self._sums, self._peaks, {}, {}
-        self._shift += 1
-        for span, values in sums.items():
-            earlier = self._sums.get(span >> 1)
-            self._sums[span >> 1] = [a + b for a, b in zip(earlier, values, strict=True)] if earlier else values
-            self._peaks[span >> 1] = max(self._peaks.get(span >> 1, 0), peaks.get(span, 0))
 
-    def points(self) -> list[dict[str, Any]]:
-        """Each span that has calls, in order. Sizes are means over its calls, and `peak` is the largest."""
-        points = []
-        for span, sums in sorted(self._sums.items()):
-            calls = sums[_CALLS]
-            means = [round(value / calls) if calls else None for value in sums]
-            points.append(
-                {
-                    "time": datetime.fromtimestamp((span << self._shift) / 1000, UTC).isoformat(
-                        timespec="milliseconds"
-                    ),
-                    "calls": calls,
-                    "compactions": sums[_COMPACTIONS],
-                    "refusals": sums[_REFUSALS],
-                    "room": means[_ROOM],
-                    "compact_at": means[_THRESHOLD],
-                    "peak": self._peaks.get(span) or None,
-                    "sections": dict(zip(SECTIONS, means[_FIRST_SECTION:], strict=True)),
-                }
-            )
-        return points
+def _point(calls: Calls) -> dict[str, Any]:
+    columns = calls.table.columns
+    row = max(calls.rows, key=columns["fill"].__getitem__)
+    kind = calls.table.kinds[columns["kind"][row]]
+    is_sent = "sent" in kind.facts
+    # The split of what a server truncated, or added to, says nothing about what was sent.
+    stage = "actual" if sum(columns[f"{name}.actual"][row] for name in SECTIONS) == columns["size"][row] else "sent"
+    return {
+        "time": iso(columns["time"][row]),
+        "model": kind.model,
+        "calls": calls.count("sent"),
+        "compactions": calls.count("cut"),
+        "refusals": calls.count("refused"),
+        "would_cut": calls.count("would_cut"),
+        "would_refuse": calls.count("would_refuse"),
+        "cache_breaks": calls.count("cache_break"),
+        "room": kind.room or None,
+        "compact_at": round(kind.room * kind.compact_at) or None,
+        "peak": columns["size"][row] if is_sent else None,
+        "fill": round(columns["fill"][row] / FULL, 4) if is_sent else None,
+        "sections": {name: columns[f"{name}.{stage}"][row] if is_sent else None for name in SECTIONS},
+    }

@@ -1,111 +1,142 @@
-"use strict";
-(() => {
-  const data = JSON.parse(document.getElementById("data").textContent);
-  const style = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
-  // The Okabe-Ito palette, which stays distinct with any kind of colour blindness.
-  const COLOURS = {
-    system: "#0072b2", tools: "#56b4e9", memory: "#cc79a7",
-    retrieval: "#009e73", tool_results: "#e69f00", history: "#8a93a6",
-  };
-  const ALERT = "#d55e00";
-  const compact = new Intl.NumberFormat("en", { notation: "compact" });
+// Shows one view of the report. Its filters are kept in the address, so that Back and a bookmark both work.
 
-  function add(parent, tag, text = "", className = "") {
-    const element = parent.appendChild(document.createElement(tag));
-    element.textContent = text;
-    element.className = className;
-    return element;
-  }
+const FIRST_FINDINGS = 5;
+const data = JSON.parse(document.getElementById("data").textContent);
+const main = document.querySelector("main");
+// The narrowed views by number, each as JSON until it is opened.
+const narrowedViews = new Map();
+let charts = [];
 
-  function table(parent, { columns, rows, labels }) {
-    const element = add(add(parent, "div"), "table");
-    [columns, ...rows].forEach((cells, number) => {
-      const row = add(element, "tr");
-      cells.forEach((cell, column) => add(row, number ? "td" : "th", cell, column < labels ? "" : "figure"));
-    });
+async function unpackViews() {
+  const bytes = Uint8Array.from(atob(document.getElementById("narrowed").textContent), (char) => char.charCodeAt(0));
+  const text = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).text();
+  for (const line of text.split("\n").filter(Boolean)) {
+    const space = line.indexOf(" ");
+    narrowedViews.set(Number(line.slice(0, space)), line.slice(space + 1));
   }
+}
 
-  function sections() {
-    const stages = { budgeted: "#b9c0cc", requested: "#e69f00", actual: "#0072b2" };
-    return {
-      type: "bar",
-      data: {
-        labels: data.sections.map((row) => row.section),
-        datasets: Object.entries(stages).map(([label, backgroundColor]) => ({
-          label, backgroundColor, data: data.sections.map((row) => row[label]),
-        })),
-      },
-      options: { indexAxis: "y", scales: { x: { ticks: { callback: (value) => `${+(value * 100).toFixed(1)}%`, maxTicksLimit: 6 } } } },
-    };
-  }
+const currentFilters = () => [...new URLSearchParams(location.hash.slice(1))];
+const groupTables = (view) => view.parts.flatMap((part) => part.tables).filter((table) => table.key);
+const without = (filters, key) => filters.filter(([other]) => other !== key);
 
-  function timeline() {
-    const points = data.timeline;
-    const oneDay = points[0].time.slice(0, 10) === points.at(-1).time.slice(0, 10);
-    const line = (label, values, look) => ({
-      type: "line", label, stack: label, data: points.map(values), pointRadius: 0, borderWidth: 1.5, order: 0,
-      stepped: "middle", spanGaps: true, backgroundColor: "transparent", ...look,
-    });
-    const marks = (label, key, look) =>
-      line(label, (point) => (point[key] ? point.peak ?? 0 : null), { showLine: false, pointRadius: 4, ...look });
-    const bars = Object.entries(COLOURS).map(([label, backgroundColor]) => ({
-      label, backgroundColor, stack: "prompt", order: 1, barPercentage: 1, categoryPercentage: 1,
-      data: points.map((point) => point.sections[label]),
-    }));
-    const datasets = [
-      ...bars,
-      line("room", (point) => point.room, { borderColor: ALERT }),
-      line("compaction starts", (point) => point.compact_at, { borderColor: ALERT, borderDash: [5, 4] }),
-      marks("cut", "compactions", { pointStyle: "triangle", rotation: 180, backgroundColor: style("--ink"), borderWidth: 0 }),
-      marks("refused", "refusals", { pointStyle: "crossRot", borderColor: ALERT, borderWidth: 2, pointRadius: 6 }),
-    ];
-    if (points.some((point) => point.calls > 1)) {
-      datasets.push(line("largest call (bars are means)", (point) => point.peak, { borderColor: style("--soft"), borderWidth: 1 }));
-    }
-    return {
-      type: "bar",
-      data: {
-        labels: points.map((point) => (oneDay ? point.time.slice(11, 19) : point.time.slice(5, 16).replace("T", " "))),
-        datasets: datasets.filter((set) => set.data.some((value) => value || (value === 0 && set.showLine === false))),
-      },
-      options: {
-        interaction: { mode: "index", intersect: false },
-        scales: {
-          x: { stacked: true, grid: { display: false }, ticks: { maxTicksLimit: 8, maxRotation: 0, autoSkipPadding: 20 } },
-          y: { stacked: true, grace: "3%", ticks: { callback: (value) => compact.format(value) } },
-        },
-      },
-    };
-  }
+function setFilters(filters) {
+  location.hash = new URLSearchParams(filters).toString();
+}
 
-  function spend() {
-    return {
-      type: "bar",
-      data: {
-        labels: Object.keys(data.spend),
-        datasets: [{ label: "dollars", backgroundColor: COLOURS.system, data: Object.values(data.spend).map(Number) }],
-      },
-      options: { indexAxis: "y", plugins: { legend: { display: false } }, scales: { x: { title: { display: true, text: "dollars" } } } },
-    };
-  }
+function narrow(key, value) {
+  setFilters([...without(currentFilters(), key), [key, value]]);
+}
 
-  Object.assign(Chart.defaults, { animation: false, maintainAspectRatio: false, color: style("--soft"), borderColor: style("--rule") });
-  Object.assign(Chart.defaults.plugins.legend.labels, { usePointStyle: true, boxHeight: 8 });
-  Chart.defaults.datasets.bar.pointStyle = "rect";
-  Chart.defaults.datasets.line.pointStyle = "line";
-  document.getElementById("scope").textContent = data.scope;
-  for (const part of data.parts) {
-    const section = add(document.querySelector("main"), "section");
-    add(section, "h2", part.title);
-    add(section, "p", part.lead);
-    const row = add(section, "div", "", "row");
-    const canvas = part.chart && add(add(row, "div", "", `chart ${part.chart}`), "canvas");
-    part.tables.forEach((each) => table(row, each));
-    add(section, "p", part.note, "note");
-    if (canvas) {
-      canvas.setAttribute("role", "img");
-      canvas.setAttribute("aria-label", part.title);
-      new Chart(canvas, { sections, timeline, spend }[part.chart]());
-    }
+// The view that filters lead to from another, or null if the page does not have it. Their order makes no difference
+// to the calls, so if one way there is missing, another may do.
+function viewFor(filters, view = data.all) {
+  if (!filters.length) return view;
+  for (const [key, value] of filters) {
+    const table = groupTables(view).find((each) => each.key === key);
+    const number = table?.links[table.rows.findIndex(([name]) => name === value)];
+    const next = number === 0 ? data.all : narrowedViews.has(number) && JSON.parse(narrowedViews.get(number));
+    const found = next && viewFor(without(filters, key), next);
+    if (found) return found;
   }
-})();
+  return null;
+}
+
+function showFilters(filters) {
+  const choices = document.getElementById("choices");
+  choices.replaceChildren();
+  for (const { key, rows } of groupTables(data.all)) {
+    const chosen = filters.find(([other]) => other === key)?.[1];
+    if (rows.length < 2 && chosen === undefined) continue;
+    const others = viewFor(without(filters, key));
+    const names = (others && groupTables(others).find((table) => table.key === key)?.rows.map(([name]) => name)) ?? [];
+    const select = add(add(choices, "label", key), "select");
+    select.add(new Option("all", ""));
+    for (const name of new Set([...names, chosen].filter(Boolean).sort(byName))) select.add(new Option(name, name));
+    select.value = chosen ?? "";
+    select.addEventListener("change", () => (select.value ? narrow(key, select.value) : setFilters(without(filters, key))));
+  }
+  const shown = document.getElementById("filter");
+  shown.textContent = filters.length ? "Only" : "";
+  for (const [key, value] of filters) {
+    addButton(shown, `${key}: ${value} ×`, () => setFilters(without(filters, key)), "chip").title = "Remove this filter";
+  }
+}
+
+function addSection(title) {
+  const section = add(main, "section");
+  add(section, "h2", title);
+  return section;
+}
+
+function showOpening(view) {
+  const opening = addSection("Is the budget holding?");
+  add(opening, "p", view.verdict.text, `verdict ${view.verdict.answer}`);
+  add(opening, "p", view.spend);
+  if (!view.findings.length) return;
+  const section = addSection("What needs attention");
+  const list = add(section, "ol", "", "findings");
+  view.findings.forEach(({ text, remedy, concerns }, position) => {
+    const item = add(list, "li", `${text} `);
+    for (const [key, value] of concerns) addButton(item, `Open ${value}`, () => narrow(key, value));
+    const advice = add(item, "p", "", "note");
+    remedy.split("`").forEach((words, number) => add(advice, number % 2 ? "code" : "span", words));
+    item.hidden = position >= FIRST_FINDINGS;
+  });
+  if (view.findings.length > FIRST_FINDINGS) {
+    const more = addButton(section, `Show ${view.findings.length - FIRST_FINDINGS} more`, () => {
+      for (const item of list.children) item.hidden = false;
+      more.remove();
+      if (view.findings_left_out) add(section, "p", `--json has ${whole(view.findings_left_out)} more.`, "note");
+    }, "more");
+  }
+}
+
+function showPart(part, view) {
+  const section = addSection(part.title);
+  add(section, "p", part.lead);
+  const row = add(section, "div", "", "row");
+  if (part.chart && view.points.calls.some(Boolean)) {
+    const canvas = add(add(row, "div", "", `chart ${part.chart}`), "canvas");
+    canvas.setAttribute("role", "img");
+    canvas.setAttribute("aria-label", `${part.title} ${part.lead}`);
+    charts.push([canvas, part.chart, view]);
+  }
+  for (const table of part.tables) addTable(row, table, narrow);
+  add(section, "p", part.note, "note");
+}
+
+function drawCharts() {
+  for (const chart of charts) drawChart(...chart);
+}
+
+function show(filters) {
+  const view = viewFor(filters);
+  for (const [canvas] of charts) Chart.getChart(canvas)?.destroy();
+  charts = [];
+  main.replaceChildren();
+  document.getElementById("scope").textContent = `${view?.scope ?? ""} ${data.notes}`;
+  showFilters(filters);
+  if (!view) {
+    const advice = "Either no call matches this filter, or the page had no room for it. "
+      + "For a page of its own, run ctxbudget report with --tag NAME=VALUE or --model NAME.";
+    add(addSection("Not on this page"), "p", advice);
+  } else if (view.points.calls.length) {
+    showOpening(view);
+    for (const part of view.parts) showPart(part, view);
+  }
+  drawCharts();
+}
+
+const unpacked = unpackViews();
+
+async function showFiltered() {
+  await unpacked;
+  show(currentFilters());
+  scrollTo(0, 0);
+}
+
+show([]);
+if (currentFilters().length) showFiltered();
+addEventListener("hashchange", showFiltered);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCharts);

@@ -1,0 +1,165 @@
+"""What one record shows: all that a report counts calls by."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ctxbudget.core.size import NEVER_CUT, SECTIONS
+from ctxbudget.formats.rejections import BAD_REQUEST
+from ctxbudget.ledger.line import Line, SummaryLine
+
+Fact = Literal[
+    "call",  # Any but the summarizer's.
+    "sent",  # It was counted, and not refused.
+    "uncounted",
+    "has_usage",
+    "priced",
+    "unpriced",  # It was probably billed, but at what is not known.
+    "observed",
+    "refused",
+    "would_refuse",
+    "cut",  # A cut was made on this call.
+    "would_cut",
+    "carries_cuts",  # It went out with cuts, new or old.
+    "prefix_cut",  # Its new cut changed what the call before had sent.
+    "cache_break",
+    "uncached",  # It neither read from the provider's cache nor wrote to it.
+    "over_room",
+    "over_ceiling",
+    "truncated",
+    "too_long",
+    "maybe_too_long",
+]
+
+_CEILING_TOLERANCE = 1.05
+"""An enforced ceiling is held by a split into sections that is only this good."""
+_LARGE_SHARES = dict.fromkeys(NEVER_CUT, 0.3) | {"retrieval": 0.5, "tool_results": 0.5}
+"""The share of the room from which a section crowds out the rest. History is expected to fill it."""
+_SIZE_IS_NOT_OURS = ("truncated_by_server", "usage_includes_server_work")
+"""Events after which usage does not give the size of what was sent."""
+
+
+class Kind(NamedTuple):
+    """All about a call that is not an amount. Many calls share one.
+
+    Attributes:
+        level: That of its count, if usage shows how good the count was.
+        ceilings: In the order of SECTIONS.
+        new_cuts: The section, action and reason of each.
+        over_ceiling: The section that was sent over its ceiling.
+        crowding: The section that crowds out the rest, and the tool whose results are most of it.
+        counts_cuts_again: Release 0.1 wrote it, and counted a cleared result in full again when it was dropped.
+    """
+
+    model: str
+    facts: frozenset[Fact]
+    status: str = ""
+    error: str | None = None
+    events: tuple[str, ...] = ()
+    level: str | None = None
+    room: int = 0
+    compact_at: float = 0
+    ceilings: tuple[int | None, ...] = ()
+    refusal: tuple[str, str] | None = None
+    cache_break: tuple[str, str, str] | None = None
+    new_cuts: tuple[tuple[str, str, str], ...] = ()
+    over_ceiling: str | None = None
+    crowding: tuple[str, str | None] | None = None
+    counts_cuts_again: bool = False
+
+
+def kind_of(line: Line) -> Kind:
+    """That of a call."""
+    sent, refusal, broken, sections = line["sent"], line["refusal"], line["cache_break"], line["sections"]
+    new_cuts = tuple([(cut["section"], cut["action"], cut["reason"]) for cut in line["cuts"] if cut["new"]])
+    over_ceiling = _over_ceiling(line) if sent else None
+    is_comparable = sent and line["actual"] and line["status"] == "ok" and not line["events"]
+    return Kind(
+        model=line["model"],
+        facts=frozenset([*_of_the_budget(line, over_ceiling), *_of_the_reply(line)]),
+        status=line["status"],
+        error=line["error"],
+        events=tuple(line["events"]),
+        level=sent["level"] if sent and is_comparable else None,
+        room=line["room"] or 0,
+        compact_at=line["compact_at"],
+        ceilings=tuple([sections[name]["budgeted"] if name in sections else None for name in SECTIONS]),
+        refusal=(refusal["section"], refusal["cause"]) if refusal else None,
+        cache_break=(broken["section"], broken["where"], broken["change"]) if broken else None,
+        new_cuts=new_cuts,
+        over_ceiling=over_ceiling,
+        crowding=_crowding(line),
+        counts_cuts_again="too_long" not in line and any(cut[:2] == ("tool_results", "dropped") for cut in new_cuts),
+    )
+
+
+def kind_of_summary(summary: SummaryLine, line: Line) -> Kind:
+    """That of a call of the summarizer, which counts toward the spend on its own model and nothing else."""
+    return Kind(summary["model"] or line["model"], frozenset(["unpriced" if summary["cost"] is None else "priced"]))
+
+
+def size_sent(line: Line) -> int:
+    """The tokens that went out, by the provider's usage where that shows them, or else by our count."""
+    if line["actual"] and not any(event in _SIZE_IS_NOT_OURS for event in line["events"]):
+        return line["actual"]
+    return line["sent"]["tokens"] if line["sent"] else 0
+
+
+def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
+    yield "call"
+    if is_observed := line["mode"] == "observe":
+        yield "observed"
+    if line["refusal"]:
+        yield "would_refuse" if is_observed else "refused"
+    if line["sent"] and line["room"] is not None:
+        yield "sent"
+        if size_sent(line) > line["room"]:
+            yield "over_room"
+    elif any(event.startswith("not_counted") for event in line["events"]):
+        yield "uncounted"
+    if over_ceiling:
+        yield "over_ceiling"
+    if line["cache_break"]:
+        yield "cache_break"
+    for cut in line["cuts"]:
+        if cut["new"]:
+            yield "would_cut" if is_observed else "cut"
+        if not is_observed:
+            yield "carries_cuts"
+            if cut["cache_lost"]:
+                yield "prefix_cut"
+
+
+def _of_the_reply(line: Line) -> Iterator[Fact]:
+    if line["cost"] is not None:
+        yield "priced"
+    elif line["status"] not in ("refused", "failed") or line["usage"]:
+        yield "unpriced"
+    if usage := line["usage"]:
+        yield "has_usage"
+        if not usage["cache_read"] and not usage["cache_write"]:
+            yield "uncached"
+    if "truncated_by_server" in line["events"]:
+        yield "truncated"
+    if line.get("too_long") or "overflow_not_recovered" in line["events"]:
+        yield "too_long"
+    elif "too_long" not in line and (line["error"] or "").endswith(tuple(f" {status}" for status in BAD_REQUEST)):
+        yield "maybe_too_long"  # Release 0.1 did not log why a request was rejected.
+
+
+def _over_ceiling(line: Line) -> str | None:
+    sections, tolerance = line["sections"], 1 if line["mode"] == "observe" else _CEILING_TOLERANCE
+    for name, use in sections.items():
+        if use["budgeted"] is not None:
+            results = sections.get("tool_results") if name == "history" else None
+            shared = results["sent"] if results and results["budgeted"] is None else 0
+            if (use["sent"] or 0) + (shared or 0) > use["budgeted"] * tolerance:
+                return name
+    return None
+
+
+def _crowding(line: Line) -> tuple[str, str | None] | None:
+    for name, share in _LARGE_SHARES.items():
+        if (use := line["sections"].get(name)) and (use["sent_share"] or 0) >= share:
+            tool = None if name in NEVER_CUT else line.get("largest_tool")
+            return name, tool["name"] if tool and 2 * tool["tokens"] > (use["sent"] or 0) else None
+    return None

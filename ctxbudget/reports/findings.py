@@ -1,0 +1,159 @@
+"""What in a log needs attention, for whom and since when, and what to do about it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ctxbudget.reports.caching import cache_rule
+from ctxbudget.reports.calls import MODEL, Calls, Dimension
+from ctxbudget.reports.facts import Kind
+from ctxbudget.reports.times import iso, minute
+from ctxbudget.reports.verdict import TROUBLES
+from ctxbudget.reports.words import counted, listed, name, percent
+
+_FEWEST_CALLS, _SMALLEST_SHARE, _MANY_CALLS = 3, 0.01, 50
+"""A pattern takes three calls. It also takes a hundredth of all calls, unless it has fifty."""
+_FEWEST_CUTS = 8
+"""A conversation is cut too often if it has this many cuts, on more than half of its calls."""
+_MOST_NAMED, _MOSTLY = 3, 0.8
+"""A finding is for up to three values of a tag, or mostly for one that has this share of its calls."""
+
+_CROWDING = {
+    "system": ("The system prompt", "It is never cut. Shorten it, or move reference text into retrieval()."),
+    "tools": ("The list of tools", "It is never cut. Send only the tools that a step needs, or defer their loading."),
+    "memory": ("Memory", "It is never cut. Keep less in memory(), or mark the rest with retrieval()."),
+    "retrieval": ("Retrieval", "Retrieve less, or set `budget.retrieval`, which keeps the best chunks."),
+    "tool_results": ("Tool output", "Return less, such as one page at a time, or set `budget.tool_results`."),
+}
+_KEEP_IT_LAST = "Move it into the newest user message, so that all before it stays the same."
+
+
+class _Found(NamedTuple):
+    kind: str
+    calls: Calls
+    statement: str
+    remedy: str
+
+
+def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
+    """The gravest first. `concerns` has the model or tag values that each is particular to."""
+    patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
+    fewest = max(_FEWEST_CALLS, min(_MANY_CALLS, _SMALLEST_SHARE * len(calls)))
+    common = sorted((each for each in patterns if len(each.calls) >= fewest), key=lambda each: -len(each.calls))
+    found = [*_troubles(calls), *common, *_unpriced(calls)]
+    sizes = {each: {value: len(part) for value, part in calls.by(each).items()} for each in dimensions if found}
+    return [_described(each, sizes) for each in found]
+
+
+def _described(found: _Found, sizes: dict[Dimension, dict[str | None, int]]) -> dict[str, Any]:
+    times = found.calls.table.columns["time"]
+    first, last = iso(times[found.calls.rows[0]]), iso(times[found.calls.rows[-1]])
+    dimension, values, is_all = _concerned(found.calls, sizes)
+    label = "model" if dimension.tag is None else name(dimension.tag)
+    whom = f", {'' if is_all else 'mostly '}for {label} {listed(list(map(name, values)))}" if values else ""
+    when = f"at {minute(first)}" if minute(first) == minute(last) else f"since {minute(first)}, last at {minute(last)}"
+    return {
+        "kind": found.kind,
+        "calls": len(found.calls),
+        "since": first,
+        "until": last,
+        "concerns": [{"tag": dimension.tag, "value": value} for value in values],
+        "text": f"{found.statement[0].upper()}{found.statement[1:]}{whom}, {when} UTC.",
+        "remedy": found.remedy,
+    }
+
+
+def _concerned(calls: Calls, sizes: dict[Dimension, dict[str | None, int]]) -> tuple[Dimension, list[str | None], bool]:
+    """The few values that best single out some calls from all, and whether those values have every one of them."""
+    candidates = []
+    for dimension, all_calls in sizes.items():
+        counts = Counter({value: len(part) for value, part in calls.by(dimension).items()}).most_common()
+        is_all = len(counts) <= _MOST_NAMED and len(counts) < len(all_calls)
+        if is_all or (
+            counts[0][1] >= _MOSTLY * len(calls) and all_calls[counts[0][0]] < _MOSTLY * sum(all_calls.values())
+        ):
+            values = [value for value, _ in (counts if is_all else counts[:1])]
+            candidates.append(((len(values), not is_all, sum(map(all_calls.__getitem__, values))), dimension, values))
+    if not candidates:
+        return MODEL, [], False
+    (_, is_partial, _), dimension, values = min(candidates, key=lambda candidate: candidate[0])
+    return dimension, values, not is_partial
+
+
+def _troubles(calls: Calls) -> Iterator[_Found]:
+    for trouble in TROUBLES:
+        if affected := calls.having(trouble.fact):
+            yield _Found(trouble.fact, affected, trouble.said_of(affected), trouble.remedy)
+
+
+def _cache_breaks(calls: Calls) -> Iterator[_Found]:
+    for (kind, cause, remedy), affected in calls.by_kind(_cause_of_break).items():
+        yield _Found(kind, affected, f"{cause} broke the cache on {counted(len(affected), 'call')}", remedy)
+
+
+def _cause_of_break(kind: Kind) -> tuple[str, str, str] | None:
+    if not kind.cache_break:
+        return None
+    section, where, change = kind.cache_break
+    if change == "removed":
+        remedy = "Send the whole history, and let the budget cut it. Its cuts are rare and stay put."
+        return "sliding_window", "the app slides its own window: dropping its oldest messages", remedy
+    if section == "tools":
+        remedy = "Send the same tools, in the same order, on every call of a conversation."
+        return "tools_change", f"a change in the {'order of the ' * (change == 'reordered')}tools", remedy
+    if section == "system":
+        # Formats differ in whether the system prompt stands apart or is the first message.
+        line = re.fullmatch(r"(system|\w+\[0\]), line (\d+)", where)
+        place = f"line {line[2]} of the system prompt" if line else f"system text ({name(where)})"
+        return "prompt_changes", f"a change in {place}", f"It may hold a time or an id. {_KEEP_IT_LAST}"
+    if section in ("memory", "retrieval"):
+        return "prompt_changes", f"a change in {section} early in the prompt", _KEEP_IT_LAST
+    return "history_changes", "a change in earlier messages", "Send earlier messages again exactly as they were."
+
+
+def _no_caching(calls: Calls) -> Iterator[_Found]:
+    """Claude caches only where it is asked to. Then each call of some length reads from the cache or writes to it."""
+    minimums = calls.by_kind(
+        lambda kind: cache_rule(kind.model)["minimum"] if "uncached" in kind.facts and "claude" in kind.model else None
+    )
+    rows = [row for minimum, part in minimums.items() for row in part.where("prompt", minimum.__le__).rows]
+    if affected := Calls(calls.table, sorted(rows, key=calls.table.columns["time"].__getitem__)):
+        yield _Found(
+            "no_caching",
+            affected,
+            f"Claude was called with no caching: {counted(len(affected), 'call')} paid the full price for "
+            f"{affected.total('prompt'):,} prompt tokens",
+            'Set cache_control={"type": "ephemeral"} on the request, or add a cachePoint in Bedrock Converse.',
+        )
+
+
+def _cut_too_often(calls: Calls) -> Iterator[_Found]:
+    cut = calls.having("prefix_cut")
+    cuts, totals = Counter(cut.values("tags")), Counter(calls.values("tags") if len(cut) >= _FEWEST_CUTS else ())
+    often = {tags for tags, times in cuts.items() if times >= _FEWEST_CUTS and 2 * times > totals[tags]}
+    if often:
+        affected = cut.where("tags", often.__contains__)
+        yield _Found(
+            "cut_too_often",
+            affected,
+            f"cuts come too often for a cache to pay: on {len(affected):,} of "
+            f"{counted(sum(totals[tags] for tags in often), 'call')}",
+            "Little of the room is free after each cut. Raise `window` or the ceiling, or lower `compact_to`.",
+        )
+
+
+def _crowding(calls: Calls) -> Iterator[_Found]:
+    for (section, tool), affected in calls.by_kind(lambda kind: kind.crowding).items():
+        subject, remedy = _CROWDING[section]
+        share = affected.total(f"{section}.sent") / max(sum(kind.room * n for kind, n in affected.kinds), 1)
+        subject += f", mostly from the tool {name(tool)}," if tool else ""
+        statement = f"{subject} took {percent(share)} of the room on {counted(len(affected), 'call')}"
+        yield _Found("takes_the_room", affected, statement, remedy)
+
+
+def _unpriced(calls: Calls) -> Iterator[_Found]:
+    lacks_price = calls.by_kind(lambda kind: ("unpriced" in kind.facts and kind.status in ("ok", "")) or None)
+    for affected in lacks_price.values():
+        statement = f"the spend leaves out {counted(len(affected), 'call')} with no known price"
+        yield _Found("unpriced", affected, statement, "Give the model its `prices`, or `like`, under `models`.")
