@@ -2,4 +2,5 @@
 
 from ctxbudget.cli import main
 
-raise SystemExit(main())
+if __name__ == "__main__":  # The processes that read a large log import this too.
+    raise SystemExit(main())

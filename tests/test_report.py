@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ctxbudget import Enforcer, Summary, Usage, override
-from ctxbudget.reports import words
+from ctxbudget.reports import reader, words
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, prose
 from tests.support.logs import HOSTILE, answer, chat, rewrite, write_log, write_mixed_log
@@ -260,3 +260,11 @@ def test_an_empty_log_gets_a_plain_message(run, log):
     assert run("report", log) == "Nothing to report: 0 calls.\n"
     assert "No counted calls" in run("suggest", log, status=2)
     assert "cannot be read" in run("report", log.with_name("missing"), status=2)
+
+
+def test_a_large_log_is_read_on_several_cores_with_the_same_result(run, log, monkeypatch):
+    write_mixed_log(log)
+    alone = run("report", log, log, "--json"), run("suggest", log, "--json")
+    monkeypatch.setattr(reader, "_BATCH_BYTES", 2000)
+    monkeypatch.setattr(reader, "_BATCHES_ALONE", 3)
+    assert (run("report", log, log, "--json"), run("suggest", log, "--json")) == alone

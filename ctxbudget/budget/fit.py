@@ -78,7 +78,7 @@ class Fit:
                 best.tokens + round(removed * ratio), upper, "reconciled", held=request.held, complete=best.complete
             )
         known = limits.room, request.fmt.api, request.model, limits.budget, limits.terms, self.refusal
-        sent = self.outgoing.conversation.messages
+        sent = () if request.held else self.outgoing.conversation.messages
         return Plan(self.outgoing.body, requested, best, self.cuts, *known, rewrite=self.rewrite, messages=sent)
 
 

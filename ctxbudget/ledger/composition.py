@@ -10,9 +10,9 @@ _TOOL_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,127}", re.ASCII)
 """What providers allow as a tool's name. Anything else is text that a model made up, and stays out of the log."""
 
 
-def question_tokens(messages: Sequence[Message]) -> int:
+def question_tokens(messages: Sequence[Message]) -> int | None:
     """The size of the newest user message without its retrieval, which is the part of history that is never cut."""
-    return next((each.size["history"] for each in reversed(messages) if each.role == "user"), 0)
+    return next((each.size["history"] for each in reversed(messages) if each.role == "user"), None)
 
 
 def largest_tool(messages: Sequence[Message]) -> tuple[str, int] | None:

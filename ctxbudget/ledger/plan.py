@@ -42,7 +42,7 @@ class Plan:
     rewrite: Rewrite | None = field(default=None, repr=False, compare=False)
     """What `diff` reads. It is not for callers."""
     messages: Sequence[Message] = field(default=(), repr=False, compare=False)
-    """Those of `request`, counted, for the log. They are not for callers."""
+    """Those of `request`, counted for the log, unless the server holds part of the prompt. Not for callers."""
 
     def diff(self) -> str:
         """The text that was cut, after `-`, and what replaced it, after `+`. In `observe` mode, what would be."""

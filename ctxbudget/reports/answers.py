@@ -10,9 +10,9 @@ from ctxbudget.core.size import SECTIONS
 from ctxbudget.ledger.prices import BUCKETS
 from ctxbudget.ledger.record import dollars
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
+from ctxbudget.reports.entries import FULL, MONEY_PLACES, STAGES
 from ctxbudget.reports.facts import Fact, Kind
 from ctxbudget.reports.findings import findings
-from ctxbudget.reports.loading import FULL, MONEY_PLACES, STAGES
 from ctxbudget.reports.timeline import span_of, timeline
 from ctxbudget.reports.times import iso
 from ctxbudget.reports.verdict import verdict

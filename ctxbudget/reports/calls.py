@@ -4,7 +4,7 @@ import functools
 import itertools
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -38,6 +38,11 @@ class CallTable:
     tags: list[dict[str, str]]
     cuts: list[tuple[tuple[int, int], ...]]
 
+    @functools.cached_property
+    def empty_columns(self) -> set[str]:
+        """Those that hold nothing but zeros, as about half do in most logs."""
+        return {name for name, values in self.columns.items() if not any(values)}
+
 
 def extended(column: Sequence[int], values: Sequence[int]) -> Sequence[int]:
     """A column with more values at its end. It is widened if one of them needs that."""
@@ -60,17 +65,19 @@ class Calls:
 
     def __init__(self, table: CallTable, rows: Iterable[int]) -> None:
         self.table, self.rows = table, array("I", rows)
+        self._groups: dict[Dimension, dict[str | None, Calls]] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def values(self, column: str) -> Iterator[int]:
+    def values(self, column: str) -> list[int]:
         """That of each call."""
-        return map(self.table.columns[column].__getitem__, self.rows)
+        values = self.table.columns[column]
+        return [values[row] for row in self.rows]
 
     def total(self, column: str) -> int:
         """The sum over the calls."""
-        return sum(self.values(column))
+        return 0 if column in self.table.empty_columns else sum(self.values(column))
 
     @functools.cached_property
     def kinds(self) -> list[tuple[Kind, int]]:
@@ -106,16 +113,20 @@ class Calls:
 
     def by(self, dimension: Dimension) -> dict[str | None, "Calls"]:
         """The calls of each model, or with each value of a tag. None has those without the tag."""
-        if (tag := dimension.tag) is None:
-            return self._split("kind", lambda kind: self.table.kinds[kind].model)
-        return self._split("tags", lambda tags: self.table.tags[tags].get(tag))
+        if dimension not in self._groups:
+            if (tag := dimension.tag) is None:
+                self._groups[dimension] = self._split("kind", lambda kind: self.table.kinds[kind].model)
+            else:
+                self._groups[dimension] = self._split("tags", lambda tags: self.table.tags[tags].get(tag))
+        return self._groups[dimension]
 
     def _split(self, column: str, key: Callable[[int], K]) -> dict[K, "Calls"]:
         parts: dict[K, Calls] = defaultdict(lambda: Calls(self.table, ()))
-        rows_with = {value: parts[key(value)].rows for value in dict.fromkeys(self.values(column))}
+        values = self.values(column)
+        rows_with = {value: parts[key(value)].rows for value in dict.fromkeys(values)}
         if len(parts) == 1:
-            return dict.fromkeys(parts, self)
-        for row, value in zip(self.rows, self.values(column), strict=True):
+            return dict.fromkeys(parts, Calls(self.table, self.rows))
+        for row, value in zip(self.rows, values, strict=True):
             rows_with[value].append(row)
         return dict(parts)
 

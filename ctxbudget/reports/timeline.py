@@ -4,14 +4,23 @@ import itertools
 from typing import Any
 
 from ctxbudget.core.size import SECTIONS
-from ctxbudget.reports.calls import MODEL, Calls
-from ctxbudget.reports.loading import FULL
+from ctxbudget.reports.calls import MODEL, Calls, CallTable
+from ctxbudget.reports.entries import FULL
+from ctxbudget.reports.facts import Fact
 from ctxbudget.reports.times import iso
 
 MOST_CALLS = 1500
 """Up to this many, each call is a point of its own."""
 _SPANS = 240
 """Beyond that, time is split into this many spans, or fewer if the models would then have more points than that."""
+_COUNTS: dict[str, Fact] = {
+    "calls": "sent",
+    "compactions": "cut",
+    "refusals": "refused",
+    "would_cut": "would_cut",
+    "would_refuse": "would_refuse",
+    "cache_breaks": "cache_break",
+}
 
 
 def span_of(calls: Calls) -> int:
@@ -29,31 +38,26 @@ def timeline(calls: Calls) -> list[dict[str, Any]]:
     if span := span_of(calls):
         start = times[calls.rows[0]]
         parts = [
-            Calls(table, rows)
+            list(rows)
             for of_model in calls.by(MODEL).values()
             for _, rows in itertools.groupby(of_model.rows, lambda row: (times[row] - start) // span)
         ]
     else:
-        parts = [Calls(table, [row]) for row in calls.rows]
-    return sorted(map(_point, parts), key=lambda point: point["time"])
+        parts = [[row] for row in calls.rows]
+    return sorted((_point(table, rows) for rows in parts), key=lambda point: point["time"])
 
 
-def _point(calls: Calls) -> dict[str, Any]:
-    columns = calls.table.columns
-    row = max(calls.rows, key=columns["fill"].__getitem__)
-    kind = calls.table.kinds[columns["kind"][row]]
+def _point(table: CallTable, rows: list[int]) -> dict[str, Any]:
+    columns, kinds = table.columns, table.columns["kind"]
+    row = max(rows, key=columns["fill"].__getitem__)
+    kind, facts = table.kinds[kinds[row]], [table.kinds[kinds[each]].facts for each in rows]
     is_sent = "sent" in kind.facts
     # The split of what a server truncated, or added to, says nothing about what was sent.
     stage = "actual" if sum(columns[f"{name}.actual"][row] for name in SECTIONS) == columns["size"][row] else "sent"
     return {
         "time": iso(columns["time"][row]),
         "model": kind.model,
-        "calls": calls.count("sent"),
-        "compactions": calls.count("cut"),
-        "refusals": calls.count("refused"),
-        "would_cut": calls.count("would_cut"),
-        "would_refuse": calls.count("would_refuse"),
-        "cache_breaks": calls.count("cache_break"),
+        **{key: sum([fact in each for each in facts]) for key, fact in _COUNTS.items()},
         "room": kind.room or None,
         "compact_at": round(kind.room * kind.compact_at) or None,
         "peak": columns["size"][row] if is_sent else None,

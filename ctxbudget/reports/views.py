@@ -14,6 +14,7 @@ from ctxbudget.core.tree import fingerprint
 from ctxbudget.reports.answers import Report, answers
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
 from ctxbudget.reports.outline import Part, Table, by_interest, parts, scope, spend
+from ctxbudget.reports.timeline import MOST_CALLS
 from ctxbudget.reports.times import milliseconds
 from ctxbudget.reports.words import name
 
@@ -22,10 +23,10 @@ View = dict[str, Any]
 _ROWS_IN_ALL, _ROWS_WHEN_NARROWED = 6000, 1000
 """The rows that the tables of groups share between them, in the view of all calls and in each other."""
 _FEWEST_ROWS = _MOST_FINDINGS = 100
-_FURTHER_FILTER = 10
+_FURTHER_FILTER = 100
 """A view with one more filter comes as late as a value this many times further down its table."""
-_CALLS_READ_AGAIN = 4_000_000
-"""The calls in all narrowed views together. It bounds the time that a large log with many tags takes."""
+_CALLS_IN_LARGE_VIEWS, _MOST_VIEWS = 2_200_000, 5000
+"""These bound the time that a page takes. A million calls can be narrowed by their model and by one broad tag."""
 _CONVERSATION = re.compile(r"(conversation|conv|session|thread|chat|run)([_.-]?id)?", re.IGNORECASE)
 _MARKS = ("compactions", "refusals", "cache_breaks", "would_cut", "would_refuse")
 _MOST_MODELS = 7
@@ -47,15 +48,13 @@ class Views:
 
     def narrowed(self) -> Iterator[tuple[int, View]]:
         """The other views with their numbers. The caller stops when its page is full."""
-        allowance = _CALLS_READ_AGAIN
-        while self._waiting:
+        allowance, made = _CALLS_IN_LARGE_VIEWS, 0
+        while self._waiting and made < _MOST_VIEWS:
             lateness, number, calls = heapq.heappop(self._waiting)
-            if len(calls) <= allowance:
-                allowance -= len(calls)
-                yield (
-                    number,
-                    self._view(calls, answers(calls, self._by), _ROWS_WHEN_NARROWED, lateness * _FURTHER_FILTER),
-                )
+            if (work := len(calls) if len(calls) > MOST_CALLS else 0) <= allowance:
+                allowance, made = allowance - work, made + 1
+                report = answers(calls, self._by)
+                yield number, self._view(calls, report, _ROWS_WHEN_NARROWED, lateness * _FURTHER_FILTER)
 
     def _view(self, calls: Calls, report: Report, rows: int, lateness: int) -> View:
         long_tables = sum(

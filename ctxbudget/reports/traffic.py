@@ -1,0 +1,105 @@
+"""The sizes in a log that a suggested budget has to allow for."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ctxbudget.core.size import NEVER_CUT
+from ctxbudget.ledger.line import Line
+from ctxbudget.reports.facts import kind_of
+from ctxbudget.reports.reader import LogReader
+from ctxbudget.reports.spread import Spread
+
+
+@dataclass
+class ModelUse:
+    """What one model's calls have shown, in tokens.
+
+    Attributes:
+        stated: The largest window that a budget gave it.
+        accepted: The largest prompt and reply that the server took.
+        rejected: The smallest prompt that the server found too long, or what it truncated one to.
+    """
+
+    longest_reply: int = 0
+    reserved: int = 0
+    stated: int = 0
+    accepted: int = 0
+    rejected: int | None = None
+
+    def add(self, other: "ModelUse") -> None:
+        """Take in what further calls have shown."""
+        for name in ("longest_reply", "reserved", "stated", "accepted"):
+            setattr(self, name, max(getattr(self, name), getattr(other, name)))
+        self.rejected = min(filter(None, (self.rejected, other.rejected)), default=None)
+
+
+class _Sizes(NamedTuple):
+    """Those of one call as it was requested. `prompt` is 0 if it was not counted."""
+
+    prompt: int
+    sections: dict[str, int]
+    question: int
+    model: str
+    use: ModelUse
+
+
+class Traffic:
+    """The sizes of a log's calls, as they were requested.
+
+    Attributes:
+        sections: The two that a ceiling can cut without refusing a call.
+        fixed: The most that the sections that are never cut took together.
+        question: The longest request of a person's.
+    """
+
+    def __init__(self, reader: LogReader, *, has_protected_tools: bool) -> None:
+        never_cut = {*NEVER_CUT, *(["tool_results"] if has_protected_tools else [])}
+        self.prompts = Spread()
+        self.sections = {name: Spread() for name in ("retrieval", "tool_results") if name not in never_cut}
+        self.fixed = self.question = 0
+        self.models: dict[str, ModelUse] = defaultdict(ModelUse)
+        for call in (each for each in reader.read(_sizes) if each.prompt):
+            self.prompts.add(call.prompt)
+            for name, spread in self.sections.items():
+                if call.sections.get(name):
+                    spread.add(call.sections[name])
+            self.fixed = max(self.fixed, sum(call.sections.get(name, 0) for name in never_cut))
+            self.question = max(self.question, call.question)
+            self.models[call.model].add(call.use)
+
+
+def _sizes(line: Line) -> _Sizes:
+    requested, sent = line["requested"], line["sent"]
+    # Where usage came back larger than the count, size for the usage.
+    scale = max((line["actual"] or 0) / max(sent["tokens"], 1), 1) if sent else 1
+    return _Sizes(
+        prompt=max(requested["upper"], round(requested["tokens"] * scale)) if requested else 0,
+        sections={name: round(use["requested"] * scale) for name, use in line["sections"].items()},
+        question=round(_question(line) * scale),
+        model=line["model"],
+        use=_use(line),
+    )
+
+
+def _question(line: Line) -> int:
+    """Where a record does not give its size, it is no larger than the history that held it."""
+    if (question := line.get("question_tokens")) is not None:
+        return question
+    history, refusal = line["sections"].get("history"), line["refusal"]
+    most = (history["sent"] or history["requested"]) if history else 0
+    return min(most, refusal["tokens"]) if refusal and refusal["section"] == "history" else most
+
+
+def _use(line: Line) -> ModelUse:
+    use, facts = ModelUse(reserved=line["reserved_output"]), kind_of(line).facts
+    if line["room"]:
+        use.stated = line["room"] + max(line["reserved_output"], line["max_output"] or 0)
+    if line["usage"] and line["status"] == "ok":
+        use.longest_reply = line["usage"]["output"]
+        use.accepted = (line["actual"] or 0) + use.longest_reply
+    if "truncated" in facts:
+        use.rejected = line["actual"]
+    elif "too_long" in facts and line["sent"]:
+        use.rejected = line["sent"]["tokens"]
+    return use
