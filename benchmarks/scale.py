@@ -37,21 +37,20 @@ def main(folder: Path) -> None:
     with (folder / "million.jsonl").open("w") as log:
         for number in range(RECORDS):
             when = (datetime(2026, 12, 1, tzinfo=UTC) + timedelta(seconds=number)).isoformat()
-            tags = {"conversation": f"c{number // 12}", "tenant": f"t{number % 40}"}
+            tags = {"conversation": f"c{number // 12}", "tenant": f"t{number // 12 % 40}"}
             log.write(
                 json.dumps(
                     {**lines[number % 1200], "id": f"{number:016x}", "time": when, "tags": tags}, separators=(",", ":")
                 )
                 + "\n"
             )
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "ctxbudget", "report", folder / "million.jsonl", "--html", folder / "report.html"]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
-    print(
-        f"{RECORDS:,} records: {time.perf_counter() - start:.0f} s, at most {peak} MB, "
-        f"a page of {(folder / 'report.html').stat().st_size / 1e6:.1f} MB"
-    )
+    command = [sys.executable, "-m", "ctxbudget", "report", folder / "million.jsonl"]
+    for output, options in (("the terminal", []), ("a page", ["--html", folder / "report.html"])):
+        start = time.perf_counter()
+        subprocess.run([*command, *options], check=True, stdout=subprocess.DEVNULL)
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
+        print(f"{RECORDS:,} records to {output}: {time.perf_counter() - start:.0f} s, at most {peak} MB")
+    print(f"The page has {(folder / 'report.html').stat().st_size / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

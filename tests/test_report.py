@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ctxbudget import Enforcer, Summary, Usage, override
-from ctxbudget.reports import reader, words
+from ctxbudget.reports import loading, reader, words
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, prose
 from tests.support.logs import HOSTILE, answer, chat, rewrite, write_log, write_mixed_log
@@ -199,7 +199,7 @@ def test_a_list_that_is_cut_short_says_so_and_json_has_all_of_it(run, log):
     assert len({words.name(row["value"]) for row in report["tags"]["user"]}) == 71
     assert (len(report["tags"]), len(report["tags_not_grouped"])) == (12, 2)
     assert "These 15 of 71" in shown
-    assert "2 less used tags" in shown
+    assert "2 tags, rarely used" in shown
     assert "\nrefused " in shown.partition("By user")[2].partition("By t")[0]
 
 
@@ -268,3 +268,14 @@ def test_a_large_log_is_read_on_several_cores_with_the_same_result(run, log, mon
     monkeypatch.setattr(reader, "_BATCH_BYTES", 2000)
     monkeypatch.setattr(reader, "_BATCHES_ALONE", 3)
     assert (run("report", log, log, "--json"), run("suggest", log, "--json")) == alone
+
+
+def test_a_tag_with_a_value_for_each_call_is_given_up_unless_it_is_asked_for(run, log, monkeypatch):
+    write_mixed_log(log)
+    lost = run("report", log, "--json")["cache"]["tokens_lost_to_cuts"]
+    rewrite(log, lambda line, number: line | {"tags": {**line["tags"], "request": str(number)}})
+    monkeypatch.setattr(loading, "_MOST_VALUES", 100)
+    report = run("report", log, "--json")
+    assert (list(report["tags"]), report["tags_not_grouped"]) == (["conversation", "tenant"], ["request"])
+    assert report["cache"]["tokens_lost_to_cuts"] == lost > 0
+    assert len(run("report", log, "--by", "request", "--json")["tags"]["request"]) == report["calls"]

@@ -94,7 +94,7 @@ def _print_parts(report: Report) -> None:
 def report(arguments: argparse.Namespace) -> int:
     """Report on call logs: is the budget holding, what needs attention, and what did it cost."""
     with _reading(arguments) as reader:
-        calls = load(reader)
+        calls = load(reader, arguments.by)
     answered = answers(calls, arguments.by)
     if arguments.html:
         write(arguments.html, page(calls, answered, arguments.by, _notes(reader)), arguments.logs)

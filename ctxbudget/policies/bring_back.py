@@ -1,4 +1,7 @@
-"""A new question brings back the dropped messages that it is about."""
+"""A new question brings back the dropped messages that it is about.
+
+No history is cut to make room for them, and nothing comes back without a real match.
+"""
 
 from ctxbudget.core.size import Caps, Size
 from ctxbudget.policies.candidates import Candidates

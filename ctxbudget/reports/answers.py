@@ -35,7 +35,8 @@ _COUNTS: dict[str, Fact] = {
 
 def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
     """The report. `by` names the tags to group by; without it, the most used are."""
-    tags = list(dict.fromkeys(by)) or sorted(calls.tag_names[:_MOST_TAGS])
+    used = [] if by else calls.tag_names()
+    tags = list(dict.fromkeys(by)) or sorted(used[:_MOST_TAGS])
     times = calls.table.columns["time"]
     return {
         "calls": calls.count("call"),
@@ -51,7 +52,7 @@ def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
         "cache": _cache(calls),
         "spend": _spend(calls),
         "tags": {tag: _groups(calls, Dimension(tag), "value") for tag in tags},
-        "tags_not_grouped": [] if by else calls.tag_names[_MOST_TAGS:],
+        "tags_not_grouped": used[_MOST_TAGS:] + calls.table.tags_given_up,
     }
 
 

@@ -11,8 +11,6 @@ from typing import NamedTuple, TypeVar
 from ctxbudget.reports.facts import Fact, Kind
 
 K = TypeVar("K", bound=Hashable)
-_WIDTHS = "BHIQ"
-"""The types of array that a column may be, narrowest first."""
 
 
 class Dimension(NamedTuple):
@@ -24,40 +22,34 @@ class Dimension(NamedTuple):
 MODEL = Dimension(None)
 
 
+class TagColumn(NamedTuple):
+    """For each row, the position of its value in `values`. The first is None, for rows without the tag."""
+
+    numbers: Sequence[int]
+    values: list[str | None]
+
+
 @dataclass(frozen=True)
 class CallTable:
     """A row for each call.
 
     Attributes:
-        columns: Amounts by name. `kind`, `tags` and `cuts` hold positions in the three lists.
+        columns: Amounts by name. `kind` and `cuts` hold positions in those two lists, and `conversation` a number
+            that the calls of one conversation to one model share.
         cuts: The items and the tokens of each of a call's new cuts.
+        tags_given_up: Those that have no column.
     """
 
     columns: Mapping[str, Sequence[int]]
     kinds: list[Kind]
-    tags: list[dict[str, str]]
     cuts: list[tuple[tuple[int, int], ...]]
+    tags: dict[str, TagColumn]
+    tags_given_up: list[str]
 
     @functools.cached_property
     def empty_columns(self) -> set[str]:
         """Those that hold nothing but zeros, as about half do in most logs."""
         return {name for name, values in self.columns.items() if not any(values)}
-
-
-def extended(column: Sequence[int], values: Sequence[int]) -> Sequence[int]:
-    """A column with more values at its end. It is widened if one of them needs that."""
-    if isinstance(column, array):
-        for width in _WIDTHS[_WIDTHS.index(column.typecode) :]:
-            try:
-                more = array(width, values)
-            except OverflowError:
-                continue
-            column = column if column.typecode == width else array(width, column)
-            column.extend(more)
-            return column
-    numbers = column if isinstance(column, list) else list(column)
-    numbers.extend(values)
-    return numbers
 
 
 class Calls:
@@ -108,21 +100,24 @@ class Calls:
         """The calls that have each key. Those with None are left out."""
         if all(key(kind) is None for kind, _ in self.kinds):
             return {}
-        parts = self._split("kind", lambda kind: key(self.table.kinds[kind]))
+        parts = self._split(self.table.columns["kind"], lambda kind: key(self.table.kinds[kind]))
         return {value: part for value, part in parts.items() if value is not None}
 
     def by(self, dimension: Dimension) -> dict[str | None, "Calls"]:
         """The calls of each model, or with each value of a tag. None has those without the tag."""
         if dimension not in self._groups:
-            if (tag := dimension.tag) is None:
-                self._groups[dimension] = self._split("kind", lambda kind: self.table.kinds[kind].model)
+            if dimension.tag is None:
+                self._groups[dimension] = self._split(
+                    self.table.columns["kind"], lambda kind: self.table.kinds[kind].model
+                )
             else:
-                self._groups[dimension] = self._split("tags", lambda tags: self.table.tags[tags].get(tag))
+                tag = self.table.tags[dimension.tag]
+                self._groups[dimension] = self._split(tag.numbers, tag.values.__getitem__)
         return self._groups[dimension]
 
-    def _split(self, column: str, key: Callable[[int], K]) -> dict[K, "Calls"]:
+    def _split(self, column: Sequence[int], key: Callable[[int], K]) -> dict[K, "Calls"]:
         parts: dict[K, Calls] = defaultdict(lambda: Calls(self.table, ()))
-        values = self.values(column)
+        values = [column[row] for row in self.rows]
         rows_with = {value: parts[key(value)].rows for value in dict.fromkeys(values)}
         if len(parts) == 1:
             return dict.fromkeys(parts, Calls(self.table, self.rows))
@@ -130,10 +125,9 @@ class Calls:
             rows_with[value].append(row)
         return dict(parts)
 
-    @functools.cached_property
     def tag_names(self) -> list[str]:
         """The tags that the calls have, the most used first."""
-        names: Counter[str] = Counter()
-        for tags, calls in Counter(self.values("tags")).items():
-            names.update(dict.fromkeys(self.table.tags[tags], calls))
-        return sorted(names, key=lambda name: (-names[name], name))
+        untagged = {name: [tag.numbers[row] for row in self.rows].count(0) for name, tag in self.table.tags.items()}
+        return sorted(
+            (name for name in untagged if untagged[name] < len(self)), key=lambda name: (untagged[name], name)
+        )

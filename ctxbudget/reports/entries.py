@@ -1,6 +1,7 @@
 """What a report keeps of one record."""
 
 import functools
+import re
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -21,12 +22,14 @@ AMOUNTS = (
     *(f"{section}.{stage}" for section in SECTIONS for stage in STAGES),
 )
 """`counted` and `bound` are our count of what was sent, and `size` the best figure for it."""
+CONVERSATION_TAG = re.compile(r"(conversation|conv|session|thread|chat|run)([_.-]?id)?", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
     """One call.
 
     Attributes:
+        conversation: What tells its conversation from others, as far as its tags do.
         amounts: In the order of AMOUNTS.
         new_cuts: The items and the tokens of each.
         prefix_lost: The tokens of the previous prompt that its cuts changed, whether or not those were cached.
@@ -35,7 +38,8 @@ class Entry(NamedTuple):
 
     time: int
     kind: Kind
-    tags: tuple[tuple[str, str], ...]
+    tags: dict[str, str]
+    conversation: str
     amounts: list[int]
     new_cuts: tuple[tuple[int, int], ...]
     prefix_lost: int
@@ -49,7 +53,8 @@ def entry_of(line: Line) -> Entry:
     return Entry(
         time=milliseconds(line["time"]),
         kind=kind,
-        tags=tuple(sorted(line["tags"].items())),
+        tags=line["tags"],
+        conversation=_conversation(line["tags"]),
         amounts=_amounts(line),
         new_cuts=tuple([(cut["count"], cut["tokens"]) for cut in cuts if cut["new"]]),
         prefix_lost=max([cut["cache_lost"] for cut in cuts]) if "prefix_cut" in kind.facts else 0,
@@ -61,6 +66,10 @@ def entry_of(line: Line) -> Entry:
 def _shared(kind: Kind) -> Kind:
     """One object for equal kinds, which then passes between processes only once in a batch."""
     return kind
+
+
+def _conversation(tags: dict[str, str]) -> str:
+    return repr(sorted([tag for tag in tags.items() if CONVERSATION_TAG.fullmatch(tag[0])] or tags.items()))
 
 
 def _amounts(line: Line) -> list[int]:

@@ -130,15 +130,16 @@ def _no_caching(calls: Calls) -> Iterator[_Found]:
 
 def _cut_too_often(calls: Calls) -> Iterator[_Found]:
     cut = calls.having("prefix_cut")
-    cuts, totals = Counter(cut.values("tags")), Counter(calls.values("tags") if len(cut) >= _FEWEST_CUTS else ())
-    often = {tags for tags, times in cuts.items() if times >= _FEWEST_CUTS and 2 * times > totals[tags]}
-    if often:
-        affected = cut.where("tags", often.__contains__)
+    if len(cut) < _FEWEST_CUTS:
+        return
+    cuts, totals = Counter(cut.values("conversation")), Counter(calls.values("conversation"))
+    if often := {each for each, times in cuts.items() if times >= _FEWEST_CUTS and 2 * times > totals[each]}:
+        affected = cut.where("conversation", often.__contains__)
         yield _Found(
             "cut_too_often",
             affected,
             f"cuts come too often for a cache to pay: on {len(affected):,} of "
-            f"{counted(sum(totals[tags] for tags in often), 'call')}",
+            f"{counted(sum(totals[each] for each in often), 'call')}",
             "Little of the room is free after each cut. Raise `window` or the ceiling, or lower `compact_to`.",
         )
 

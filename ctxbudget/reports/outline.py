@@ -85,7 +85,9 @@ def parts(report: Report, most_rows: int) -> list[Part]:
             "What did it cost?",
             spend(report),
             [*table.groups(report["spend"]["by_model"], MODEL), *table.of(buckets, 1, bucket=str, cost=money)],
-            note=f"{counted(len(others), 'less used tag')} got no table: name one with --by." if others else "",
+            note=f"{counted(len(others), 'tag')}, rarely used or with too many values, got no table. See --by."
+            if others
+            else "",
         ),
         *(Part(f"By {name(tag)}", "", table.groups(rows, Dimension(tag))) for tag, rows in tags),
         _cuts_and_refusals(report["holding"], table),

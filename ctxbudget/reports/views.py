@@ -5,7 +5,6 @@ Every view is worked out here, so the page holds no second copy of the report's 
 
 import heapq
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ctxbudget.core.size import SECTIONS
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.reports.answers import Report, answers
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
+from ctxbudget.reports.entries import CONVERSATION_TAG
 from ctxbudget.reports.outline import Part, Table, by_interest, parts, scope, spend
 from ctxbudget.reports.timeline import MOST_CALLS
 from ctxbudget.reports.times import milliseconds
@@ -27,7 +27,6 @@ _FURTHER_FILTER = 100
 """A view with one more filter comes as late as a value this many times further down its table."""
 _CALLS_IN_LARGE_VIEWS, _MOST_VIEWS = 2_200_000, 5000
 """These bound the time that a page takes. A million calls can be narrowed by their model and by one broad tag."""
-_CONVERSATION = re.compile(r"(conversation|conv|session|thread|chat|run)([_.-]?id)?", re.IGNORECASE)
 _MARKS = ("compactions", "refusals", "cache_breaks", "would_cut", "would_refuse")
 _MOST_MODELS = 7
 """How many can be told apart by colour."""
@@ -116,7 +115,7 @@ def _is_one_window(report: Report) -> bool:
     if report["holding"]["headroom"]["least"] is None:
         return False
     single = {tag: rows[0]["value"] for tag, rows in report["tags"].items() if len(rows) == 1}
-    if any(_CONVERSATION.fullmatch(tag) and value is not None for tag, value in single.items()):
+    if any(CONVERSATION_TAG.fullmatch(tag) and value is not None for tag, value in single.items()):
         return True
     return len(single) == len(report["tags"]) and len({point["room"] for point in report["timeline"]} - {None}) == 1
 
