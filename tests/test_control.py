@@ -41,7 +41,11 @@ def test_copies_are_validated():
 @pytest.mark.parametrize("budget", [SHARED, Budget(**json.loads(SHARED.model_dump_json()))], ids=["new", "saved"])
 @pytest.mark.parametrize(
     ("model", "reserved", "expected_room", "ceilings"),
-    [("gpt-4", 1192, 7000, (1750, 3000)), ("gpt-4o", 8000, 120_000, (30_000, 60_000))],
+    [
+        ("gpt-4", 1192, 7000, (1750, 3000)),
+        ("gpt-4-0613", 1192, 7000, (1750, 3000)),
+        ("gpt-4o", 8000, 120_000, (30_000, 60_000)),
+    ],
 )
 def test_one_budget_serves_models_of_different_sizes(budget, model, reserved, expected_room, ceilings):
     enforcer = Enforcer(budget)
@@ -91,6 +95,14 @@ def test_a_wrong_override_names_its_key():
         pass
     with override(window=50), pytest.raises(InvalidBudget, match=r"With override\(window\): reserved_output: 100"):
         Rig(CHAT).send()
+    assert last_call() is None
+
+
+def test_an_override_need_not_suit_models_that_are_not_called():
+    rig = Rig(CHAT, room(50_000, models={"o3": {"reserved_output": 32_000}}))
+    with override(window=3100):
+        rig.send()
+    rig.assert_trimmed()
 
 
 def test_each_task_and_thread_has_its_own_override_and_last_call():
@@ -159,6 +171,14 @@ def test_wrapping_again_keeps_the_options_that_are_not_given(dialect, tmp_path):
     assert len(log.read_text().splitlines()) == 1
 
 
+def test_wrapping_again_with_an_enforcer_keeps_the_callbacks_for_that_client_alone():
+    rig, enforcer = Rig(CHAT, room(50_000)), Enforcer(BUDGET)
+    rig.client = wrap(rig.client, enforcer)
+    rig.send()
+    enforcer.reconcile(enforcer.preflight(CHAT.request(CHAT.user("Q"))), {"prompt_tokens": 9})
+    rig.assert_trimmed()
+
+
 def test_the_async_side_of_a_wrapped_gemini_client_can_be_wrapped_again():
     records = []
     client = wrap(wrap(Provider().client(GEMINI), room(20), on_call=records.append).aio, BUDGET)
@@ -175,6 +195,8 @@ def test_a_budget_key_given_to_wrap_says_where_it_goes():
 def test_a_plan_shows_what_was_cut_and_what_replaced_it(dialect, mode):
     request = dialect.request(agent(dialect, 40), "Be brief.")
     lines = plan(request, room(3000, mode=mode), dialect.api).diff().split("\n")
+    if mode == "observe":
+        assert lines.pop(0).startswith("Observe mode: all was sent.")
     gone, came = ("\n".join(line for line in lines if line.startswith(sign)) for sign in "-+")
     assert prose(450, 0) in gone
     assert prose(450, 39) not in gone

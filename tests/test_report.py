@@ -6,8 +6,10 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 from ctxbudget import Enforcer, Summary, Usage, override
+from ctxbudget.cli import output
 from ctxbudget.reports import loading, reader, words
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, prose
@@ -77,6 +79,12 @@ def uncounted(log):
         )
 
 
+def mostly_without_usage(log):
+    enforcer, request = Enforcer(room(3000), log=log), CHAT.request(CHAT.user("Q"))
+    for reply in ({"prompt_tokens": 60}, {}, {}, TimeoutError()):
+        enforcer.reconcile(enforcer.preflight(request), reply)
+
+
 def observed(log, tokens=50_000, **keys):
     Rig(CHAT, room(tokens, mode="observe", **keys), log=log).send()
 
@@ -87,7 +95,14 @@ def observed(log, tokens=50_000, **keys):
         (truncated, "no", "truncated"),
         (rejected, "no", "as too long"),
         (rejected_in_release_0_1, "unknown", "perhaps as too long"),
-        (lambda log: rejected(log, "Unknown tool"), "unknown", "no call was both counted and answered"),
+        (lambda log: rejected(log, "Unknown tool"), "unknown", "0 of 1 call had both"),
+        (lambda log: Rig(CHAT, room(9000), provider=Provider(limit=3000), log=log).send(), "no", "until cut further"),
+        (
+            lambda log: answer(Enforcer(room(900, max_cost=1e-5), log=log), CHAT.request(CHAT.user("Q"))),
+            "no",
+            "max_cost",
+        ),
+        (mostly_without_usage, "unknown", "1 of 4 calls"),
         (uncounted, "unknown", "uncounted"),
         (lambda log: observed(log, 3000), "no", "over the room"),
         (lambda log: observed(log, budget={"history": 1000}), "no", "over the ceiling on history"),
@@ -113,7 +128,7 @@ def test_observe_mode_cuts_and_refuses_nothing(run, log):
         assert (counts["refused"], counts["cut"], counts["carrying_cuts"], counts["would_refuse"]) == (0, 0, 0, 1)
     assert model["would_cut"] == sum(point["would_cut"] for point in report["timeline"]) > 0
     assert (holding["cuts"], holding["refusals"], report["cache"]["tokens_lost_to_cuts"]) == ([], [], 0)
-    assert not any(point["compactions"] or point["refusals"] for point in report["timeline"])
+    assert not any(point["cut"] or point["refused"] for point in report["timeline"])
 
 
 def test_a_partly_unpriced_cost_says_so_and_does_not_rank(run, log):
@@ -136,7 +151,7 @@ def test_summaries_are_part_of_the_spend_but_are_not_calls(run, log):
     record = answer(Enforcer(room(3000), log=log, summarizer=lambda _: written), CHAT.request(agent(CHAT, 60)))
     report = run("report", log, "--json")
     paid = sum(summary.cost for summary in record.summaries)
-    assert (report["calls"], Decimal(report["spend"]["total"])) == (1, record.cost + paid)
+    assert (report["calls"], len(report["timeline"]), Decimal(report["spend"]["total"])) == (1, 1, record.cost + paid)
     assert {row["model"]: Decimal(row["cost"]) for row in report["spend"]["by_model"]}["gpt-4o-mini"] == paid > 0
 
 
@@ -199,7 +214,7 @@ def test_a_list_that_is_cut_short_says_so_and_json_has_all_of_it(run, log):
     assert len({words.name(row["value"]) for row in report["tags"]["user"]}) == 71
     assert (len(report["tags"]), len(report["tags_not_grouped"])) == (12, 2)
     assert "These 15 of 71" in shown
-    assert "2 tags, rarely used" in shown
+    assert "only if --by names them: t8 and t9." in shown
     assert "\nrefused " in shown.partition("By user")[2].partition("By t")[0]
 
 
@@ -279,3 +294,19 @@ def test_a_tag_with_a_value_for_each_call_is_given_up_unless_it_is_asked_for(run
     assert (list(report["tags"]), report["tags_not_grouped"]) == (["conversation", "tenant"], ["request"])
     assert report["cache"]["tokens_lost_to_cuts"] == lost > 0
     assert len(run("report", log, "--by", "request", "--json")["tags"]["request"]) == report["calls"]
+
+
+def test_the_order_of_records_makes_no_difference(run, log):
+    write_mixed_log(log)
+    report = run("report", log, "--json")
+    log.write_text("".join(reversed(log.read_text().splitlines(keepends=True))))
+    assert run("report", log, "--json") == report
+
+
+def test_a_narrow_terminal_splits_no_figure(run, log, monkeypatch):
+    write_mixed_log(log)
+    wide = run("report", log).replace("─", "")
+    monkeypatch.setattr(output, "_console", lambda: Console(width=80))
+    narrow = run("report", log)
+    assert sorted(narrow.replace("─", "").split()) == sorted(wide.split())
+    assert max(len(line) for line in narrow.splitlines() if "─" in line) <= 80

@@ -1,5 +1,6 @@
 """A budget suggested from half of some traffic is safe to enforce on the other half."""
 
+import json
 import random
 
 import pytest
@@ -92,3 +93,21 @@ def test_another_budgets_remaining_keys_are_kept(run, log, tmp_path):
     assert "window: " in run("suggest", log, "--budget", base, "-o", tmp_path / "budget.json")
     budget = Budget.load(tmp_path / "budget.json")
     assert (budget.mode, budget.retrieval_tools, budget.reserved_output) == ("trim", ("find",), 1000)
+
+
+def test_a_models_own_reserve_does_not_eat_the_suggested_room(run, log, tmp_path):
+    write_log(log, room(10**5, mode="observe"))
+    keys = {"reserved_output": 9, "budget": {"system": 50}, "models": {CHAT.model: {"reserved_output": 60_000}}}
+    (base := tmp_path / "base.json").write_text(json.dumps(keys))
+    suggested = run("suggest", log, "--budget", base, "--json")
+    assert Budget(**suggested["budget"]).room(CHAT.model) > 32_000
+    assert "left out" in suggested["reasons"]["budget.system"]
+
+
+def test_a_limit_that_the_server_stated_becomes_the_models_window_and_is_pointed_out(run, log):
+    rig = Rig(CHAT, room(20_000), provider=Provider(limit=5000), log=log)
+    for steps in (2, 14):
+        rig.client.chat.completions.create(model="my-llama", messages=agent(CHAT, steps))
+    suggested = run("suggest", log, "--json")
+    assert suggested["budget"]["models"]["my-llama"]["window"] == 5000
+    assert "a room of only 4,900" in suggested["reasons"]["models.my-llama"]

@@ -1,9 +1,7 @@
 """An Azure deployment may be named after one model and serve another."""
 
-import re
-
 from ctxbudget.config.budget import Budget, ModelSettings
-from ctxbudget.config.models import base_name, known_limits
+from ctxbudget.config.models import known_limits, undated
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.server import Server
 
@@ -20,7 +18,7 @@ class Deployments:
     def note(self, server: Server, name: str, served: str | None) -> None:
         """Take in the model that a reply names. On other servers it may be a gateway's choice for this call only."""
         if served and (server.platform == "azure" or not server.url) and known_limits(name).window:
-            is_another = known_limits(served).window and _undated(served) != _undated(name) and "/" not in served
+            is_another = known_limits(served).window and undated(served) != undated(name) and "/" not in served
             self._served.put((server, name), served if is_another else name, _ENTRY_BYTES)
 
     def budget_for(self, server: Server, name: str, budget: Budget) -> Budget:
@@ -34,7 +32,3 @@ class Deployments:
         if not served and server.platform == "azure" and window and budget.window and budget.window > window:
             return budget.replace(models={name: own.model_copy(update={"window": budget.window})})
         return budget
-
-
-def _undated(model: str) -> str:
-    return re.sub(r"-(\d{4}(-\d\d-\d\d)?|latest)$", "", base_name(model))

@@ -12,7 +12,7 @@ from ctxbudget.budget.steps import CountTokens, Deliver, Job, Load, Save, SaveFi
 from ctxbudget.budget.store import MemoryStore, Store
 from ctxbudget.budget.summaries import Summarizer
 from ctxbudget.core.parts import JSON
-from ctxbudget.ledger.last_call import PendingRecord, keeping_last_call, note_new_call
+from ctxbudget.ledger.last_call import PendingRecord, keeping_last_call
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.ledger.sinks import Sinks
 
@@ -27,12 +27,14 @@ class Driver:
         send, count, summarize: What does those steps. Each may return an awaitable.
     """
 
-    def __init__(self, exchange: Exchange, store: Store, sinks: Sinks, summarize: Summarizer | None) -> None:
+    def __init__(
+        self, exchange: Exchange, store: Store, sinks: Sinks, summarize: Summarizer | None, pending: PendingRecord
+    ) -> None:
         self.exchange, self._store, self._sinks, self.summarize = exchange, store, sinks, summarize
         self.send: Callable[[JSON], Any] | None = None
         self.count: Callable[[str, JSON], Any] | None = None
         self._loop: loops.CallersLoop | None = None
-        self._pending: PendingRecord | None = note_new_call()
+        self._pending: PendingRecord | None = pending
 
     def run(self, job: Job[T]) -> T:
         """Do a job on this thread."""

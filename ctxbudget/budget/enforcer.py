@@ -1,5 +1,6 @@
 """One budget with its log, callbacks, summarizer and store."""
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -14,6 +15,7 @@ from ctxbudget.budget.summaries import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats.base import Route
+from ctxbudget.ledger.last_call import note_new_call
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.ledger.sinks import OnCall, Sinks
@@ -74,18 +76,25 @@ class Enforcer:
             tags=self.tags,
         )
 
+    def with_sinks_of(self, earlier: "Enforcer") -> "Enforcer":
+        """This, but with another's log and callbacks where it has none. All else is still shared with this one."""
+        heir = copy.copy(self)
+        heir.sinks = Sinks(self.sinks.path or earlier.sinks.path, self.sinks.callbacks or earlier.sinks.callbacks)
+        return heir
+
     def begin(self, destination: Destination, plan: Plan | None = None, summarizer: Summarizer | None = None) -> Driver:
         """A driver with a new `Exchange`, or with one that takes up a plan. It is how clients make a call.
 
         Args:
             summarizer: One for this call alone, such as one that has the caller's credentials.
         """
+        pending = note_new_call()
         progress = (plan and plan.progress) or Progress(self.tags | current_tags())
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
         if summarizer:
             shared = replace(shared, can_summarize=True, summarizer_room=getattr(summarizer, "room", None))
         exchange = Exchange(plan.budget if plan else overridden(self.budget), shared, destination, progress, plan)
-        return Driver(exchange, self.store, self.sinks, summarizer or self.summarizer)
+        return Driver(exchange, self.store, self.sinks, summarizer or self.summarizer, pending)
 
     def preflight(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> Plan:
         """Plan a call, with what earlier calls have taught. Send `plan.request`, then call `reconcile`.

@@ -21,8 +21,8 @@ from ctxbudget.reports.words import counted, listed, name, percent
 
 _TIMELINE_ROWS, _TABLE_ROWS, _FINDINGS = 12, 15, 5
 _MARKS = {
-    "compactions": "cuts made",
-    "refusals": "refused",
+    "cut": "cuts made",
+    "refused": "refused",
     "would_cut": "would cut",
     "would_refuse": "would refuse",
     "cache_breaks": "cache breaks",

@@ -8,13 +8,18 @@ from typing import Any
 
 import rich.box
 import rich.table
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.reports.outline import Table
 
-_BAR = 24
+_BAR = 20
+_LONGEST_WORD = 24
+"""A longer one is a name, and may be folded."""
+_GAP = 2
+"""Between two columns."""
 _DIFF_STYLES = {"-": "red", "+": "green", "@": "bold"}
 
 
@@ -49,18 +54,31 @@ def complain(text: str) -> None:
 
 
 def show(table: Table) -> None:
-    """Print a table."""
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for position, name in enumerate(table.columns):
+    """Print a table. On a narrow terminal it wraps between words, and never inside a figure."""
+    console = _console()
+    widths = _widths(table, console.width)
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False, show_edge=False)
+    for position, (name, width) in enumerate(zip(table.columns, widths, strict=True)):
         figure = bool(name) and position >= table.labels
-        drawn.add_column(_text(name), justify="right" if figure else "left", overflow="fold")
+        drawn.add_column(_text(name), justify="right" if figure else "left", overflow="fold", width=width)
     for row in table.rows:
         drawn.add_row(*map(_text, row))
-    console = _console()
+    console.width = max(console.width, sum(widths) + _GAP * (len(widths) - 1))
     console.print(drawn)
-    if table.note:
-        say(table.note, "dim")
+    for note in filter(None, (table.note, table.ranking)):
+        say(note, "dim")
     console.print()
+
+
+def _widths(table: Table, most: int) -> list[int]:
+    """Each column gets its longest word. What is left keeps rows on one line if it can, and then headings."""
+    columns = [[_text(cell).plain for cell in cells] for cells in zip(table.columns, *table.rows, strict=True)]
+    widths = [min(max(map(cell_len, " ".join(cells).split(" "))), _LONGEST_WORD) for cells in columns]
+    for first_row in (1, 0):
+        for position, cells in enumerate(columns):
+            spare = most - sum(widths) - _GAP * (len(widths) - 1)
+            widths[position] += max(min(max(map(cell_len, cells[first_row:]), default=0) - widths[position], spare), 0)
+    return widths
 
 
 def show_diff(diff: str) -> None:

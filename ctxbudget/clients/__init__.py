@@ -56,15 +56,15 @@ def _is_litellm(client: Any) -> bool:
 
 
 def _enforcer_for(client: object, budget: Budget | Enforcer, mode: Mode | None, options: Options) -> Enforcer:
+    earlier = enforcer_of(client)
     if isinstance(budget, Enforcer):
         if mode:
             raise InvalidBudget("mode: set it in the Enforcer's budget, not in wrap() beside it.")
         if options:
             raise InvalidBudget(f"{', '.join(options)}: pass options to the Enforcer, not to wrap() beside it.")
-        return budget
+        return budget.with_sinks_of(earlier) if earlier else budget
     if misplaced := [name for name in options if name in Budget.model_fields]:
         raise InvalidBudget(f"{misplaced[0]}: is a key of the budget. Pass budget.replace({misplaced[0]}=...).")
-    earlier = enforcer_of(client)
     budget = budget.replace(mode=mode) if mode and isinstance(budget, Budget) else budget
     return Enforcer(budget, **(earlier.options | options if earlier else options))
 
@@ -83,11 +83,14 @@ def wrap(client: Client, budget: Budget | Enforcer, *, mode: Mode | None = None,
     Raises:
         UnsupportedClient: Nothing could be enforced on this client.
     """
-    enforcer = _enforcer_for(client, budget, mode, options)
+    return _wrap(client, _enforcer_for(client, budget, mode, options))
+
+
+def _wrap(client: Client, enforcer: Enforcer) -> Client:
     packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
     wrapped: Any
     if "langchain_core" in packages:
-        wrapped = langchain.wrap(client, packages, lambda each: wrap(each, enforcer))
+        wrapped = langchain.wrap(client, packages, lambda each: _wrap(each, enforcer))
     elif _is_litellm(original := unwrapped(client)):
         wrapped = litellm.wrap(original, enforcer)
     else:

@@ -22,7 +22,7 @@ from pydantic.json_schema import SkipJsonSchema
 from ctxbudget.config.catalog import listed_window
 from ctxbudget.config.files import explain, read_data
 from ctxbudget.config.keys import BudgetKeys, ChangedKeys, Mode, keys_of, laid_over
-from ctxbudget.config.models import ModelLimits, base_name, known_limits
+from ctxbudget.config.models import ModelLimits, base_name, known_limits, undated
 from ctxbudget.core.errors import InvalidBudget
 
 _MOST_TOKENS = 10**10
@@ -159,8 +159,7 @@ class Budget(_Settings):
     def _possible(self) -> Self:
         _check_room("reserved_output", self.reserved_output, self.window)
         for name, own in self.models.items():
-            for window in (self.window, own.window):
-                _check_room(f"models.{name}.reserved_output", own.reserved_output or 0, window)
+            _check_room(f"models.{name}.reserved_output", own.reserved_output or 0, own.window)
         if self.compact_to >= self.compact_at:
             raise ValueError(f"compact_to: {self.compact_to} must be below compact_at ({self.compact_at}). Lower it.")
         if both := sorted({*self.retrieval_tools} & {*self.protected_tools}):
@@ -209,14 +208,18 @@ class Budget(_Settings):
         cap = own.input_cap or (None if own.window else known.input_cap)
         return ModelLimits(own.window or known.window, cap, known.hop_output)
 
+    def _settings_of_any_date(self, model: str) -> ModelSettings | None:
+        """A model's snapshots differ in prices and windows, but the budget's choices for it hold for all of them."""
+        return (self.settings_for(model) or self.models.get(undated(model))) if self.models else None
+
     def reserved_for(self, model: str) -> int:
         """The tokens that are kept free for this model's reply."""
-        own = self.settings_for(model)
+        own = self._settings_of_any_date(model)
         return own.reserved_output if own and own.reserved_output is not None else self.reserved_output
 
     def ceilings_for(self, model: str, room: int) -> dict[str, int]:
         """The ceilings that are set for a model, by section and in tokens."""
-        own = self.settings_for(model)
+        own = self._settings_of_any_date(model)
         return {
             section: round(ceiling * room) if isinstance(ceiling, float) else ceiling
             for section, ceiling in (*self.budget, *(own.budget if own else ()))

@@ -39,3 +39,8 @@ def known_limits(model: str) -> ModelLimits:
         if re.match(row["pattern"], base_name(model)):
             return ModelLimits(row["window"], row.get("input_cap"), row.get("hop_output"))
     return ModelLimits()
+
+
+def undated(model: str) -> str:
+    """A model's base name without the date of its snapshot."""
+    return re.sub(r"[-@](\d{4}(-?\d\d-?\d\d)?|latest)$", "", base_name(model))

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 VERSION: Literal[1] = 1
 
-_RFC_3339 = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$"
+_RFC_3339 = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:?\d\d)$"
 
 Status = Literal["ok", "no_usage", "refused", "failed", "cancelled", "abandoned"]
 Tokens = Annotated[int, Field(ge=0, le=10**15)]

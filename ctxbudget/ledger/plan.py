@@ -46,7 +46,10 @@ class Plan:
 
     def diff(self) -> str:
         """The text that was cut, after `-`, and what replaced it, after `+`. In `observe` mode, what would be."""
-        return self.rewrite.diff() if self.rewrite else ""
+        if not self.rewrite:
+            return ""
+        caveat = "Observe mode: all was sent. Enforcing would change this:\n" if self.budget.mode == "observe" else ""
+        return caveat + self.rewrite.diff()
 
     @functools.cached_property
     def cost(self) -> Forecast | None:

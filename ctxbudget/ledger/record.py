@@ -100,7 +100,10 @@ class CallRecord:
 
     @property
     def fill(self) -> float | None:
-        """The prompt as a share of the room: by the provider's usage if there is any, or else by our count."""
+        """The prompt as a share of the room: by the provider's usage if there is any, or else by our count.
+
+        None for a call that was refused or not counted.
+        """
         is_whole = "truncated_by_server" not in self.events
         size = (is_whole and self.actual) or (self.plan and self.plan.after.tokens)
         return size / self.room if size and self.room else None

@@ -11,7 +11,7 @@ from ctxbudget.ledger.prices import BUCKETS
 from ctxbudget.ledger.record import dollars
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
 from ctxbudget.reports.entries import FULL, MONEY_PLACES, STAGES
-from ctxbudget.reports.facts import Fact, Kind
+from ctxbudget.reports.facts import COUNTED_AS, Fact, Kind
 from ctxbudget.reports.findings import findings
 from ctxbudget.reports.timeline import span_of, timeline
 from ctxbudget.reports.times import iso
@@ -19,16 +19,12 @@ from ctxbudget.reports.verdict import verdict
 
 Report = dict[str, Any]
 
-_MOST_TAGS = 12
+_TAGS_WITH_TABLES = 12
 """How many tags get a table unless they are asked for by name."""
 _COUNTS: dict[str, Fact] = {
     "calls": "call",
-    "refused": "refused",
-    "cut": "cut",
+    **COUNTED_AS,
     "carrying_cuts": "carries_cuts",
-    "would_refuse": "would_refuse",
-    "would_cut": "would_cut",
-    "cache_breaks": "cache_break",
     "unpriced_calls": "unpriced",
 }
 
@@ -36,7 +32,7 @@ _COUNTS: dict[str, Fact] = {
 def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
     """The report. `by` names the tags to group by; without it, the most used are."""
     used = [] if by else calls.tag_names()
-    tags = list(dict.fromkeys(by)) or sorted(used[:_MOST_TAGS])
+    tags = list(dict.fromkeys(by)) or sorted(used[:_TAGS_WITH_TABLES])
     times = calls.table.columns["time"]
     return {
         "calls": calls.count("call"),
@@ -52,7 +48,7 @@ def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
         "cache": _cache(calls),
         "spend": _spend(calls),
         "tags": {tag: _groups(calls, Dimension(tag), "value") for tag in tags},
-        "tags_not_grouped": used[_MOST_TAGS:] + calls.table.tags_given_up,
+        "tags_not_grouped": used[_TAGS_WITH_TABLES:] + calls.table.tags_given_up,
     }
 
 

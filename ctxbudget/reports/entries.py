@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ctxbudget.core.size import SECTIONS
-from ctxbudget.ledger.line import Line
+from ctxbudget.ledger.line import Line, SummaryLine, UsageLine
 from ctxbudget.ledger.prices import BUCKETS
 from ctxbudget.reports.facts import Kind, kind_of, kind_of_summary, size_sent
 from ctxbudget.reports.times import milliseconds
@@ -17,23 +17,24 @@ FULL = 10**6
 """The `fill` of a call that takes all of its room."""
 STAGES = ("requested", "sent", "actual")
 AMOUNTS = (
-    *("prompt", "cache_read", "cache_write", "output", "counted", "bound", "size", "fill", "cost"),
+    *("prompt", "cache_read", "cache_write", "output"),
+    *("counted", "bound", "size", "fill"),
+    *("prefix_lost", "cost", "cost.summaries"),
     *(f"cost.{bucket}" for bucket in BUCKETS),
     *(f"{section}.{stage}" for section in SECTIONS for stage in STAGES),
 )
-"""`counted` and `bound` are our count of what was sent, and `size` the best figure for it."""
+"""`counted` and `bound` are our count of what was sent, and `size` the best figure for it. `prefix_lost` are the
+tokens of the previous prompt that new cuts changed, whether or not those were cached."""
 CONVERSATION_TAG = re.compile(r"(conversation|conv|session|thread|chat|run)([_.-]?id)?", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
-    """One call.
+    """One call, or one of the summarizer.
 
     Attributes:
         conversation: What tells its conversation from others, as far as its tags do.
         amounts: In the order of AMOUNTS.
         new_cuts: The items and the tokens of each.
-        prefix_lost: The tokens of the previous prompt that its cuts changed, whether or not those were cached.
-        summaries: The kind and the cost of each call of the summarizer that was paid for.
     """
 
     time: int
@@ -42,23 +43,22 @@ class Entry(NamedTuple):
     conversation: str
     amounts: list[int]
     new_cuts: tuple[tuple[int, int], ...]
-    prefix_lost: int
-    summaries: list[tuple[Kind, int]]
 
 
-def entry_of(line: Line) -> Entry:
-    """That of a record."""
-    kind, cuts = _shared(kind_of(line)), line["cuts"]
+def entries_of(line: Line) -> list[Entry]:
+    """That of a record's call, and one for each summary that was paid for."""
+    kind, tags = _shared(kind_of(line)), line["tags"]
+    new_cuts = tuple([(cut["count"], cut["tokens"]) for cut in line["cuts"] if cut["new"]])
+    call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line, kind), new_cuts)
     paid = [summary for summary in line["summaries"] if summary["cost"] or summary["usage"]]
-    return Entry(
-        time=milliseconds(line["time"]),
-        kind=kind,
-        tags=line["tags"],
-        conversation=_conversation(line["tags"]),
-        amounts=_amounts(line),
-        new_cuts=tuple([(cut["count"], cut["tokens"]) for cut in cuts if cut["new"]]),
-        prefix_lost=max([cut["cache_lost"] for cut in cuts]) if "prefix_cut" in kind.facts else 0,
-        summaries=[(kind_of_summary(summary, line), _money(summary["cost"])) for summary in paid],
+    return [call, *(_of_summary(call, summary, line) for summary in paid)]
+
+
+def _of_summary(call: Entry, summary: SummaryLine, line: Line) -> Entry:
+    cost = _money(summary["cost"])
+    known = dict(zip(AMOUNTS, _usage(summary["usage"]), strict=False)) | {"cost": cost, "cost.summaries": cost}
+    return call._replace(
+        kind=kind_of_summary(summary, line), amounts=[known.get(name, 0) for name in AMOUNTS], new_cuts=()
     )
 
 
@@ -72,14 +72,21 @@ def _conversation(tags: dict[str, str]) -> str:
     return repr(sorted([tag for tag in tags.items() if CONVERSATION_TAG.fullmatch(tag[0])] or tags.items()))
 
 
-def _amounts(line: Line) -> list[int]:
-    sent, usage, size, buckets = line["sent"], line["usage"], size_sent(line), line["cost_by_bucket"] or {}
-    amounts = [0, 0, 0, 0]
-    if usage:
-        read, written = usage["cache_read"], usage["cache_write"]
-        amounts = [usage["input"] + read + written, read, written, usage["output"]]
+def _usage(usage: UsageLine | None) -> list[int]:
+    if usage is None:
+        return [0, 0, 0, 0]
+    read, written = usage["cache_read"], usage["cache_write"]
+    return [usage["input"] + read + written, read, written, usage["output"]]
+
+
+def _amounts(line: Line, kind: Kind) -> list[int]:
+    """Each statement gives one line of AMOUNTS."""
+    sent, size, buckets = line["sent"], size_sent(line), line["cost_by_bucket"] or {}
+    prefix_lost = max([cut["cache_lost"] for cut in line["cuts"]]) if "prefix_cut" in kind.facts else 0
+    amounts = _usage(line["usage"])
     amounts += (sent["tokens"], sent["upper"], size, size * FULL // (line["room"] or 1)) if sent else (0, 0, 0, 0)
-    amounts += map(_money, (line["cost"], *map(buckets.get, BUCKETS)))
+    amounts += prefix_lost, _money(line["cost"]), 0
+    amounts += map(_money, map(buckets.get, BUCKETS))
     for use in map(line["sections"].get, SECTIONS):
         amounts += (use["requested"], use["sent"] or 0, use["actual"] or 0) if use else (0, 0, 0)
     return amounts

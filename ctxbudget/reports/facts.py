@@ -27,8 +27,18 @@ Fact = Literal[
     "over_ceiling",
     "truncated",
     "too_long",
+    "too_long_at_first",  # It was cut, and sent again.
     "maybe_too_long",
 ]
+
+COUNTED_AS: dict[str, Fact] = {
+    "refused": "refused",
+    "cut": "cut",
+    "would_refuse": "would_refuse",
+    "would_cut": "would_cut",
+    "cache_breaks": "cache_break",
+}
+"""By their keys in JSON, the facts that both the tables and the timeline count."""
 
 _CEILING_TOLERANCE = 1.05
 """An enforced ceiling is held by a split into sections that is only this good."""
@@ -142,6 +152,8 @@ def _of_the_reply(line: Line) -> Iterator[Fact]:
         yield "truncated"
     if line.get("too_long") or "overflow_not_recovered" in line["events"]:
         yield "too_long"
+    elif "overflow_retried" in line["events"]:
+        yield "too_long_at_first"
     elif "too_long" not in line and (line["error"] or "").endswith(tuple(f" {status}" for status in BAD_REQUEST)):
         yield "maybe_too_long"  # Release 0.1 did not log why a request was rejected.
 

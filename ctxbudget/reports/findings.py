@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ctxbudget.reports.caching import cache_rule
-from ctxbudget.reports.calls import MODEL, Calls, Dimension
+from ctxbudget.reports.calls import Calls, Dimension
 from ctxbudget.reports.facts import Kind
 from ctxbudget.reports.times import iso, minute
 from ctxbudget.reports.verdict import TROUBLES
@@ -36,6 +36,19 @@ class _Found(NamedTuple):
     remedy: str
 
 
+class _Whom(NamedTuple):
+    """Models or values of a tag, which have so many `calls` in all. If it `is_partial`, others are affected too."""
+
+    dimension: Dimension
+    values: list[str | None]
+    calls: int
+    is_partial: bool
+
+    def __str__(self) -> str:
+        label = "model" if self.dimension.tag is None else name(self.dimension.tag)
+        return f"{'mostly for' if self.is_partial else 'for'} {label} {listed(list(map(name, self.values)))}"
+
+
 def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
     """The gravest first. `concerns` has the model or tag values that each is particular to."""
     patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
@@ -49,36 +62,31 @@ def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, An
 def _described(found: _Found, sizes: dict[Dimension, dict[str | None, int]]) -> dict[str, Any]:
     times = found.calls.table.columns["time"]
     first, last = iso(times[found.calls.rows[0]]), iso(times[found.calls.rows[-1]])
-    dimension, values, is_all = _concerned(found.calls, sizes)
-    label = "model" if dimension.tag is None else name(dimension.tag)
-    whom = f", {'' if is_all else 'mostly '}for {label} {listed(list(map(name, values)))}" if values else ""
+    whom = _concerned(found.calls, sizes)
     when = f"at {minute(first)}" if minute(first) == minute(last) else f"since {minute(first)}, last at {minute(last)}"
     return {
         "kind": found.kind,
         "calls": len(found.calls),
         "since": first,
         "until": last,
-        "concerns": [{"tag": dimension.tag, "value": value} for value in values],
-        "text": f"{found.statement[0].upper()}{found.statement[1:]}{whom}, {when} UTC.",
+        "concerns": [{"tag": whom.dimension.tag, "value": value} for value in whom.values] if whom else [],
+        "text": f"{found.statement[0].upper()}{found.statement[1:]}{f', {whom}' if whom else ''}, {when} UTC.",
         "remedy": found.remedy,
     }
 
 
-def _concerned(calls: Calls, sizes: dict[Dimension, dict[str | None, int]]) -> tuple[Dimension, list[str | None], bool]:
-    """The few values that best single out some calls from all, and whether those values have every one of them."""
+def _concerned(calls: Calls, sizes: dict[Dimension, dict[str | None, int]]) -> _Whom | None:
+    """The few values that best single out some calls, given how many calls each value has in all."""
     candidates = []
-    for dimension, all_calls in sizes.items():
-        counts = Counter({value: len(part) for value, part in calls.by(dimension).items()}).most_common()
-        is_all = len(counts) <= _MOST_NAMED and len(counts) < len(all_calls)
-        if is_all or (
-            counts[0][1] >= _MOSTLY * len(calls) and all_calls[counts[0][0]] < _MOSTLY * sum(all_calls.values())
-        ):
-            values = [value for value, _ in (counts if is_all else counts[:1])]
-            candidates.append(((len(values), not is_all, sum(map(all_calls.__getitem__, values))), dimension, values))
-    if not candidates:
-        return MODEL, [], False
-    (_, is_partial, _), dimension, values = min(candidates, key=lambda candidate: candidate[0])
-    return dimension, values, not is_partial
+    for dimension, of_value in sizes.items():
+        affected = Counter({value: len(part) for value, part in calls.by(dimension).items()})
+        ((top, number),) = affected.most_common(1)
+        if len(affected) <= _MOST_NAMED and len(affected) < len(of_value):
+            values = [value for value, _ in affected.most_common()]
+            candidates.append(_Whom(dimension, values, sum(of_value[value] for value in values), is_partial=False))
+        elif number >= _MOSTLY * len(calls) and of_value[top] < _MOSTLY * sum(of_value.values()):
+            candidates.append(_Whom(dimension, [top], of_value[top], is_partial=True))
+    return min(candidates, key=lambda whom: (len(whom.values), whom.is_partial, whom.calls), default=None)
 
 
 def _troubles(calls: Calls) -> Iterator[_Found]:
@@ -101,7 +109,7 @@ def _cause_of_break(kind: Kind) -> tuple[str, str, str] | None:
         return "sliding_window", "the app slides its own window: dropping its oldest messages", remedy
     if section == "tools":
         remedy = "Send the same tools, in the same order, on every call of a conversation."
-        return "tools_change", f"a change in the {'order of the ' * (change == 'reordered')}tools", remedy
+        return "tools_change", "reordering the tools" if change == "reordered" else "a change in the tools", remedy
     if section == "system":
         # Formats differ in whether the system prompt stands apart or is the first message.
         line = re.fullmatch(r"(system|\w+\[0\]), line (\d+)", where)

@@ -3,18 +3,16 @@
 import itertools
 import sys
 from array import array
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Generic, TypeVar
 
-from ctxbudget.core.cache import Cache
 from ctxbudget.reports.calls import Calls, CallTable, TagColumn
-from ctxbudget.reports.entries import AMOUNTS, Entry, entry_of
+from ctxbudget.reports.entries import AMOUNTS, entries_of
 from ctxbudget.reports.facts import Kind
 from ctxbudget.reports.reader import LogReader
 
 V = TypeVar("V", bound=Hashable)
 
-_COLUMNS = ("time", "kind", "conversation", "cuts", "cache_lost", "cost.summaries", *AMOUNTS)
 _ROWS_AT_A_TIME = 500
 _WIDTHS = "BHIQ"
 """The types of array that a column may be, narrowest first."""
@@ -24,15 +22,26 @@ _MOST_TAGS, _MOST_VALUES = 50, 150_000
 
 def load(reader: LogReader, by: Collection[str] = ()) -> Calls:
     """All calls of some logs. `by` names the only tags to keep."""
-    rows, tags = _Rows(), _Tags(by)
-    pending = itertools.chain.from_iterable(map(rows.of, reader.read(entry_of)))
-    columns: list[Sequence[int]] = [array("B") for _ in _COLUMNS]
-    while batch := list(itertools.islice(pending, _ROWS_AT_A_TIME)):
-        tags.extend([labels for labels, _ in batch])
-        columns = list(map(_extended, columns, zip(*(row for _, row in batch), strict=True)))
-    named = dict(zip(_COLUMNS, columns, strict=True))
-    table = CallTable(named, list(rows.kinds), list(rows.cuts), tags.columns(), sorted(tags.given_up))
-    return Calls(table, sorted(range(len(named["time"])), key=named["time"].__getitem__))
+    kinds: _Numbered[Kind] = _Numbered()
+    cuts: _Numbered[tuple[tuple[int, int], ...]] = _Numbered()
+    tags, entries = _Tags(by), itertools.chain.from_iterable(reader.read(entries_of))
+    columns: dict[str, Sequence[int]] = {
+        name: array("B") for name in ("time", "kind", "conversation", "cuts", *AMOUNTS)
+    }
+    while batch := list(itertools.islice(entries, _ROWS_AT_A_TIME)):
+        tags.extend([entry.tags for entry in batch])
+        more: dict[str, Sequence[int]] = {
+            "time": [entry.time for entry in batch],
+            "kind": [kinds[entry.kind] for entry in batch],
+            "conversation": [hash((entry.conversation, entry.kind.model)) & sys.maxsize for entry in batch],
+            "cuts": [cuts[entry.new_cuts] for entry in batch],
+            **dict(zip(AMOUNTS, zip(*[entry.amounts for entry in batch], strict=True), strict=True)),
+        }
+        columns = {name: _extended(column, more[name]) for name, column in columns.items()}
+    table = CallTable(columns, list(kinds), list(cuts), tags.columns(), sorted(tags.given_up))
+    in_order = sorted(range(len(columns["time"])), key=columns["time"].__getitem__)
+    columns["cache_lost"] = _cache_lost(table, in_order)
+    return Calls(table, in_order)
 
 
 def _extended(column: Sequence[int], values: Sequence[int]) -> Sequence[int]:
@@ -86,34 +95,24 @@ class _Tags:
         return {name: TagColumn(self._columns[name], list(values)) for name, values in self._values.items()}
 
 
-class _Rows:
-    def __init__(self) -> None:
-        self.kinds: _Numbered[Kind] = _Numbered()
-        self.cuts: _Numbered[tuple[tuple[int, int], ...]] = _Numbered({(): 0})
-        self._cached: Cache[int] = Cache(64 << 20)
-
-    def of(self, entry: Entry) -> Iterator[tuple[dict[str, str], list[int]]]:
-        """The tags and the row of a call, and of each of its paid summaries. A row is in the order of _COLUMNS."""
-        time, conversation = entry.time, hash((entry.conversation, entry.kind.model)) & sys.maxsize
-        lost = self._cache_lost(entry, conversation)
-        yield (
-            entry.tags,
-            [time, self.kinds[entry.kind], conversation, self.cuts[entry.new_cuts], lost, 0, *entry.amounts],
-        )
-        for kind, cost in entry.summaries:
-            amounts = [cost if name == "cost" else 0 for name in AMOUNTS]
-            yield entry.tags, [time, self.kinds[kind], 0, 0, 0, cost, *amounts]
-
-    def _cache_lost(self, entry: Entry, conversation: int) -> int:
-        """What a call's cuts cost it, of what the last call of its conversation had left in the cache."""
-        facts = entry.kind.facts
-        if "has_usage" not in facts:
-            return 0
-        prompt, read, written = entry.amounts[:3]
-        before = self._cached.get(conversation)
+def _cache_lost(table: CallTable, in_order: list[int]) -> Sequence[int]:
+    """What each call's cuts cost it, of what the last call of its conversation had left in the cache."""
+    lost = array("Q", [0]) * len(in_order)
+    cached: dict[int, int] = {}
+    kinds, conversations, prompts, reads, writes, prefixes = (
+        table.columns[name] for name in ("kind", "conversation", "prompt", "cache_read", "cache_write", "prefix_lost")
+    )
+    for row in in_order if any(prefixes) else ():
+        kind, read, written = table.kinds[kinds[row]], reads[row], writes[row]
+        if "has_usage" not in kind.facts:
+            continue
+        before = cached.get(conversations[row])
         # Claude reports what it writes. Other servers, once they are seen to cache, keep the whole prompt.
-        keeps_all = (read or before) and not written and "claude" not in entry.kind.model
-        self._cached.put(conversation, prompt if keeps_all else read + written, 0)
-        if "cache_break" in facts or (before is None and "uncached" in facts):
-            return 0
-        return entry.prefix_lost if before is None else min(entry.prefix_lost, max(before - read, 0))
+        keeps_all = (read or before) and not written and "claude" not in kind.model
+        cached[conversations[row]] = prompts[row] if keeps_all else read + written
+        if prefixes[row] and "cache_break" not in kind.facts:
+            if before is not None:
+                lost[row] = min(prefixes[row], max(before - read, 0))
+            elif read or written:
+                lost[row] = prefixes[row]
+    return lost

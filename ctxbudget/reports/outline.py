@@ -14,6 +14,7 @@ from ctxbudget.reports.words import counted, listed, money, name, percent
 Row = dict[str, Any]
 _number = "{:,}".format
 _HEADINGS = {"cut": "cuts made", "unpriced_calls": "unpriced", "cache_hit_rate": "cached"}
+_TAGS_NAMED = 10
 _RANKINGS = ("cut", "refused", "cache_breaks", "would_cut", "would_refuse")
 """A table that cannot have all its rows has the first by each of these, besides the first in its own order."""
 
@@ -23,6 +24,7 @@ class Table:
     """Rows of text. The first `labels` columns are names, and the rest figures.
 
     Attributes:
+        ranking: What its rows are in the order of, where that is not what one would expect.
         dimension: What its rows are the `values` of, if they are groups of calls.
     """
 
@@ -30,6 +32,7 @@ class Table:
     rows: list[list[str]]
     labels: int = 1
     note: str = ""
+    ranking: str = ""
     dimension: Dimension | None = None
     values: list[str | None] = field(default_factory=list)
 
@@ -85,9 +88,7 @@ def parts(report: Report, most_rows: int) -> list[Part]:
             "What did it cost?",
             spend(report),
             [*table.groups(report["spend"]["by_model"], MODEL), *table.of(buckets, 1, bucket=str, cost=money)],
-            note=f"{counted(len(others), 'tag')}, rarely used or with too many values, got no table. See --by."
-            if others
-            else "",
+            note=_ungrouped(others),
         ),
         *(Part(f"By {name(tag)}", "", table.groups(rows, Dimension(tag))) for tag, rows in tags),
         _cuts_and_refusals(report["holding"], table),
@@ -117,7 +118,7 @@ def _breadth(groups: list[Row]) -> tuple[int, int]:
 def _headroom(report: Report) -> str:
     if (headroom := report["holding"]["headroom"])["least"] is None:
         return "Not known: no call was counted and sent."
-    median, p95, most = (percent(round(1 - share, 4)) for share in headroom.values())
+    median, p95, most = (percent(round(1 - share, 4)) for share in map(headroom.get, ("median", "p95", "least")))
     return f"Prompts took {median} of their own room at the median, {p95} at p95 and {most} at the most."
 
 
@@ -126,6 +127,21 @@ def _spans(report: Report) -> str:
         return ""
     span = f"{seconds:.3g} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
     return f"There are too many calls to show each, so a point is a model's fullest call in {span}."
+
+
+def _tokens(cut: Row) -> str:
+    return f"at most {cut['tokens']:,}" if cut["is_upper_bound"] else f"{cut['tokens']:,}"
+
+
+def _cost(group: Row) -> str:
+    return f"at least {money(group['cost'])}" if group["cost"] and group["unpriced_calls"] else money(group["cost"])
+
+
+def _ungrouped(tags: list[str]) -> str:
+    """A tag gets no table if it is rarely used, or has too many values."""
+    names = [name(tag) for tag in tags[:_TAGS_NAMED]]
+    names += [f"{len(tags) - _TAGS_NAMED:,} more"] if len(tags) > _TAGS_NAMED else []
+    return f"Tags that have a table only if --by names them: {listed(names)}." if tags else ""
 
 
 def _cuts_and_refusals(holding: Row, table: "_Tables") -> Part:
@@ -142,10 +158,7 @@ def _cuts_and_refusals(holding: Row, table: "_Tables") -> Part:
         )
     tables = []
     for key, heading in (("cuts", "cut_from"), ("observed_cuts", "would_cut_from")):
-        rows = [
-            {**row, heading: row["section"], "tokens": f"{'at most ' * row['is_upper_bound']}{row['tokens']:,}"}
-            for row in holding[key]
-        ]
+        rows = [{**row, heading: row["section"], "tokens": _tokens(row)} for row in holding[key]]
         tables += table.of(
             rows, 3, **{heading: name}, action=name, reason=name, times=_number, items=_number, tokens=str
         )
@@ -186,31 +199,29 @@ class _Tables:
 
     def of(self, rows: list[Row], labels: int, **columns: Callable[[Any], str]) -> list[Table]:
         """A column for each keyword, whose value formats that key."""
+        if not rows:
+            return []
         cells = [[show(row[key]) for key, show in columns.items()] for row in rows[: self._most]]
         note = f"The first {self._most:,} of {len(rows):,} rows. --json has all." if len(rows) > self._most else ""
-        return [Table([_HEADINGS.get(key, key.replace("_", " ")) for key in columns], cells, labels, note)] * bool(rows)
+        return [Table([_HEADINGS.get(key, key.replace("_", " ")) for key in columns], cells, labels, note)]
 
     def groups(self, rows: list[Row], dimension: Dimension) -> list[Table]:
         """The calls of each model, or of each value of a tag."""
         label, chosen = "model" if dimension == MODEL else "value", self._foremost(rows)
         counts = [key for key in (*_RANKINGS, "unpriced_calls") if any(row[key] for row in rows)]
         figures = dict.fromkeys(("calls", *counts, "prompt_tokens"), _number)
-        shown = [
-            row | {"cost": "at least " * bool(row["cost"] and row["unpriced_calls"]) + money(row["cost"])}
-            for row in chosen
-        ]
+        shown = [row | {"cost": _cost(row)} for row in chosen]
         tables = self.of(shown, 1, **{label: name}, **figures, cache_hit_rate=percent, cost=str)
-        notes = []
-        if len(chosen) < len(rows):
-            rest = sum(row["calls"] for row in rows) - sum(row["calls"] for row in chosen)
-            notes.append(
-                f"These {len(chosen):,} of {len(rows):,} have the most spend, cuts, refusals or cache breaks. "
-                f"The rest made {counted(rest, 'call')}, and --json has them all."
-            )
-        if "unpriced_calls" in counts and len(rows) > 1:
-            notes.append("Some costs are not known, so the rows are ranked by prompt tokens.")
         for table in tables:
-            table.note, table.dimension, table.values = " ".join(notes), dimension, [row[label] for row in chosen]
+            table.dimension, table.values = dimension, [row[label] for row in chosen]
+            if len(chosen) < len(rows):
+                rest = sum(row["calls"] for row in rows) - sum(row["calls"] for row in chosen)
+                table.note = (
+                    f"These {len(chosen):,} of {len(rows):,} have the most spend, cuts, refusals or cache breaks. "
+                    f"The rest made {counted(rest, 'call')}, and --json has them all."
+                )
+            if "unpriced_calls" in counts and len(rows) > 1:
+                table.ranking = "Some costs are not known, so the rows are ranked by prompt tokens."
         return tables
 
     def _foremost(self, rows: list[Row]) -> list[Row]:

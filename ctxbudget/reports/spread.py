@@ -6,16 +6,15 @@ import math
 class Spread:
     """Counts whole numbers, rounding large ones down to eleven bits. Percentiles are within 0.1%."""
 
-    __slots__ = ("_counts", "count", "most", "total")
+    __slots__ = ("_counts", "count", "most")
 
     def __init__(self) -> None:
         self._counts: dict[int, int] = {}
-        self.count = self.total = self.most = 0
+        self.count = self.most = 0
 
     def add(self, value: int) -> None:
         """Take in a value of zero or more."""
         self.count += 1
-        self.total += value
         if value > self.most:
             self.most = value
         if value > 2047:

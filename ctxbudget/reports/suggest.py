@@ -4,14 +4,17 @@ Only what is never cut can get a call refused. So those sections and history, wh
 ceiling, and the window leaves them far more than they have needed.
 """
 
+import functools
 import math
 from typing import Any
 
 from ctxbudget.config.budget import Budget
-from ctxbudget.config.keys import laid_over
 from ctxbudget.reports.reader import LogReader
 from ctxbudget.reports.traffic import ModelUse, Traffic
 from ctxbudget.reports.words import counted
+
+_Choices = dict[tuple[str, ...], tuple[int, str]]
+"""By the path of its key, each value with its reason."""
 
 _GROWTH = 1.5
 """How much larger than any in the log a reply or a section may be."""
@@ -22,8 +25,6 @@ _FIXED_GROWTH, _QUESTION_GROWTH = 2, 4
 _PASTE, _PASTE_WHEN_TIGHT = 32_000, 8_000
 """The request that always fits: a pasted document, or a short one if a share of the calls is meant to be cut."""
 _SMALLEST_CEILING, _SHORTEST_REPLY = 4000, 1000
-_BELOW_REJECTED = 0.75
-"""The share of a prompt that was too long at which a server's window is guessed."""
 _USEFUL_CEILING = 0.75
 """A ceiling above this share of the room does nothing that the window does not."""
 _SMALL_WINDOW, _MOST_RESERVED = 64_000, 0.25
@@ -37,30 +38,47 @@ def suggest(reader: LogReader, percentile: float, base: Budget | None) -> tuple[
         percentile: The share of calls that should need no cut.
         base: Supplies the keys that traffic says nothing about.
     """
-    suggested = {"window", "reserved_output", "budget", "mode"}
-    kept = base.model_dump(mode="json", exclude_unset=True, exclude=suggested) if base else {}
+    given = base.model_dump(mode="json", exclude_unset=True) if base else {}
     base = base or Budget(reserved_output=0)
     traffic = Traffic(reader, has_protected_tools=bool(base.protected_tools))
     if not traffic.prompts.count:
         return None
-    room, why_room = _room(traffic, percentile, base)
-    reserved, why_reserved = _reserved(traffic)
-    keys: dict[str, Any] = {"window": _rounded_up(room + reserved), "reserved_output": reserved, "budget": {}}
-    reasons = {"window": f"{keys['window']:,}, so that {why_room}", "reserved_output": f"{reserved:,}, {why_reserved}"}
+    (room, why_room), (reserved, why_reserved) = _room(traffic, percentile, base), _reserved(traffic)
+    window = _rounded_up(room + max([reserved, *(each.reserved_output or 0 for each in base.models.values())]))
+    chosen: _Choices = {("window",): (window, f"so that {why_room}"), ("reserved_output",): (reserved, why_reserved)}
+    chosen |= _ceilings(traffic, percentile, room)
+    for name, model in traffic.models.items():
+        chosen |= _own_limits(name, model, reserved, base)
+    keys: dict[str, Any] = {"window": window, "reserved_output": reserved, "budget": {}}
+    keys |= {key: value for key, value in given.items() if key not in (*keys, "mode")}
+    for (*tables, key), (value, _) in chosen.items():
+        functools.reduce(lambda table, name: table.setdefault(name, {}), tables, keys)[key] = value
+    reasons = {".".join(path): f"{value:,}, {reason}" for path, (value, reason) in chosen.items()}
+    return keys, reasons | _caveats(Budget(**keys), traffic, room, base)
 
+
+def _ceilings(traffic: Traffic, percentile: float, room: int) -> _Choices:
+    chosen: _Choices = {}
     for name, sizes in traffic.sections.items():
         size = sizes.percentile(percentile)
         if size and (ceiling := max(_rounded_up(size * _GROWTH), _SMALLEST_CEILING)) < _USEFUL_CEILING * room:
-            keys["budget"][name] = ceiling
-            reasons[f"budget.{name}"] = (
-                f"{ceiling:,}, well above {_covered(percentile)} of {sizes.count:,} seen ({size:,}). More is cut"
-            )
-    models = {}
-    for name, model in traffic.models.items():
-        if own := _own_limits(name, model, reserved, base):
-            models[name] = {key: value for key, (value, _) in own.items()}
-            reasons |= {f"models.{name}.{key}": f"{value:,}, {reason}" for key, (value, reason) in own.items()}
-    return laid_over(keys | ({"models": models} if models else {}), kept), reasons
+            seen = f"{_covered(percentile)} of {sizes.count:,} seen ({size:,})"
+            chosen["budget", name] = ceiling, f"well above {seen}. More than that is cut"
+    return chosen
+
+
+def _caveats(budget: Budget, traffic: Traffic, room: int, base: Budget) -> dict[str, str]:
+    """Where the reason for the window does not hold, and what of the base budget is gone."""
+    caveats = {
+        f"models.{name}": f"its own window leaves a room of only {budget.room(name):,}. Prompts near that are still "
+        "cut, and longer requests refused"
+        for name in traffic.models
+        if budget.room(name) < room
+    }
+    for section, ceiling in base.budget:
+        if ceiling is not None and getattr(budget.budget, section) is None:
+            caveats[f"budget.{section}"] = f"the earlier ceiling of {ceiling:,} is left out"
+    return caveats | ({"mode": 'the earlier "fail" is left out'} if base.mode == "fail" else {})
 
 
 def _rounded_up(tokens: float) -> int:
@@ -88,20 +106,21 @@ def _room(traffic: Traffic, percentile: float, base: Budget) -> tuple[int, str]:
     return unrefused, f"a request of {request:,} tokens, far above any in the log, is not refused"
 
 
-def _own_limits(name: str, model: ModelUse, reserved: int, base: Budget) -> dict[str, tuple[int, str]]:
-    """The keys that a model needs under `models`, each with its value and the reason."""
-    own, settings = {}, base.settings_for(name)
-    if (window := base.limits_for(name).window) is None and model.stated:
-        # The budget's own window would be taken for this model's real one.
+def _own_limits(name: str, model: ModelUse, reserved: int, base: Budget) -> _Choices:
+    """The keys that a model needs under `models`."""
+    chosen: _Choices = {}
+    window, settings = base.limits_for(name).window, base.settings_for(name)
+    own_reserve = settings.reserved_output if settings else None
+    if model.limit and (shown := max(model.limit, model.accepted)) < (window or math.inf):
+        window, reason = shown, "as the server would not take more"
+    elif window is None and model.stated:  # The budget's own window would be taken for this model's real one.
         window, reason = max(model.stated, model.accepted), "the most that a budget has stated or the server accepted"
-        if model.rejected and model.rejected < window:
-            window, reason = (
-                max(model.accepted, int(model.rejected * _BELOW_REJECTED)),
-                "below what the server would not take",
-            )
-        own["window"] = window, f"{reason}. Put in its real window if you know it"
-    if window and window < _SMALL_WINDOW and not (settings and settings.reserved_output is not None):
+    else:
+        reason = ""
+    if window and reason:
+        chosen["models", name, "window"] = window, f"{reason}. Put in its real window if you know it"
+    if window and (window < _SMALL_WINDOW if own_reserve is None else own_reserve >= window):
         most = min(max(model.longest_reply, min(int(window * _MOST_RESERVED), model.reserved)), window // 2)
-        if reserved > most:
-            own["reserved_output"] = most, f"so that prompts keep most of a window of {window:,}"
-    return own
+        if (own_reserve or reserved) > most:
+            chosen["models", name, "reserved_output"] = most, f"so that prompts keep most of a window of {window:,}"
+    return chosen

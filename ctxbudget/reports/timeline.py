@@ -6,21 +6,13 @@ from typing import Any
 from ctxbudget.core.size import SECTIONS
 from ctxbudget.reports.calls import MODEL, Calls, CallTable
 from ctxbudget.reports.entries import FULL
-from ctxbudget.reports.facts import Fact
+from ctxbudget.reports.facts import COUNTED_AS
 from ctxbudget.reports.times import iso
 
 MOST_CALLS = 1500
 """Up to this many, each call is a point of its own."""
 _SPANS = 240
 """Beyond that, time is split into this many spans, or fewer if the models would then have more points than that."""
-_COUNTS: dict[str, Fact] = {
-    "calls": "sent",
-    "compactions": "cut",
-    "refusals": "refused",
-    "would_cut": "would_cut",
-    "would_refuse": "would_refuse",
-    "cache_breaks": "cache_break",
-}
 
 
 def span_of(calls: Calls) -> int:
@@ -34,8 +26,10 @@ def span_of(calls: Calls) -> int:
 
 def timeline(calls: Calls) -> list[dict[str, Any]]:
     """Points in order. Each has one model's calls in a span of time, and the time and sizes of the fullest of them."""
-    table, times = calls.table, calls.table.columns["time"]
-    if span := span_of(calls):
+    table, times, span = calls.table, calls.table.columns["time"], span_of(calls)
+    if calls.count("call") < len(calls):  # The summarizer's calls have no room to fill.
+        calls = calls.having("call")
+    if span and calls:
         start = times[calls.rows[0]]
         parts = [
             list(rows)
@@ -57,7 +51,8 @@ def _point(table: CallTable, rows: list[int]) -> dict[str, Any]:
     return {
         "time": iso(columns["time"][row]),
         "model": kind.model,
-        **{key: sum([fact in each for each in facts]) for key, fact in _COUNTS.items()},
+        "calls": sum(["sent" in each for each in facts]),
+        **{key: sum([fact in each for each in facts]) for key, fact in COUNTED_AS.items()},
         "room": kind.room or None,
         "compact_at": round(kind.room * kind.compact_at) or None,
         "peak": columns["size"][row] if is_sent else None,

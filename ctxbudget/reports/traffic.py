@@ -10,6 +10,9 @@ from ctxbudget.reports.facts import kind_of
 from ctxbudget.reports.reader import LogReader
 from ctxbudget.reports.spread import Spread
 
+_BELOW_REJECTED = 0.75
+"""The share of a prompt that was too long at which a server's window is guessed."""
+
 
 @dataclass
 class ModelUse:
@@ -18,20 +21,20 @@ class ModelUse:
     Attributes:
         stated: The largest window that a budget gave it.
         accepted: The largest prompt and reply that the server took.
-        rejected: The smallest prompt that the server found too long, or what it truncated one to.
+        limit: The smallest window that the server has shown it to have, by rejecting or truncating a prompt.
     """
 
     longest_reply: int = 0
     reserved: int = 0
     stated: int = 0
     accepted: int = 0
-    rejected: int | None = None
+    limit: int | None = None
 
     def add(self, other: "ModelUse") -> None:
         """Take in what further calls have shown."""
         for name in ("longest_reply", "reserved", "stated", "accepted"):
             setattr(self, name, max(getattr(self, name), getattr(other, name)))
-        self.rejected = min(filter(None, (self.rejected, other.rejected)), default=None)
+        self.limit = min(filter(None, (self.limit, other.limit)), default=None)
 
 
 class _Sizes(NamedTuple):
@@ -99,7 +102,9 @@ def _use(line: Line) -> ModelUse:
         use.longest_reply = line["usage"]["output"]
         use.accepted = (line["actual"] or 0) + use.longest_reply
     if "truncated" in facts:
-        use.rejected = line["actual"]
+        use.limit, use.accepted = line["actual"], 0
     elif "too_long" in facts and line["sent"]:
-        use.rejected = line["sent"]["tokens"]
+        use.limit = int(line["sent"]["tokens"] * _BELOW_REJECTED)
+    elif "too_long_at_first" in facts:  # Its room is what was learned from the rejection.
+        use.limit = use.stated
     return use

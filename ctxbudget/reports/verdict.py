@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from ctxbudget.reports.calls import Calls
-from ctxbudget.reports.facts import Fact
+from ctxbudget.reports.facts import Fact, Kind
 from ctxbudget.reports.words import counted, listed, name
 
 
@@ -11,7 +11,7 @@ class Trouble(NamedTuple):
     """Something that calls ran into, what it means for the verdict, and what to do about it.
 
     Attributes:
-        reason: With `{calls}` for their number and `{sections}` for the sections concerned.
+        reason: With `{calls}` for their number and `{causes}` for what was too large.
     """
 
     fact: Fact
@@ -21,16 +21,18 @@ class Trouble(NamedTuple):
 
     def said_of(self, calls: Calls) -> str:
         """The reason, for those of some calls that ran into it."""
-        kinds = [kind for kind, _ in calls.kinds if self.fact in kind.facts]
-        if self.fact == "over_ceiling":
-            sections = {kind.over_ceiling for kind in kinds}
-        else:
-            sections = {kind.refusal and kind.refusal[0] for kind in kinds}
-        return self.reason.format(
-            calls=counted(calls.count(self.fact), "call"), sections=listed(sorted(map(name, sections)))
-        )
+        causes = {_cause(kind, self.fact) for kind, _ in calls.kinds if self.fact in kind.facts}
+        return self.reason.format(calls=counted(calls.count(self.fact), "call"), causes=listed(sorted(causes)))
 
 
+def _cause(kind: Kind, fact: Fact) -> str:
+    if fact == "over_ceiling" or not kind.refusal:
+        return name(kind.over_ceiling)
+    section, limit = kind.refusal
+    return _LIMITS_ON_COST.get(limit, f"the size of the {name(section)} section")
+
+
+_LIMITS_ON_COST = {"max_cost": "a cost above max_cost", "price_cliff": "passing the price cliff"}
 _TO_STOP_REFUSALS = (
     "The system prompt, the tools and the newest user message are never cut, and in `fail` mode nothing is. Raise "
     "`window`, the ceiling or `max_cost`, or mark pasted documents with retrieval() so that they can be cut."
@@ -49,6 +51,12 @@ TROUBLES = (
         'Set `window` to the server\'s real context size, and `mode` to "trim".',
     ),
     Trouble(
+        "too_long_at_first",
+        "no",
+        "the server rejected {calls} as too long until cut further",
+        "Set `window` to the server's real context size, so that no call has to be sent twice.",
+    ),
+    Trouble(
         "over_room",
         "no",
         "{calls} went out over the room",
@@ -57,14 +65,14 @@ TROUBLES = (
     Trouble(
         "over_ceiling",
         "no",
-        "{calls} went out over the ceiling on {sections}",
+        "{calls} went out over the ceiling on {causes}",
         'Set `mode` to "trim", or raise the ceiling if that much is needed.',
     ),
-    Trouble("refused", "no", "the budget refused {calls} for the size of the {sections} section", _TO_STOP_REFUSALS),
+    Trouble("refused", "no", "the budget refused {calls} for {causes}", _TO_STOP_REFUSALS),
     Trouble(
         "would_refuse",
         "no",
-        "enforcing would have refused {calls} for the size of the {sections} section",
+        "enforcing would have refused {calls} for {causes}",
         _TO_STOP_REFUSALS,
     ),
     Trouble(
@@ -92,8 +100,9 @@ def verdict(calls: Calls) -> dict[str, Any]:
         usual, rare = ("No", "Not always") if answer == "no" else ("Not known", "Not known for every call")
         text = f"{usual if is_most else rare}: {'; '.join(reasons)}."
         return {"answer": answer, "reasons": reasons, "text": text}
-    if not any({"sent", "has_usage"} <= kind.facts for kind, _ in calls.kinds):
-        reason = "no call was both counted and answered with its usage"
+    checked = sum(number for kind, number in calls.kinds if {"sent", "has_usage"} <= kind.facts)
+    if 2 * checked <= calls.count("call"):  # Some failures and dropped streams are usual, and show nothing.
+        reason = f"{checked:,} of {counted(calls.count('call'), 'call')} had both a count and the server's usage"
         return {"answer": "unknown", "reasons": [reason], "text": f"Not known: {reason}."}
     text = "Yes: no call was refused, and none went out over its limits."
     return {"answer": "yes", "reasons": [], "text": text}

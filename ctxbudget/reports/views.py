@@ -13,6 +13,7 @@ from ctxbudget.core.tree import fingerprint
 from ctxbudget.reports.answers import Report, answers
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
 from ctxbudget.reports.entries import CONVERSATION_TAG
+from ctxbudget.reports.facts import COUNTED_AS
 from ctxbudget.reports.outline import Part, Table, by_interest, parts, scope, spend
 from ctxbudget.reports.timeline import MOST_CALLS
 from ctxbudget.reports.times import milliseconds
@@ -27,7 +28,6 @@ _FURTHER_FILTER = 100
 """A view with one more filter comes as late as a value this many times further down its table."""
 _CALLS_IN_LARGE_VIEWS, _MOST_VIEWS = 2_200_000, 5000
 """These bound the time that a page takes. A million calls can be narrowed by their model and by one broad tag."""
-_MARKS = ("compactions", "refusals", "cache_breaks", "would_cut", "would_refuse")
 _MOST_MODELS = 7
 """How many can be told apart by colour."""
 
@@ -86,7 +86,7 @@ class Views:
 
     def _table(self, table: Table, calls: Calls, report: Report, lateness: int) -> dict[str, Any]:
         """A table of groups also has its filter's `key`, and the number of the view that each row leads to."""
-        shown = {"columns": table.columns, "rows": table.rows, "labels": table.labels, "note": table.note}
+        shown = {key: getattr(table, key) for key in ("columns", "rows", "labels", "note", "ranking")}
         if (dimension := table.dimension) is None:
             return shown
         rows = report["spend"]["by_model"] if dimension == MODEL else report["tags"][dimension.tag]
@@ -128,7 +128,7 @@ def _points(report: Report, *, with_sections: bool) -> dict[str, Any]:
     if len(models) > _MOST_MODELS:
         names[_MOST_MODELS - 1 :] = [f"{len(models) - _MOST_MODELS + 1:,} other models"]
     series = {model: min(position, len(names) - 1) for position, model in enumerate(models)}
-    columns = {key: [point[key] for point in points] for key in ("calls", "peak", "room", "compact_at", *_MARKS)}
+    columns = {key: [point[key] for point in points] for key in ("calls", "peak", "room", "compact_at", *COUNTED_AS)}
     columns["model"] = [series[point["model"]] for point in points]
     times = [milliseconds(point["time"]) for point in points]
     columns["elapsed"] = [later - earlier for earlier, later in itertools.pairwise([0, *times])]

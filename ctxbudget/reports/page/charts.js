@@ -18,10 +18,10 @@ const TIME_STEPS = [
 const PIXELS_PER_TIME_LABEL = 80;
 // Each event has a lane of its own under the chart.
 const EVENTS = [
-  { key: "compactions", label: "cut", pointStyle: "triangle", colour: "--ink" },
+  { key: "cut", label: "cut", pointStyle: "triangle", colour: "--ink" },
   { key: "would_cut", label: "would cut", pointStyle: "triangle", colour: "--soft" },
   { key: "cache_breaks", label: "cache break", pointStyle: "rectRot", colour: "--unknown" },
-  { key: "refusals", label: "refused", pointStyle: "crossRot", colour: "--no" },
+  { key: "refused", label: "refused", pointStyle: "crossRot", colour: "--no" },
   { key: "would_refuse", label: "would refuse", pointStyle: "crossRot", colour: "--soft" },
 ];
 

@@ -63,6 +63,7 @@ function addTable(parent, table, narrow) {
       const isAscending = order ? order === "descending" : column < labels;
       for (const other of headings.children) other.removeAttribute("aria-sort");
       heading.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
+      ranking.hidden = true;
       rows = sortedRows(table, column, isAscending ? 1 : -1);
       draw();
     });
@@ -73,5 +74,6 @@ function addTable(parent, table, narrow) {
   }, "more");
   more.hidden = rows.length <= FIRST_ROWS;
   add(box, "p", table.note, "note");
+  const ranking = add(box, "p", table.ranking, "note");
   draw();
 }
