@@ -23,7 +23,7 @@ from google import genai
 from ctxbudget import Enforcer
 from ctxbudget.formats.rejections import TooLong, read_rejection
 from ctxbudget.proxy.server import serving
-from ctxbudget.proxy.settings import CannotServe, Settings
+from ctxbudget.proxy.settings import CannotServe, Settings, http_proxy_for
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, agent, chat, prose, text
 from tests.support.provider import Provider, send
@@ -288,3 +288,10 @@ def test_run_points_the_command_at_the_proxy_and_passes_on_its_status(command):
     assert (done.returncode, provider.requests[0].url.path) == (3, "/v1/chat/completions")
     assert all(words in done.stderr for words in ("calls: 1 ok", "cut: 1 of those", "spent: $0.0")), done.stderr
     assert (killed.returncode, "no model call" in killed.stderr) == (143, True)
+
+
+def test_upstreams_are_reached_by_the_environments_http_proxy_unless_they_are_exempt(monkeypatch):
+    monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", "inside.example")
+    upstreams = ("https://outside.example/v1", "https://llm.inside.example:8443", "https://127.0.0.1:8443")
+    assert [http_proxy_for(each) for each in upstreams] == ["http://127.0.0.1:3128", None, None]

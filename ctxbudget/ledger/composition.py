@@ -20,15 +20,18 @@ def largest_tool(messages: Sequence[Message]) -> tuple[str, int] | None:
     names: dict[str, str] = {}
     tokens: Counter[str] = Counter()
     for message in messages:
-        names.update(message.calls)
-        for (call, name), size in zip(message.answers, _result_sizes(message), strict=True):
+        if message.calls:
+            names.update(message.calls)
+        for (call, name), size in _result_sizes(message) if message.answers else ():
             tokens[(call and names.get(call)) or name] += size
     return next((each for each in tokens.most_common() if _TOOL_NAME.fullmatch(each[0])), None)
 
 
-def _result_sizes(message: Message) -> list[int]:
-    """Those of a message's answers. A protected result is no piece of its own, so beside one all count alike."""
-    if not (answers := len(message.answers)):
-        return []
+def _result_sizes(message: Message) -> list[tuple[tuple[str, str], int]]:
+    """A message's answers with their sizes. A protected result is no piece of its own, so beside one all are alike."""
+    if len(answers := message.answers) == 1:
+        return [(answers[0], message.size.tokens)]
     sizes = [piece.size.tokens for piece in message.pieces if piece.kind == "result"]
-    return sizes if len(sizes) == answers else [message.size.tokens // answers] * answers
+    if len(sizes) != len(answers):
+        sizes = [message.size.tokens // len(answers)] * len(answers)
+    return list(zip(answers, sizes, strict=True))

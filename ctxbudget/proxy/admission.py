@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from aiohttp import web
 from yarl import URL
 
-from ctxbudget.proxy.settings import Settings, is_loopback
+from ctxbudget.proxy.settings import Settings, http_proxy_for, is_loopback
 
 OWN_HEADERS = "x-ctxbudget-"
 """Headers that begin so are for the proxy, and go no further."""
@@ -35,6 +35,11 @@ class Target:
     name: str
     base: str
     url: URL
+
+    @property
+    def via(self) -> str | None:
+        """The HTTP proxy by which it is reached, if any."""
+        return http_proxy_for(self.base)
 
 
 def check_caller(request: web.BaseRequest, settings: Settings) -> None:

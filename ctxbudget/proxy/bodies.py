@@ -7,6 +7,7 @@ import json
 import zlib
 from collections.abc import Callable
 
+import pydantic_core
 import zstandard
 from aiohttp import web
 
@@ -53,9 +54,17 @@ def _parse(data: bytes, encoding: str) -> JSON:
     try:
         if len(decoded := _DECODERS[encoding](data)) > MAX_BYTES:
             raise Rejected(413, _TOO_LARGE)
-        body = json.loads(decoded)
+        body = _loads(decoded)
     except (ValueError, RecursionError, OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise Rejected(400, f"The request's body cannot be read as JSON ({type(error).__name__}).") from None
     if not isinstance(body, dict):
         raise Rejected(400, "The request's body is not a JSON object.")
     return body
+
+
+def _loads(data: bytes) -> object:
+    """Parsing is the largest part of a call's work here, and pydantic's parser is the quicker by far."""
+    try:
+        return pydantic_core.from_json(data)
+    except ValueError:  # It takes no lone surrogate, which JavaScript writes when a string is cut inside an emoji.
+        return json.loads(data)

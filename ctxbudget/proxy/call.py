@@ -41,6 +41,7 @@ class ModelCall:
         summary_model: str | None,
     ) -> None:
         self._session, self._url, self._client, self._fmt = session, target.url, client, format_named(route.api)
+        self._via = target.via
         self._summary_model, request = summary_model or "", client.request
         summarizer = ModelSummarizer(self._fmt, summary_model, self._summarize) if summary_model else None
         with tags(**tags_of(request)):
@@ -128,7 +129,7 @@ class ModelCall:
         headers = passed_on(self._client.request.headers, dropped)
         headers["Accept-Encoding"] = "identity"  # The reply is read here, and a compressor may hold a stream back.
         response = await self._session.post(
-            url, data=data if is_unchanged else dump(body), headers=headers, allow_redirects=False
+            url, data=data if is_unchanged else dump(body), headers=headers, allow_redirects=False, proxy=self._via
         )
         if response.status >= _FIRST_FAILURE:
             async with response:

@@ -77,6 +77,7 @@ async def relay(session: aiohttp.ClientSession, target: Target, client: Downstre
         headers=passed_on(request.headers),
         data=upload() if request.body_exists else None,
         allow_redirects=False,
+        proxy=target.via,
         auto_decompress=False,
     ) as response:
         reply = await client.begin(response.status, passed_on(response.headers))

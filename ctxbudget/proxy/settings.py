@@ -1,10 +1,12 @@
 """What a proxy is started with. None of it can be changed by a request."""
 
+import functools
 import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
 
 from ctxbudget.core.errors import CtxBudgetError
 
@@ -66,6 +68,16 @@ def _check_upstream(name: str, url: str) -> None:
     # The URL is not quoted back, as it may hold a key.
     if not is_valid or "@" in parts.netloc or parts.query or parts.fragment:
         raise CannotServe(f"The upstream {name!r} needs an http or https URL with no credentials and no query.")
+
+
+@functools.cache
+def http_proxy_for(upstream: str) -> str | None:
+    """What `HTTPS_PROXY` and its kin say, as the SDKs would heed it. aiohttp's own way also sends keys from .netrc."""
+    parts = urlsplit(upstream)
+    proxy = getproxies_environment().get(parts.scheme)
+    if not proxy or is_loopback(parts.hostname or "") or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def is_loopback(host: str) -> bool:
