@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from ctxbudget import Budget, BudgetExceeded, InvalidRequest, Usage, count, plan, wrap
+from ctxbudget import Budget, BudgetExceeded, Enforcer, InvalidRequest, Usage, count, plan, wrap
 from ctxbudget.core.size import GUESSED
 from ctxbudget.core.tree import leaves
 from ctxbudget.counters.local import read_request
@@ -112,3 +112,14 @@ def test_overflows_are_told_from_other_errors():
         overflow = record["kind"] == "context_length" and record["status"] == 400
         overflow |= "too many total text bytes" in text(record["error"])
         assert isinstance(read_rejection(record["status"], record["error"], {}), TooLong) == overflow, record["error"]
+
+
+def test_no_recorded_call_is_taken_for_truncated():
+    """The makers reject a prompt that is too long, so each of these would be a false alarm. No host is given."""
+    alarms = []
+    for call in recorded("calls"):
+        enforcer = Enforcer(Budget(window=10**7, reserved_output=0, mode="observe"))
+        made = enforcer.preflight(call["request"], call["api"], call.get("model"))
+        if "truncated_by_server" in enforcer.reconcile(made, call["usage"]).events:
+            alarms.append((call["host"], call["model"]))
+    assert alarms == []

@@ -11,8 +11,9 @@ from ctxbudget.budget.limits import limits_for
 from ctxbudget.budget.signatures import valid_prefixes
 from ctxbudget.budget.steps import Job, Load, Save
 from ctxbudget.config.budget import Budget
+from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count
-from ctxbudget.core.size import UNBOUNDED
+from ctxbudget.core.size import MEDIA, UNBOUNDED
 from ctxbudget.core.usage import Reply
 from ctxbudget.counters.learned import Drift, Held, LearnedLimit, PastCall
 from ctxbudget.counters.local import CountedRequest
@@ -29,6 +30,8 @@ _MOSTLY_GUESSED_FACTOR, _MOSTLY_GUESSED_TOKENS = 1.25, 300
 _TRUNCATED_IF_MEASURED, _TRUNCATED_IF_KNOWN, _TRUNCATED_IF_UNKNOWN = 0.85, 0.7, 0.6
 _TRUNCATED_AT_A_ROUND_SIZE, _ROUND_WITHIN, _SMALLEST_WINDOW = 0.92, 0.01, 1000
 """Less of a shortfall is enough if the size is a power of two, as default windows are."""
+_SMALLEST_TRUNCATED = 500
+"""Servers truncate to their window or to half of it. A smaller size is an odd report."""
 _AS_LARGE_AS_LOCAL = 0.95
 _MAX_OTHER_REPLIES = 16
 _BLIND_SHRINK = 0.7
@@ -51,6 +54,7 @@ class Expectation:
         adds_to: The server's name for a conversation that this call adds to.
         reads: The server's name for a cache that this call reads.
         stored: A later request may follow this reply by its id.
+        may_truncate: The server could be one that cuts prompts silently, and nothing else would explain a shortfall.
     """
 
     keys: Keys
@@ -69,9 +73,13 @@ class Expectation:
     adds_to: str | None
     reads: str | None
     stored: bool
+    may_truncate: bool
 
     def was_truncated(self, size: int) -> bool:
         """Whether the server seems to have dropped part of the prompt without saying so."""
+        return self.may_truncate and size >= _SMALLEST_TRUNCATED and self._is_far_too_small(size)
+
+    def _is_far_too_small(self, size: int) -> bool:
         local = self.call.tokens
         expected = self.count.tokens if self.measured else min(self.count.tokens, local)
         is_round = size >= _SMALLEST_WINDOW and abs(size / 2 ** round(math.log2(size)) - 1) < _ROUND_WITHIN
@@ -89,7 +97,7 @@ class Expectation:
         """Whether a reported size can be that of the prompt as it was sent."""
         upper = max(self.count.upper, self.call.upper)
         most = upper if self.builtin_tools else upper * _IMPLAUSIBLE_FACTOR + _IMPLAUSIBLE_TOKENS
-        return not self.was_truncated(size) and (size <= most or not self.count.complete)
+        return not self._is_far_too_small(size) and (size <= most or not self.count.complete)
 
 
 def expect(fitted: Fit, calibration: Calibration, keys: Keys, key: str) -> Expectation:
@@ -141,7 +149,13 @@ def expect(fitted: Fit, calibration: Calibration, keys: Keys, key: str) -> Expec
         adds_to=settings.follows if settings.extends else None,
         reads=settings.follows if not settings.stored and not settings.extends else None,
         stored=settings.stored,
+        may_truncate=not (known and (settings.server.is_a_makers or _is_billed_unevenly(conversation))),
     )
+
+
+def _is_billed_unevenly(conversation: Conversation) -> bool:
+    """Whether it has media or resent reasoning, for which some platforms bill next to nothing."""
+    return bool(conversation.size[MEDIA]) or any(message.traits.thinking for message in conversation.messages)
 
 
 def _replies(call: PastCall | None) -> tuple[tuple[int, int], ...]:

@@ -9,6 +9,7 @@ _PLATFORMS: dict[Platform, str] = {
     "bedrock": r"bedrock",
     "vertex": r"vertex|aiplatform",
 }
+_MAKERS = re.compile(r"https://(api\.openai|api\.anthropic|generativelanguage\.googleapis)\.com(/|:|$)")
 
 
 class Server(NamedTuple):
@@ -16,6 +17,11 @@ class Server(NamedTuple):
 
     url: str = ""
     platform: Platform = ""
+
+    @property
+    def is_a_makers(self) -> bool:
+        """Whether it is OpenAI's, Anthropic's, Google's or a cloud's. Those reject a prompt that is too long."""
+        return bool(self.platform or _MAKERS.match(self.url))
 
     @staticmethod
     def at(url: str, client: str = "") -> "Server":
