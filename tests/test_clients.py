@@ -307,6 +307,17 @@ PLATFORMS = {
         ),
     ),
     "foundry": (ANTHROPIC, lambda p: anthropic.AnthropicFoundry(api_key="dummy", base_url=URL, http_client=p.http())),
+    "aws": (
+        ANTHROPIC,
+        lambda p: anthropic.AnthropicAWS(api_key="dummy", workspace_id="w", base_url=URL, http_client=p.http()),
+    ),
+    "mantle": (ANTHROPIC, lambda p: anthropic.AnthropicBedrockMantle(**AWS, base_url=URL, http_client=p.http())),
+    "google cloud": (
+        ANTHROPIC,
+        lambda p: anthropic.AnthropicGoogleCloud(
+            project="p", workspace_id="w", token_provider=lambda: "dummy", base_url=URL, http_client=p.http()
+        ),
+    ),
     "vertex gemini": (GEMINI, lambda p: p.gemini(vertexai=True)),
 }
 
@@ -318,6 +329,18 @@ def test_cloud_platforms_are_enforced(platform):
     rig.client = wrap(make(rig.provider), BUDGET, on_call=rig.records.append)
     rig.send()
     rig.assert_trimmed()
+
+
+# Bedrock has frames and a count call of its own, which test_servers.py covers.
+@pytest.mark.parametrize("platform", [name for name in PLATFORMS if name != "bedrock"])
+def test_cloud_platforms_are_counted_and_their_streams_followed(platform):
+    dialect, make = PLATFORMS[platform]
+    rig = Rig(dialect)
+    rig.client = wrap(make(rig.provider), BUDGET.replace(ask_provider="always"), on_call=rig.records.append)
+    assert len(list(rig.send(stream=True))) > 1
+    rig.assert_trimmed()
+    (record,) = rig.records
+    assert (record.plan.after.level, record.events) == ("local" if dialect is CHAT else "provider", ())
 
 
 def test_other_endpoints_pass_untouched():

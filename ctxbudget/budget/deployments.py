@@ -6,7 +6,6 @@ from ctxbudget.core.cache import Cache
 from ctxbudget.core.server import Server
 
 _ENTRY_BYTES = 500
-_NO_SETTINGS = ModelSettings.model_construct()
 
 
 class Deployments:
@@ -23,7 +22,7 @@ class Deployments:
 
     def budget_for(self, server: Server, name: str, budget: Budget) -> Budget:
         """The budget, with what is known of the model behind a name. Until a reply shows that, `window` is believed."""
-        own = budget.settings_for(name) or _NO_SETTINGS
+        own = budget.settings_for(name) or ModelSettings()
         if own.like or own.window:
             return budget
         served, window = self._served.get((server, name)), known_limits(name).window

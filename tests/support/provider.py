@@ -87,7 +87,7 @@ class Provider:
         path, body = request.url.path, json.loads(request.content)
         api = next(api for pattern, api in ROUTES.items() if re.search(pattern, path))
         model = body.get("model") or re.search(r"models?/(.+?)(:\w+|/invoke)?$", path)[1]
-        counting = re.search("count_?tokens|input_tokens", path, re.IGNORECASE)
+        counting = re.search("count.?tokens|input_tokens", path, re.IGNORECASE)
         self.requests.append(request)
         (self.counted if counting else self.bodies).append(body)
         if queue := self.count_queue if counting else self.queue:
