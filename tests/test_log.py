@@ -105,12 +105,12 @@ def test_a_torn_line_does_not_take_the_next_with_it(tmp_path):
     (log := tmp_path / "calls.jsonl").write_text('{"version":1,"id":"to')
     write_log(log)
     reader = LogReader([log], {})
-    assert (len(list(reader)), reader.skipped) == (23, 1)
+    assert (len(list(reader.read(dict))), reader.skipped) == (23, 1)
 
 
 def test_a_log_of_version_1_opens_whole():
     reader = LogReader([DATA / "calls-v1.jsonl"], {})
-    assert list(reader) == lines(DATA / "calls-v1.jsonl")
+    assert list(reader.read(dict)) == lines(DATA / "calls-v1.jsonl")
     assert reader.skipped == 0
 
 
