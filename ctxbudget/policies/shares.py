@@ -10,7 +10,7 @@ on its own is a paste, and is shortened before any history is dropped."""
 RECORD = 0.75
 """Of what a cut leaves of the space, for the record of dropped calls. The person's words come first."""
 LEAST_RECORD = 0.1
-RESULT_DIGEST = 0.25, 0.07
+RESULT_DIGEST = 0.15, 0.04
 ARGUMENTS_DIGEST = 0.3, 0.08
 """The share of the original that a digest may take, and that of the space. What the model wrote itself is far more
 likely to be needed again than what it only saw."""

@@ -35,7 +35,8 @@ class Excerpt:
     Attributes:
         names: The paths, ids and identifiers in it.
         parent: What has to be shown before it for it to have a meaning: its place in a JSON value, or its call.
-        field: For a JSON field, its key and its value.
+        field: For a JSON field, its key and its value. An item of a list has the list's key.
+        in_list: Whether it is such an item, whose text is its value alone.
         worth: What it is worth besides its names.
         weight: What each of its names is worth at least.
     """
@@ -44,6 +45,7 @@ class Excerpt:
     names: list[str]
     parent: "Excerpt | None" = None
     field: tuple[str, str] | None = None
+    in_list: bool = False
     worth: float = 0
     weight: float = 0
 
@@ -91,5 +93,7 @@ def _of_json(value: Any, path: str, depth: int) -> Iterator[Excerpt]:
             yield from _of_text(text, Excerpt(place[-LONGEST_EXCERPT:], []), depth + 1)
         else:
             quoted = text if isinstance(item, _Decimal) else json.dumps(item, ensure_ascii=False)
-            name = str(key) if is_object else path.rpartition(".")[2]
-            yield Excerpt(f'"{key}": {quoted}' if is_object else quoted, names_in(text), parent, (name, text))
+            if is_object:
+                yield Excerpt(f'"{key}": {quoted}', names_in(text), parent, (str(key), text))
+            else:
+                yield Excerpt(quoted, names_in(text), parent, (path.rpartition(".")[2], text), in_list=True)

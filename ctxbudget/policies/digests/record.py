@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import as_text
@@ -26,6 +27,8 @@ SEEN_NAME = 0.3
 """A name in a result of SHORT_RESULT excerpts. The longer the result, the less likely each name is to be used."""
 SHORT_RESULT, SHORTEST_RESULT = 12, 3
 IDENTIFIER_FACTOR, ERROR_FACTOR = 3, 2
+PLAIN_VALUE = 1 / 3
+"""Of what an id in the same place is worth, for a field such as an amount or a status. It is copied less often."""
 HALF_LIFE = 2.0
 """Worth halves at this age, in rooms of conversation since."""
 
@@ -137,20 +140,28 @@ class _Entry:
             return []
         lines = [f"> {self.call.text}"]
         for prefix, excerpts in ((">  ", written), (">  returned ", returned)):
-            for previous, excerpt, following in zip([None, *excerpts], excerpts, [*excerpts[1:], None], strict=False):
-                if excerpt.field and previous and previous.field:
-                    same_object = self._objects[excerpt] is self._objects[previous]
-                    lines[-1] += (", " if same_object else "}, {") + _one_line(excerpt.text)
+            for are_fields, run in groupby(excerpts, lambda each: each.field is not None):
+                if are_fields:
+                    objects = (_together(list(fields)) for _, fields in groupby(run, self._objects.get))
+                    lines.append(prefix + _one_line(", ".join(objects)))
                 else:
-                    lines.append(prefix + "{" * bool(excerpt.field) + _one_line(excerpt.text))
-                if excerpt.field and not (following and following.field):
-                    lines[-1] += "}"
+                    lines += [prefix + _one_line(each.text) for each in run]
         return lines
+
+
+def _together(fields: list[Excerpt]) -> str:
+    """The fields of one object, or the items of one list after its key."""
+    values, first = ", ".join(each.text for each in fields), fields[0]
+    if not all(each.in_list for each in fields):
+        return f"{{{values}}}"
+    key = first.field[0][:_LONGEST_KEY] if first.field else ""
+    return f'"{key}": [{values}]' if key and not may_be_sentence(key, 1) else f"[{values}]"
 
 
 def _returned(excerpt: Excerpt, weight: float) -> Iterator[Excerpt]:
     """What may be shown of an excerpt from a tool: all of it if it is not a sentence, and else only its names."""
-    is_identifier = names_something(excerpt)
+    is_bare_name = excerpt.field is not None and excerpt.names == [excerpt.field[1]]
+    is_identifier = is_bare_name or names_something(excerpt)
     if not excerpt.names and not is_identifier:
         return
     weight *= IDENTIFIER_FACTOR if is_identifier else ERROR_FACTOR if is_error(excerpt) else 1
@@ -161,7 +172,8 @@ def _returned(excerpt: Excerpt, weight: float) -> Iterator[Excerpt]:
         else may_be_sentence(excerpt.text, 1)
     )
     for each in _named_values(excerpt.text) if is_prose else (excerpt,):
-        each.text, each.weight, each.worth = each.text.strip(), weight, weight * (is_identifier and not each.names)
+        each.text, each.weight = each.text.strip(), weight
+        each.worth = weight * PLAIN_VALUE if is_identifier and not each.names else 0
         yield each
 
 
