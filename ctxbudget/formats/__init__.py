@@ -36,7 +36,7 @@ def route_of(path: str) -> Route | None:
 
 def detect(request: JSON, model: str) -> Format:
     """The format of a request, from what only that format has or else from the model's maker."""
-    if BedrockConverse.body_keys & request.keys():
+    if BedrockConverse.body_keys & request.keys():  # It has `messages` too, but no other format has these keys.
         return FORMATS[BedrockConverse.api]
     candidates = [fmt for fmt in FORMATS.values() if fmt.body_keys & request.keys()]
     # A stray `input` or `prompt` beside a list of messages is some server's extension.

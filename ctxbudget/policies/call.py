@@ -72,7 +72,7 @@ class CallCutter:
         draft, asking = self._draft, self._candidates.turn.asking
         current = asking[0].start if asking else 0
         earlier = [placed for placed in draft.protected() if placed[0] < current and placed not in draft.demoted]
-        tokens, most = draft.size_of_carried(earlier).tokens, self._thresholds.soft_room * shares.PROTECTED
+        tokens, most = draft.size_of_outliving(earlier).tokens, self._thresholds.soft_room * shares.PROTECTED
         goal = most / 2 if tokens > most else most  # Well below, so that this is rare.
         for placed in draft.largest_first(earlier):
             if tokens > goal or placed[1].section in self._hard.passed_by(draft.size):

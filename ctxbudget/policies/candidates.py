@@ -194,7 +194,7 @@ class Candidates:
             return
         if words.key:
             self.captions.add(words.key)
-        self.draft.carried[index, words] = False
+        self.draft.let_outlive((index, words))
         self.said.append(Said(index, words=(index, words)))
         asking = {group.start for group in self.turn.asking} | {index}
         self.turn.request = (*(each for each in self.turn.request if each[0] in asking), (index, words))
@@ -207,7 +207,7 @@ class Candidates:
         placed = expiry.message, expiry.piece
         self.draft.demote(placed)
         if expiry.piece.kind == "memory":
-            self.superseded += [placed] if placed in self.draft.carried else []
+            self.superseded += [placed] if placed in self.draft.outliving else []
         else:
             self.draft.stop_carrying(placed)
             self.seen.append(Seen(placed))

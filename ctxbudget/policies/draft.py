@@ -39,7 +39,8 @@ class Draft:
         call: How many messages the call has.
         sizes: That of each message with its edits, also once it is dropped.
         states: PRESENT, DROPPED or HIDDEN for each message.
-        carried: Pieces that outlive their message, and whether it has gone, so that a note carries them.
+        outliving: Pieces that stay when their message is dropped, in order.
+        carried: Those of them whose message has been dropped, so that a note carries them.
         demoted: Pinned text and memory that counts as history.
         brought_back: The messages that each such piece quotes.
         signed: The messages whose reasoning any earlier change would make invalid.
@@ -57,7 +58,8 @@ class Draft:
     states: bytearray = field(default_factory=bytearray)
     edits: dict[Placed, Edit] = field(default_factory=dict)
     gaps: Gaps = field(default_factory=Gaps)
-    carried: dict[Placed, bool] = field(default_factory=dict)
+    outliving: dict[Placed, None] = field(default_factory=dict)
+    carried: set[Placed] = field(default_factory=set)
     demoted: set[Placed] = field(default_factory=set)
     brought_back: dict[Placed, tuple[Quotation, ...]] = field(default_factory=dict)
     signed: list[int] = field(default_factory=list)
@@ -75,6 +77,7 @@ class Draft:
             states=self.states.copy(),
             edits=self.edits.copy(),
             gaps=self.gaps.copy(),
+            outliving=self.outliving.copy(),
             carried=self.carried.copy(),
             demoted=self.demoted.copy(),
             brought_back=self.brought_back.copy(),
@@ -109,13 +112,13 @@ class Draft:
         """The size of those of some pieces that still count."""
         return Size.total([self.size_of(placed) for placed in pieces if self.counts(placed)])
 
-    def size_of_carried(self, pieces: list[Placed]) -> Size:
+    def size_of_outliving(self, pieces: list[Placed]) -> Size:
         """The size of those of some pieces that outlive their message."""
-        return Size.total([self.size_of(placed) for placed in pieces if placed in self.carried])
+        return Size.total([self.size_of(placed) for placed in pieces if placed in self.outliving])
 
     def protected(self) -> list[Placed]:
         """The pinned text and memory of user messages that outlives them."""
-        return [placed for placed in self.carried if placed[1].kind != "words"]
+        return [placed for placed in self.outliving if placed[1].kind != "words"]
 
     def largest_first(self, pieces: list[Placed]) -> list[Placed]:
         """Pieces within a factor of two in size count as equal, and then the oldest is first."""
@@ -137,7 +140,7 @@ class Draft:
             if piece.kind in ("pinned", "memory") and message.role == "system":
                 self.fixed += piece.size
             elif piece.kind in ("pinned", "memory"):
-                self.carried[index, piece] = False
+                self.let_outlive((index, piece))
         if self.rules.binds_thinking and message.traits.thinking:
             self.signed.append(index)
 
@@ -158,9 +161,15 @@ class Draft:
         self.demoted.add(placed)
         self._resize_piece(placed, self.size_of(placed) - before)
 
+    def let_outlive(self, placed: Placed) -> None:
+        """Keep a piece when its message is dropped."""
+        self.outliving[placed] = None
+
     def stop_carrying(self, placed: Placed) -> None:
         """Let a piece go with its message."""
-        if self.carried.pop(placed, False):
+        self.outliving.pop(placed, None)
+        if placed in self.carried:
+            self.carried.remove(placed)
             self.size -= self.size_of(placed) + _SEPARATOR
             self.changed_at(placed[0])
 
@@ -194,7 +203,9 @@ class Draft:
             if message.role not in ("system", "fixed"):
                 self.states[index] = DROPPED
                 self.size -= self.sizes[index]
-                self._carry(index, carried=True)
+                for placed in self._outliving_in(index):
+                    self.carried.add(placed)
+                    self.size += self.size_of(placed) + _SEPARATOR
         # The record is spread over all gaps, and the summary moves to the last.
         self.changed_at(self.gaps.first_start if self.record or self.summary else group.start)
 
@@ -204,7 +215,9 @@ class Draft:
         for index in range(group.start, group.end):
             self.states[index] = PRESENT
             self.size += self.sizes[index]
-            self._carry(index, carried=False)
+            for placed in self._outliving_in(index):
+                self.carried.discard(placed)
+                self.size -= self.size_of(placed) + _SEPARATOR
         self.changed_at(group.start)
 
     def reserve(self, summary: Size, record: Size) -> None:
@@ -229,11 +242,8 @@ class Draft:
 
     def _resize_piece(self, placed: Placed, change: Size) -> None:
         self._resize(placed[0], change)
-        if self.carried.get(placed):
+        if placed in self.carried:
             self.size += change
 
-    def _carry(self, index: int, *, carried: bool) -> None:
-        for piece in self.messages[index].pieces if self.carried else ():
-            if (placed := (index, piece)) in self.carried:
-                self.carried[placed] = carried
-                self.size += (self.size_of(placed) + _SEPARATOR) * (1 if carried else -1)
+    def _outliving_in(self, index: int) -> list[Placed]:
+        return [(index, piece) for piece in self.messages[index].pieces if (index, piece) in self.outliving]

@@ -115,14 +115,14 @@ def _reduce_seen(descent: Descent, target: float, spared: Collection[Seen]) -> N
 def _old_pieces(descent: Descent) -> None:
     """Results and attachments, then large arguments, each oldest first."""
     candidates, draft = descent.candidates, descent.draft
-    excess = draft.size_of_carried(candidates.superseded).tokens - descent.space * shares.SUPERSEDED_MEMORY
+    excess = draft.size_of_outliving(candidates.superseded).tokens - descent.space * shares.SUPERSEDED_MEMORY
     for placed in draft.largest_first(candidates.superseded) if excess > 0 else ():
         excess -= draft.size_of(placed).tokens
         draft.stop_carrying(placed)
         reduce(descent, placed)
         if excess <= 0:
             break
-    candidates.superseded = [placed for placed in candidates.superseded if placed in draft.carried]
+    candidates.superseded = [placed for placed in candidates.superseded if placed in draft.outliving]
     kept = set(candidates.kept(descent.space))
     arguments = [seen for seen in candidates.seen if seen.placed[1].kind == "arguments" and draft.counts(seen.placed)]
     _reduce_seen(descent, descent.target, kept | set(arguments))

@@ -32,7 +32,9 @@ class Said(NamedTuple):
             return [self.words]
         placed = [(self.message, piece) for piece in draft.messages[self.message].pieces]
         return [
-            each for each in placed if each[1].kind == "words" or (each in draft.demoted and each not in draft.carried)
+            each
+            for each in placed
+            if each[1].kind == "words" or (each in draft.demoted and each not in draft.outliving)
         ]
 
     def drop(self, draft: Draft, reason: Reason) -> None:
