@@ -54,9 +54,9 @@ def _cache_mark(texts: Texts, gap: Gap, draft: Draft) -> object:
 
 
 def _carried(texts: Texts, draft: Draft, index: int) -> Iterator[str]:
-    for piece in texts.request.messages[index].pieces if draft.carried else ():
+    for piece in texts.request.messages[index].pieces if draft.outliving else ():
         placed = index, piece
-        if placed in draft.carried and (text := PieceCutter(texts, index).carried(piece, draft.edits.get(placed))):
+        if draft.is_carried(placed) and (text := PieceCutter(texts, index).carried(piece, draft.edits.get(placed))):
             yield notes.USER_WROTE + text if piece.kind == "words" else text
 
 

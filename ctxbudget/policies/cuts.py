@@ -53,7 +53,7 @@ def _edits(draft: Draft, before: SentBefore) -> Iterator[tuple[_Kind, int, int]]
     """Each piece that was cut, with the index of its message and the tokens that it gave."""
     for placed, (action, size, reason, call) in draft.edits.items():
         index, piece = placed
-        if (draft.states[index] == PRESENT or placed in draft.carried) and (action or piece.section == "retrieval"):
+        if (draft.states[index] == PRESENT or draft.is_carried(placed)) and (action or piece.section == "retrieval"):
             section, new = "history" if placed in draft.demoted else piece.section, call == draft.call
             earlier = before.edits.get(placed) if new else None
             had = 0 if piece.kind == "brought back" else (earlier or piece).size.tokens

@@ -40,7 +40,6 @@ class Draft:
         sizes: That of each message with its edits, also once it is dropped.
         states: PRESENT, DROPPED or HIDDEN for each message.
         outliving: Pieces that stay when their message is dropped, in order.
-        carried: Those of them whose message has been dropped, so that a note carries them.
         demoted: Pinned text and memory that counts as history.
         brought_back: The messages that each such piece quotes.
         signed: The messages whose reasoning any earlier change would make invalid.
@@ -59,7 +58,6 @@ class Draft:
     edits: dict[Placed, Edit] = field(default_factory=dict)
     gaps: Gaps = field(default_factory=Gaps)
     outliving: dict[Placed, None] = field(default_factory=dict)
-    carried: set[Placed] = field(default_factory=set)
     demoted: set[Placed] = field(default_factory=set)
     brought_back: dict[Placed, tuple[Quotation, ...]] = field(default_factory=dict)
     signed: list[int] = field(default_factory=list)
@@ -78,7 +76,6 @@ class Draft:
             edits=self.edits.copy(),
             gaps=self.gaps.copy(),
             outliving=self.outliving.copy(),
-            carried=self.carried.copy(),
             demoted=self.demoted.copy(),
             brought_back=self.brought_back.copy(),
             signed=self.signed.copy(),
@@ -107,6 +104,10 @@ class Draft:
         """Whether a piece is sent, whole or shortened."""
         edit = self.edits.get(placed)
         return self.states[placed[0]] == PRESENT and (edit is None or edit.action == "shortened")
+
+    def is_carried(self, placed: Placed) -> bool:
+        """Whether a piece has outlived its message, so that a note carries it."""
+        return self.states[placed[0]] == DROPPED and placed in self.outliving
 
     def size_of_all(self, pieces: list[Placed]) -> Size:
         """The size of those of some pieces that still count."""
@@ -167,11 +168,10 @@ class Draft:
 
     def stop_carrying(self, placed: Placed) -> None:
         """Let a piece go with its message."""
-        self.outliving.pop(placed, None)
-        if placed in self.carried:
-            self.carried.remove(placed)
+        if self.is_carried(placed):
             self.size -= self.size_of(placed) + _SEPARATOR
             self.changed_at(placed[0])
+        self.outliving.pop(placed, None)
 
     def edit(self, placed: Placed, action: Action | None, size: Size, reason: Reason) -> None:
         """Cut a piece down to a size. Cutting a result takes the chunks inside it too."""
@@ -204,7 +204,6 @@ class Draft:
                 self.states[index] = DROPPED
                 self.size -= self.sizes[index]
                 for placed in self._outliving_in(index):
-                    self.carried.add(placed)
                     self.size += self.size_of(placed) + _SEPARATOR
         # The record is spread over all gaps, and the summary moves to the last.
         self.changed_at(self.gaps.first_start if self.record or self.summary else group.start)
@@ -216,7 +215,6 @@ class Draft:
             self.states[index] = PRESENT
             self.size += self.sizes[index]
             for placed in self._outliving_in(index):
-                self.carried.discard(placed)
                 self.size -= self.size_of(placed) + _SEPARATOR
         self.changed_at(group.start)
 
@@ -242,7 +240,7 @@ class Draft:
 
     def _resize_piece(self, placed: Placed, change: Size) -> None:
         self._resize(placed[0], change)
-        if placed in self.carried:
+        if self.is_carried(placed):
             self.size += change
 
     def _outliving_in(self, index: int) -> list[Placed]:
