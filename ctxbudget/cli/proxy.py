@@ -11,9 +11,10 @@ from decimal import Decimal
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.cli.output import complain
 from ctxbudget.config.budget import Budget
+from ctxbudget.core.server import MAKERS
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.proxy.command import OLD_OPENAI, pointed_at, run_to_its_end, upstreams_in
-from ctxbudget.proxy.settings import MAKERS, TOKEN_VARIABLE, CannotServe, Settings
+from ctxbudget.proxy.settings import TOKEN_VARIABLE, CannotServe, Settings
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 """A shell's statuses for a command that it cannot start."""

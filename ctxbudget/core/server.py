@@ -9,7 +9,12 @@ _PLATFORMS: dict[Platform, str] = {
     "bedrock": r"bedrock",
     "vertex": r"vertex|aiplatform",
 }
-_MAKERS = re.compile(r"https://(api\.openai|api\.anthropic|generativelanguage\.googleapis)\.com(/|:|$)")
+MAKERS = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
+_AT_A_MAKER = re.compile(f"({'|'.join(map(re.escape, MAKERS.values()))})(/|:|$)")
 
 
 class Server(NamedTuple):
@@ -21,7 +26,7 @@ class Server(NamedTuple):
     @property
     def is_a_makers(self) -> bool:
         """Whether it is OpenAI's, Anthropic's, Google's or a cloud's. Those reject a prompt that is too long."""
-        return bool(self.platform or _MAKERS.match(self.url))
+        return bool(self.platform or _AT_A_MAKER.match(self.url))
 
     @staticmethod
     def at(url: str, client: str = "") -> "Server":

@@ -6,7 +6,8 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 
-from ctxbudget.proxy.settings import MAKERS, CannotServe
+from ctxbudget.core.server import MAKERS
+from ctxbudget.proxy.settings import CannotServe
 
 OLD_OPENAI = "openai-api-base"
 """The upstream of programs that read OpenAI's old variable, which may point elsewhere than the new one."""

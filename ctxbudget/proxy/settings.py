@@ -9,12 +9,8 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 from ctxbudget.core.errors import CtxBudgetError
+from ctxbudget.core.server import MAKERS
 
-MAKERS = {
-    "openai": "https://api.openai.com",
-    "anthropic": "https://api.anthropic.com",
-    "gemini": "https://generativelanguage.googleapis.com",
-}
 HEALTH = "health"
 TOKEN_VARIABLE = "CTXBUDGET_TOKEN"
 _SHORTEST_TOKEN = 16
