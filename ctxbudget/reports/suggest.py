@@ -106,18 +106,22 @@ def _room(traffic: Traffic, percentile: float, base: Budget) -> tuple[int, str]:
     return unrefused, f"a request of {request:,} tokens, far above any in the log, is not refused"
 
 
+def _window_from_log(model: ModelUse, known: int | None) -> tuple[int, str] | None:
+    """A model's window with the reason, if none is known or the server has shown that it is smaller."""
+    if model.limit and (shown := max(model.limit, model.accepted)) < (known or math.inf):
+        return shown, "as the server would not take more"
+    if known is None and model.stated:  # The budget's own window would be taken for this model's real one.
+        return max(model.stated, model.accepted), "the most that a budget has stated or the server accepted"
+    return None
+
+
 def _own_limits(name: str, model: ModelUse, reserved: int, base: Budget) -> _Choices:
     """The keys that a model needs under `models`."""
     chosen: _Choices = {}
     window, settings = base.limits_for(name).window, base.settings_for(name)
     own_reserve = settings.reserved_output if settings else None
-    if model.limit and (shown := max(model.limit, model.accepted)) < (window or math.inf):
-        window, reason = shown, "as the server would not take more"
-    elif window is None and model.stated:  # The budget's own window would be taken for this model's real one.
-        window, reason = max(model.stated, model.accepted), "the most that a budget has stated or the server accepted"
-    else:
-        reason = ""
-    if window and reason:
+    if from_log := _window_from_log(model, window):
+        window, reason = from_log
         chosen["models", name, "window"] = window, f"{reason}. Put in its real window if you know it"
     if window and (window < _SMALL_WINDOW if own_reserve is None else own_reserve >= window):
         most = min(max(model.longest_reply, min(int(window * _MOST_RESERVED), model.reserved)), window // 2)
