@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from ctxbudget.core.errors import BudgetExceeded, CtxBudgetError, InvalidBudget, InvalidRequest, UnsupportedClient
     from ctxbudget.core.markers import memory, pinned, retrieval
     from ctxbudget.core.recall import recall
-    from ctxbudget.core.usage import Usage
     from ctxbudget.counters.local import count
     from ctxbudget.formats import recall_tool
+    from ctxbudget.formats.usage import Usage
     from ctxbudget.ledger.bills import cost
     from ctxbudget.ledger.last_call import last_call
     from ctxbudget.ledger.plan import Plan
@@ -76,7 +76,7 @@ _HOMES = {
     "formats": ("recall_tool",),
     "counters.local": ("count",),
     "core.errors": ("BudgetExceeded", "CtxBudgetError", "InvalidBudget", "InvalidRequest", "UnsupportedClient"),
-    "core.usage": ("Usage",),
+    "formats.usage": ("Usage",),
     "ledger.bills": ("cost",),
     "ledger.record": ("CacheBreak", "CallRecord"),
     "ledger.tags": ("tags",),

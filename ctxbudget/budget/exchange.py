@@ -14,11 +14,11 @@ from ctxbudget.core.errors import BudgetExceeded, InvalidBudget, InvalidRequest,
 from ctxbudget.core.markers import unmarked_json
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
-from ctxbudget.core.usage import Reply
 from ctxbudget.counters.local import read_request
 from ctxbudget.formats import format_named
 from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.formats.streams import ReplyStream
+from ctxbudget.formats.usage import Reply
 from ctxbudget.ledger.line import Status
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.prices import price_list

@@ -14,10 +14,10 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count
 from ctxbudget.core.size import MEDIA, UNBOUNDED
-from ctxbudget.core.usage import Reply
 from ctxbudget.counters.learned import Drift, Held, LearnedLimit, PastCall
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.rejections import TooLong
+from ctxbudget.formats.usage import Reply
 
 _NOTICEABLE = 100
 """Tokens. A smaller difference between two sizes shows nothing."""

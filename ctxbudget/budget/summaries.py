@@ -17,9 +17,9 @@ from ctxbudget.budget.limits import Limits
 from ctxbudget.budget.steps import Job, Load, Save, SaveFirst, Summarize
 from ctxbudget.budget.transcript import batches, embeddable, transcribed_identities, transcript_of
 from ctxbudget.core.tree import dump, fingerprint
-from ctxbudget.core.usage import Usage
 from ctxbudget.counters.learned import Entry
 from ctxbudget.counters.local import CountedRequest
+from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import cost
 from ctxbudget.ledger.record import SummaryCall
 from ctxbudget.policies.draft import DROPPED, Draft

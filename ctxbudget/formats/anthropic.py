@@ -7,12 +7,12 @@ from typing import Any
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.parts import CITATIONS, DOCUMENT, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string
-from ctxbudget.core.usage import Reply
 from ctxbudget.formats.anthropic_repair import with_system_in_place, without_shifted_citations
 from ctxbudget.formats.anthropic_usage import anthropic_reply
 from ctxbudget.formats.base import Answer, Format, Placed, Route, StreamStage, lock_signed_calls, price_variant
 from ctxbudget.formats.event_stream import AWS_EVENT_STREAM, AwsEventStream
 from ctxbudget.formats.sse import Framing
+from ctxbudget.formats.usage import Reply
 
 _COUNTED = {
     "model", "messages", "system", "tools", "tool_choice", "thinking", "output_config", "output_format",

@@ -5,9 +5,9 @@ from decimal import Decimal
 
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import number, obj, seq, string
-from ctxbudget.core.usage import Reply, Usage
 from ctxbudget.formats.base import price_variant
 from ctxbudget.formats.openai_usage import reported_cost
+from ctxbudget.formats.usage import Reply, Usage
 
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 """A refusal before any output is free in all other categories

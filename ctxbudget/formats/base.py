@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
 from ctxbudget.core.tree import at, number, obj, plain, readable, seq, string, without
-from ctxbudget.core.usage import Reply, Usage
 from ctxbudget.formats.rejections import Rejection, read_rejection
 from ctxbudget.formats.sse import Framing, ServerSentEvents
+from ctxbudget.formats.usage import Reply, Usage
 
 SYSTEM = "ctxbudget:system"
 """The only key of item 0, which holds the request's top-level system prompt."""

@@ -11,8 +11,8 @@ from typing import Any
 
 from ctxbudget.core.parts import CITATIONS, DOCUMENT, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, readable, seq, string, without
-from ctxbudget.core.usage import Reply, Usage
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_calls
+from ctxbudget.formats.usage import Reply, Usage
 
 _POINT = "cachePoint"
 _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")

@@ -5,9 +5,9 @@ from typing import Any
 
 from ctxbudget.core.parts import JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string
-from ctxbudget.core.usage import Reply, Usage
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gemini import UNSIGNED, GoogleFormat, clipped, structured_result
+from ctxbudget.formats.usage import Reply, Usage
 
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "document": "application/pdf"}
 _ENDS = ("interaction.completed", "interaction.cancelled")

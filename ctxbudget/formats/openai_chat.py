@@ -6,11 +6,11 @@ from typing import Any
 
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings
 from ctxbudget.core.tree import at, number, obj, readable, seq, string
-from ctxbudget.core.usage import Reply
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gemini import UNSIGNED
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply
+from ctxbudget.formats.usage import Reply
 
 _NULL_USAGE = re.compile(rb',\s*"usage"\s*:\s*null|"usage"\s*:\s*null\s*,')
 _REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")

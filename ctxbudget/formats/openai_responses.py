@@ -4,10 +4,10 @@ from typing import Any
 
 from ctxbudget.core.parts import JSON, Content, Media, Part, Path, Settings
 from ctxbudget.core.tree import number, obj, readable, seq, string, without
-from ctxbudget.core.usage import Reply
 from ctxbudget.formats.base import Answer, Placed, Route, StreamStage, price_variant
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply
+from ctxbudget.formats.usage import Reply
 
 _COUNTED = {
     "model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning",

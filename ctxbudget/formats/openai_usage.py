@@ -9,8 +9,8 @@ from typing import Any
 
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import number, obj, string
-from ctxbudget.core.usage import Reply, Usage
 from ctxbudget.formats.base import price_variant
+from ctxbudget.formats.usage import Reply, Usage
 
 # OpenAI's own name comes first. The rest are those of LiteLLM, DeepSeek, Mistral and Alibaba.
 _CACHE_READ = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.server import UNNAMED, Server
-from ctxbudget.core.usage import Usage
+from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.prices import BUCKETS, price_list
 
 _SMALLEST_SHARE = Decimal("1e-12")

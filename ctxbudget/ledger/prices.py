@@ -13,7 +13,7 @@ from ctxbudget.config.budget import Budget, Prices
 from ctxbudget.config.catalog import listing
 from ctxbudget.config.models import base_name
 from ctxbudget.core.server import UNNAMED, Server
-from ctxbudget.core.usage import Usage
+from ctxbudget.formats.usage import Usage
 
 Variant = tuple[tuple[str, str], ...]
 Tiers = tuple[tuple[int, Decimal], ...]

@@ -11,7 +11,7 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.server import UNNAMED, Server
-from ctxbudget.core.usage import Usage
+from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import bill
 from ctxbudget.ledger.composition import largest_tool, question_tokens
 from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, UsageLine

@@ -11,8 +11,8 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import Size
-from ctxbudget.core.usage import Usage
 from ctxbudget.counters.local import CountedRequest, read_request
+from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import cost
 from ctxbudget.reports.caching import cache_rule
 

@@ -55,7 +55,7 @@ class Usage:
         Returns:
             None if the provider reported no usage.
         """
-        from ctxbudget.formats import format_named  # The one import against the order: this is public API.
+        from ctxbudget.formats import format_named  # Every format imports this module.
 
         return format_named(api).reply(response_or_usage).usage
 
