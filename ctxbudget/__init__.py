@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ctxbudget.budget.enforcer import Enforcer
-    from ctxbudget.budget.fit import plan
+    from ctxbudget.budget.fitting.fit import plan
     from ctxbudget.budget.overrides import override
-    from ctxbudget.budget.summaries import Summary
+    from ctxbudget.budget.summaries.summaries import Summary
     from ctxbudget.clients import wrap
     from ctxbudget.clients.summarizer import summarize_with
     from ctxbudget.config.budget import Budget
@@ -63,11 +63,11 @@ __all__ = [
 # Each name is imported on first use, so a process that only marks text loads nothing else.
 _HOMES = {
     "budget.enforcer": ("Enforcer",),
-    "budget.fit": ("plan",),
+    "budget.fitting.fit": ("plan",),
     "budget.overrides": ("override",),
     "ledger.last_call": ("last_call",),
     "ledger.plan": ("Plan",),
-    "budget.summaries": ("Summary",),
+    "budget.summaries.summaries": ("Summary",),
     "clients": ("wrap",),
     "clients.summarizer": ("summarize_with",),
     "config.budget": ("Budget",),

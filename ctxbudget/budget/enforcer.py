@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from ctxbudget.budget.context import Destination, Progress, Shared
-from ctxbudget.budget.driver import Driver
-from ctxbudget.budget.exchange import Exchange
+from ctxbudget.budget.exchange.context import Destination, Progress, Shared
+from ctxbudget.budget.exchange.driver import Driver
+from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.overrides import overridden
-from ctxbudget.budget.store import Store, open_store
-from ctxbudget.budget.summaries import Summarizer
+from ctxbudget.budget.store.backends import Store, open_store
+from ctxbudget.budget.summaries.summaries import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats.base import Route

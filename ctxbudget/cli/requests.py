@@ -4,8 +4,8 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
-from ctxbudget.budget.fit import plan as make_plan
-from ctxbudget.budget.limits import limits_for, with_reply_limit
+from ctxbudget.budget.fitting.fit import plan as make_plan
+from ctxbudget.budget.fitting.limits import limits_for, with_reply_limit
 from ctxbudget.cli.output import as_json, bar, complain, say, show, show_diff, write
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.files import read_data

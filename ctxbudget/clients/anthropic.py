@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.budget.exchange import NeedsHistory
+from ctxbudget.budget.exchange.exchange import NeedsHistory
 from ctxbudget.clients.generated import Request
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj

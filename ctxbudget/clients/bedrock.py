@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ctxbudget.budget.context import Destination
-from ctxbudget.budget.driver import Driver
 from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.clients.seam import ORIGINAL, require_method, view
 from ctxbudget.clients.streams import abandon_with
 from ctxbudget.core.errors import UnsupportedClient

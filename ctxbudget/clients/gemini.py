@@ -7,10 +7,10 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from ctxbudget.budget.context import Destination
-from ctxbudget.budget.driver import Driver
+from ctxbudget.budget.effects import COUNT_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.budget.steps import COUNT_TIMEOUT, Job
+from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.clients.gemini_interactions import guarded_http_clients
 from ctxbudget.clients.seam import ENFORCER, ORIGINAL, moved, require_method, subclass, unwrapped, view
 from ctxbudget.clients.streams import abandon_with

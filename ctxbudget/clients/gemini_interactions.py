@@ -8,9 +8,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ctxbudget.budget.context import Destination
-from ctxbudget.budget.driver import Driver
 from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.clients.seam import view
 from ctxbudget.clients.streams import watch
 from ctxbudget.core.parts import JSON

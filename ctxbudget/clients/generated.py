@@ -10,9 +10,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ctxbudget.budget.context import Destination
+from ctxbudget.budget.effects import COUNT_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.budget.steps import COUNT_TIMEOUT, Job
+from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass
 from ctxbudget.clients.streams import watch
 from ctxbudget.core.parts import JSON

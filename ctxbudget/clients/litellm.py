@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ctxbudget.budget.context import Destination
-from ctxbudget.budget.driver import Driver
+from ctxbudget.budget.effects import Job
 from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.overrides import overridden
-from ctxbudget.budget.steps import Job
 from ctxbudget.clients.seam import ORIGINAL, view
 from ctxbudget.clients.streams import abandon_with
 from ctxbudget.config.budget import Budget

@@ -5,8 +5,8 @@ import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from ctxbudget.budget.driver import Driver
-from ctxbudget.budget.steps import Job
+from ctxbudget.budget.effects import Job
+from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.core.tree import parsed
 
 

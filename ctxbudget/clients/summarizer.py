@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ctxbudget.budget.model_summarizer import ModelSummarizer
+from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.clients import seam_for
 from ctxbudget.clients.seam import unwrapped
 from ctxbudget.formats import format_named

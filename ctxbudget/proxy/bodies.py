@@ -11,7 +11,7 @@ import pydantic_core
 import zstandard
 from aiohttp import web
 
-from ctxbudget.budget import loops
+from ctxbudget.budget.exchange import loops
 from ctxbudget.core.parts import JSON
 from ctxbudget.proxy.admission import Rejected
 

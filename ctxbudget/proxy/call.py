@@ -9,10 +9,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from ctxbudget.budget.context import Destination
+from ctxbudget.budget.effects import COUNT_TIMEOUT
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.budget.model_summarizer import ModelSummarizer
-from ctxbudget.budget.steps import COUNT_TIMEOUT
+from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import dump, parsed
 from ctxbudget.formats import format_named
@@ -29,7 +29,7 @@ _FIRST_FAILURE = 300
 
 
 class ModelCall:
-    """Does the network steps of an `Exchange` with the caller's own headers, and relays the reply as it comes."""
+    """Does the network effects of an `Exchange` with the caller's own headers, and relays the reply as it comes."""
 
     def __init__(
         self,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from ctxbudget.budget.fit import fit
-from ctxbudget.budget.limits import limits_for
+from ctxbudget.budget.fitting.fit import fit
+from ctxbudget.budget.fitting.limits import limits_for
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON

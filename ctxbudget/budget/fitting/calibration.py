@@ -7,17 +7,12 @@ and a drift on which several conversations agree.
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ctxbudget.budget.keys import Keys
-from ctxbudget.budget.steps import Job, Load
 from ctxbudget.core.size import GUESSED
-from ctxbudget.counters.learned import Drift, Held, LearnedLimit, PastCall
+from ctxbudget.counters.learned import LearnedLimit, PastCall
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.counters.reconciled import KnownSizes
 from ctxbudget.policies.rules import CutPoint, RoomChange
 
-CALLS_LOOKED_BACK = 6
-"""The previous call is looked for this far back, in case some went through another process."""
-STATED_LIMIT_LIFETIME, GUESSED_LIMIT_LIFETIME = 24 * 3600, 3600
 RECHECK_AFTER = 600
 """Seconds after which a learned fact that could have changed no longer refuses a call. The call then tests it."""
 _WORTH_MOVING_CUTS = 1.1
@@ -122,28 +117,3 @@ class Calibration:
 
 
 NOTHING_LEARNED = Calibration()
-
-
-def load_calibration(request: CountedRequest, keys: Keys) -> Job[tuple[Calibration, str]]:
-    """What the store knows about a request, and the key under which this call is to be kept."""
-    conversation, follows = request.conversation, request.settings.follows
-    lengths = conversation.recent_call_lengths(CALLS_LOOKED_BACK)
-    calls = keys.calls(follows, conversation.identities, lengths)
-    drift, limit, held, *stored = yield Load(
-        [keys.drift, keys.limit, keys.held(follows or ""), *(calls[length] for length in lengths)]
-    )
-    if keyed_as_written := not any(stored) and len(lengths) > 1:
-        as_written = keys.calls(follows, [message.identity_as_written for message in request.messages], lengths)
-        stored = yield Load([as_written[length] for length in lengths])
-    found = ((length, call) for length, call in zip(lengths, map(PastCall.read, stored), strict=True) if call)
-    length, previous = next(found, (0, None))
-    stated, guessed = LearnedLimit.read(limit), previous and previous.limit
-    known_held = Held.read(held) if follows and not conversation.held else None
-    calibration = Calibration(
-        KnownSizes(previous, keyed_as_written, Drift.read(drift), known_held),
-        length,
-        stated if stated and stated.age < (STATED_LIMIT_LIFETIME if stated.is_stated else RECHECK_AFTER) else None,
-        guessed if guessed and guessed.age < GUESSED_LIMIT_LIFETIME else None,
-        previous.invalid_thinking if previous and previous.has_head(request.head) else (),
-    )
-    return calibration, calls[len(request.messages)]

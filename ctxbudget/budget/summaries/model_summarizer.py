@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ctxbudget.budget.summaries import Summary
+from ctxbudget.budget.summaries.summaries import Summary
 from ctxbudget.config.models import known_limits
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import plain

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ctxbudget.budget.limits import Limits
+from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.size import NEVER_CUT, UPPER

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ctxbudget.budget.texts import Texts, remembered
+from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import markers
 from ctxbudget.core.arguments import split_arguments
 from ctxbudget.core.parts import JSON, Part

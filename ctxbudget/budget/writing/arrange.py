@@ -1,6 +1,6 @@
 """Prepare a request before it is cut: redeem its recall tickets, and apply the opt-in placement settings."""
 
-from ctxbudget.budget.tickets import redeem_tickets
+from ctxbudget.budget.writing.tickets import redeem_tickets
 from ctxbudget.config.budget import Budget
 from ctxbudget.core import markers
 from ctxbudget.core.message import Message

@@ -4,12 +4,12 @@ import math
 import time
 from dataclasses import dataclass, replace
 
-from ctxbudget.budget.calibration import Calibration
-from ctxbudget.budget.fit import Fit
-from ctxbudget.budget.keys import Keys
-from ctxbudget.budget.limits import limits_for
-from ctxbudget.budget.signatures import valid_prefixes
-from ctxbudget.budget.steps import Job, Load, Save
+from ctxbudget.budget.effects import Job, Load, Save
+from ctxbudget.budget.fitting.calibration import Calibration
+from ctxbudget.budget.fitting.fit import Fit
+from ctxbudget.budget.fitting.limits import limits_for
+from ctxbudget.budget.fitting.signatures import valid_prefixes
+from ctxbudget.budget.store.keys import Keys
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count

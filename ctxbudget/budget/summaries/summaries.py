@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ctxbudget.budget.calibration import CALLS_LOOKED_BACK, KnownSummary
-from ctxbudget.budget.context import Progress
-from ctxbudget.budget.keys import Keys, hashes_of_prefixes
-from ctxbudget.budget.limits import Limits
-from ctxbudget.budget.steps import Job, Load, Save, SaveFirst, Summarize
-from ctxbudget.budget.transcript import batches, embeddable, transcribed_identities, transcript_of
+from ctxbudget.budget.effects import Job, Load, Save, SaveFirst, Summarize
+from ctxbudget.budget.fitting.calibration import KnownSummary
+from ctxbudget.budget.fitting.limits import Limits
+from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
+from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
+from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities, transcript_of
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.learned import Entry
 from ctxbudget.counters.local import CountedRequest
@@ -96,16 +96,19 @@ class Summaries:
 
     Args:
         room: The most tokens that the summarizer itself can read.
-        progress: Gets each call of the summarizer.
+        tags: Those of the call.
+        calls: Gets each call of the summarizer.
 
     Attributes:
         made_progress: A batch has been summarised and kept, whatever becomes of the rest.
     """
 
-    def __init__(self, request: CountedRequest, keys: Keys, room: int | None, progress: Progress) -> None:
-        self._request, self._keys, self._room, self._calls = request, keys, room, progress.summaries
+    def __init__(
+        self, request: CountedRequest, keys: Keys, room: int | None, tags: dict[str, str], calls: list[SummaryCall]
+    ) -> None:
+        self._request, self._keys, self._room, self._calls = request, keys, room, calls
         self._identities, self._start = transcribed_identities(request), request.conversation.dialogue_start
-        self._owner = dump([progress.tags.get(name) for name in _OWNER_TAGS])
+        self._owner = dump([tags.get(name) for name in _OWNER_TAGS])
         self._latest: _Found | None = None
         self.made_progress = False
 

@@ -1,4 +1,4 @@
-"""What an `Exchange` can ask to have done. It does no I/O: it yields a step, and is sent the answer or the error."""
+"""What an `Exchange` can ask to have done. It does no I/O: it yields an effect, and is sent the answer or the error."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -61,8 +61,8 @@ class Deliver:
     record: CallRecord
 
 
-Step = Load | Save | SaveFirst | CountTokens | Summarize | Send | Deliver
-Job = Generator[Step, Any, T]
+Effect = Load | Save | SaveFirst | CountTokens | Summarize | Send | Deliver
+Job = Generator[Effect, Any, T]
 
 COUNT_TIMEOUT = 3.0
 """Seconds to wait for the count endpoint."""

@@ -5,10 +5,10 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from ctxbudget.budget.context import Destination, Progress, Shared
-from ctxbudget.budget.learning import learn
-from ctxbudget.budget.planning import Planning
-from ctxbudget.budget.steps import Deliver, Job, Send
+from ctxbudget.budget.effects import Deliver, Job, Send
+from ctxbudget.budget.exchange.context import Destination, Progress, Shared
+from ctxbudget.budget.exchange.planning import Planning
+from ctxbudget.budget.learning.usage import learn
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import BudgetExceeded, InvalidBudget, InvalidRequest, describe, status_of
 from ctxbudget.core.markers import unmarked_json
@@ -34,7 +34,7 @@ class NeedsHistory(Exception):
 class Exchange:
     """Plans a call, sends it, follows the reply and records it, with no I/O of its own.
 
-    Its jobs yield the steps in `steps.py` for a driver to do. A driver runs `send`, or `make_plan` if the caller
+    Its jobs yield the effects in `effects.py` for a driver to do. A driver runs `send`, or `make_plan` if the caller
     sends. It then runs `succeed` for a whole reply, or feeds a streamed one to `stream` and runs `end_stream`.
     """
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ctxbudget.budget.arrange import arrange
-from ctxbudget.budget.calibration import NOTHING_LEARNED, Calibration
-from ctxbudget.budget.limits import Limits, limits_for, with_reply_limit
-from ctxbudget.budget.rewrite import Outgoing, note_sizes, rewrite
-from ctxbudget.budget.room import LocalRoom
-from ctxbudget.budget.signatures import first_invalid_thinking
-from ctxbudget.budget.texts import Texts
+from ctxbudget.budget.fitting.calibration import NOTHING_LEARNED, Calibration
+from ctxbudget.budget.fitting.limits import Limits, limits_for, with_reply_limit
+from ctxbudget.budget.fitting.room import LocalRoom
+from ctxbudget.budget.fitting.signatures import first_invalid_thinking
+from ctxbudget.budget.writing.arrange import arrange
+from ctxbudget.budget.writing.rewrite import Outgoing, note_sizes, rewrite
+from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from ctxbudget.budget.texts import Texts, remembered
+from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import markers
 from ctxbudget.core.arguments import split_arguments, with_note
 from ctxbudget.core.message import Piece

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
-from ctxbudget.budget.breaks import BreakFinder
-from ctxbudget.budget.deployments import Deployments
-from ctxbudget.budget.learning import Expectation
+from ctxbudget.budget.learning.breaks import BreakFinder
+from ctxbudget.budget.learning.deployments import Deployments
+from ctxbudget.budget.learning.usage import Expectation
 from ctxbudget.core.backoff import Backoffs
 from ctxbudget.core.count import Count
 from ctxbudget.counters.learned import LearnedLimit

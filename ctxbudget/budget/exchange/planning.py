@@ -3,15 +3,16 @@
 import logging
 from dataclasses import replace
 
-from ctxbudget.budget.calibration import CALLS_LOOKED_BACK, Calibration, KnownSummary, load_calibration
-from ctxbudget.budget.context import Destination, Progress, Shared
-from ctxbudget.budget.fit import Fit, fit, may_edit
-from ctxbudget.budget.keys import Keys
-from ctxbudget.budget.learning import expect, learn_from_overflow
-from ctxbudget.budget.limits import limits_for, with_reply_limit
-from ctxbudget.budget.rewrite import Outgoing
-from ctxbudget.budget.steps import CountTokens, Job, Save
-from ctxbudget.budget.summaries import Summaries
+from ctxbudget.budget.effects import CountTokens, Job, Save
+from ctxbudget.budget.exchange.context import Destination, Progress, Shared
+from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
+from ctxbudget.budget.fitting.fit import Fit, fit, may_edit
+from ctxbudget.budget.fitting.limits import limits_for, with_reply_limit
+from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
+from ctxbudget.budget.learning.usage import expect, learn_from_overflow
+from ctxbudget.budget.store.keys import Keys
+from ctxbudget.budget.summaries.summaries import Summaries
+from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import describe, status_of
 from ctxbudget.core.size import NEVER_CUT
@@ -96,7 +97,13 @@ class Planning:
             fitted = fit(self._request, self._budget, self._calibration)
             cut_point = fitted.outgoing.decision and fitted.outgoing.decision.draft.gaps.cut_point
             if fitted.outgoing.lacks_summary and summaries is None:
-                summaries = Summaries(fitted.request, self._keys, self._shared.summarizer_room, self._progress)
+                summaries = Summaries(
+                    fitted.request,
+                    self._keys,
+                    self._shared.summarizer_room,
+                    self._progress.tags,
+                    self._progress.summaries,
+                )
                 self._calibration = replace(self._calibration, summary=(yield from summaries.bookmarked(fitted.limits)))
             elif fitted.worth_counting:
                 yield from self._count(fitted.worth_counting)

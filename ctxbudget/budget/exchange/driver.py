@@ -1,4 +1,4 @@
-"""Do the steps of an `Exchange`, on this thread or on an event loop."""
+"""Do the effects of an `Exchange`, on this thread or on an event loop."""
 
 import contextlib
 import inspect
@@ -6,11 +6,11 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from ctxbudget.budget import loops
-from ctxbudget.budget.exchange import Exchange
-from ctxbudget.budget.steps import CountTokens, Deliver, Job, Load, Save, SaveFirst, Send, Step, Summarize
-from ctxbudget.budget.store import MemoryStore, Store
-from ctxbudget.budget.summaries import Summarizer
+from ctxbudget.budget.effects import CountTokens, Deliver, Effect, Job, Load, Save, SaveFirst, Send, Summarize
+from ctxbudget.budget.exchange import loops
+from ctxbudget.budget.exchange.exchange import Exchange
+from ctxbudget.budget.store.backends import MemoryStore, Store
+from ctxbudget.budget.summaries.summaries import Summarizer
 from ctxbudget.core.parts import JSON
 from ctxbudget.ledger.last_call import PendingRecord, keeping_last_call
 from ctxbudget.ledger.record import CallRecord
@@ -24,7 +24,7 @@ class Driver:
     """Runs the jobs of one exchange. An error that ends a job ends the call, and is recorded.
 
     Attributes:
-        send, count, summarize: What does those steps. Each may return an awaitable.
+        send, count, summarize: What does those effects. Each may return an awaitable.
     """
 
     def __init__(
@@ -39,16 +39,16 @@ class Driver:
     def run(self, job: Job[T]) -> T:
         """Do a job on this thread."""
         with self.recording_errors():
-            step, answer = self._advance(job, None, None)
-            while step:
+            effect, answer = self._advance(job, None, None)
+            while effect:
                 failure = None
                 try:
                     with keeping_last_call():
-                        if inspect.isawaitable(answer := self._start(step)):
+                        if inspect.isawaitable(answer := self._start(effect)):
                             answer = loops.wait_for(answer)
                 except Exception as error:
                     failure = error
-                step, answer = self._advance(job, answer, failure)
+                effect, answer = self._advance(job, answer, failure)
         result: T = answer
         return result
 
@@ -58,15 +58,15 @@ class Driver:
         is_slow = plans or not isinstance(self._store, MemoryStore)
         try:
             with self.recording_errors():
-                step, answer = await self._resume(job, None, None, in_thread=is_slow)
-                while step:
+                effect, answer = await self._resume(job, None, None, in_thread=is_slow)
+                while effect:
                     failure = None
                     try:
-                        answer = await self._finish(step)
+                        answer = await self._finish(effect)
                     except Exception as error:
                         failure = error
-                    has_work_left = failure is not None or not isinstance(step, Send | Deliver)
-                    step, answer = await self._resume(job, answer, failure, in_thread=is_slow and has_work_left)
+                    has_work_left = failure is not None or not isinstance(effect, Send | Deliver)
+                    effect, answer = await self._resume(job, answer, failure, in_thread=is_slow and has_work_left)
         except Exception:
             await self._loop.give_callbacks_a_moment()
             raise
@@ -85,10 +85,10 @@ class Driver:
         try:
             yield
         except BaseException as error:
-            step, _ = self._advance(self.exchange.fail(error), None, None)
-            if step:
+            effect, _ = self._advance(self.exchange.fail(error), None, None)
+            if effect:
                 with keeping_last_call():
-                    self._start(step)
+                    self._start(effect)
             raise
         finally:
             if self.exchange.finished:  # A stream can outlive its call, and must not keep the prompt alive.
@@ -99,45 +99,47 @@ class Driver:
             return await loops.compute(self._advance, job, answer, error)
         return self._advance(job, answer, error)
 
-    async def _finish(self, step: Step) -> Any:
-        blocks = isinstance(step, Summarize)  # The caller's own function, which may well be a sync one.
+    async def _finish(self, effect: Effect) -> Any:
+        blocks = isinstance(effect, Summarize)  # The caller's own function, which may well be a sync one.
         with keeping_last_call():
-            answer = await loops.wait_in_thread(self._start, step) if blocks else self._start(step)
+            answer = await loops.wait_in_thread(self._start, effect) if blocks else self._start(effect)
             return await answer if inspect.isawaitable(answer) else answer
 
-    def _advance(self, job: Job[Any], answer: Any, error: Exception | None) -> tuple[Step | None, Any]:
-        """The job's next step that is not the store's, or None and its result."""
+    def _advance(self, job: Job[Any], answer: Any, error: Exception | None) -> tuple[Effect | None, Any]:
+        """The job's next effect that is not the store's, or None and its result."""
         try:
-            step = job.throw(error) if error else job.send(answer)
-            while isinstance(step, Load | Save | SaveFirst):
-                step = job.send(self._use_store(step))
+            effect = job.throw(error) if error else job.send(answer)
+            while isinstance(effect, Load | Save | SaveFirst):
+                effect = job.send(self._use_store(effect))
         except StopIteration as stop:
             return None, stop.value
-        return step, None
+        return effect, None
 
-    def _use_store(self, step: Load | Save | SaveFirst) -> Any:
+    def _use_store(self, effect: Load | Save | SaveFirst) -> Any:
         try:
-            if isinstance(step, Load):
-                return self._store.get_many(step.keys)
+            if isinstance(effect, Load):
+                return self._store.get_many(effect.keys)
             return (
-                self._store.set_many(step.entries) if isinstance(step, Save) else self._store.add(step.key, step.value)
+                self._store.set_many(effect.entries)
+                if isinstance(effect, Save)
+                else self._store.add(effect.key, effect.value)
             )
         except Exception:
             logger.exception("The store failed. The call goes on without it.")
-            return [None] * len(step.keys) if isinstance(step, Load) else None
+            return [None] * len(effect.keys) if isinstance(effect, Load) else None
 
-    def _start(self, step: Step) -> Any:
-        """The answer to a step, or an awaitable of it."""
-        if isinstance(step, Deliver):
-            self._deliver(step.record)
+    def _start(self, effect: Effect) -> Any:
+        """The answer to an effect, or an awaitable of it."""
+        if isinstance(effect, Deliver):
+            self._deliver(effect.record)
             return None
-        if isinstance(step, Send) and self.send:
-            return self.send(step.body)
-        if isinstance(step, CountTokens) and self.count:
-            return self.count(step.path, step.body)
-        if isinstance(step, Summarize) and self.summarize:
-            return self.summarize(step.transcript)
-        raise RuntimeError(f"This driver cannot do {type(step).__name__}.")
+        if isinstance(effect, Send) and self.send:
+            return self.send(effect.body)
+        if isinstance(effect, CountTokens) and self.count:
+            return self.count(effect.path, effect.body)
+        if isinstance(effect, Summarize) and self.summarize:
+            return self.summarize(effect.transcript)
+        raise RuntimeError(f"This driver cannot do {type(effect).__name__}.")
 
     def _deliver(self, record: CallRecord) -> None:
         if self._pending:

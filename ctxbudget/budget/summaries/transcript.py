@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from ctxbudget.budget.texts import remembered
+from ctxbudget.budget.writing.texts import remembered
 from ctxbudget.core.markers import own_words, spans, unmarked
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint

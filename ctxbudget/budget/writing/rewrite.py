@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import orjson
 
-from ctxbudget.budget.gap_notes import gap_notes
-from ctxbudget.budget.layout import Layout
-from ctxbudget.budget.pieces import PieceCutter
-from ctxbudget.budget.texts import Texts
+from ctxbudget.budget.writing.gap_notes import gap_notes
+from ctxbudget.budget.writing.layout import Layout
+from ctxbudget.budget.writing.pieces import PieceCutter
+from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.core import markers
 from ctxbudget.core.arguments import OMITTED_KEY
 from ctxbudget.core.cache import Cache

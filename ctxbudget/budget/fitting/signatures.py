@@ -13,8 +13,8 @@ What a cut must respect, also behind a Chat endpoint:
 
 import zlib
 
-from ctxbudget.budget.calibration import Calibration
-from ctxbudget.budget.rewrite import Outgoing
+from ctxbudget.budget.fitting.calibration import Calibration
+from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.counters.local import CountedRequest
 

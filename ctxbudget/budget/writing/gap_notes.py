@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ctxbudget.budget.pieces import PieceCutter
-from ctxbudget.budget.texts import Texts, remembered
+from ctxbudget.budget.writing.pieces import PieceCutter
+from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import markers
 from ctxbudget.core.arguments import split_arguments
 from ctxbudget.core.conversation import Group

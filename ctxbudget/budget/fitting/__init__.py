@@ -1,0 +1,1 @@
+"""Cut, recount and cut again until a request fits its limits."""

@@ -1,0 +1,1 @@
+"""What replies and errors teach about later calls."""

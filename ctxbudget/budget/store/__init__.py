@@ -1,0 +1,1 @@
+"""Where summaries and what was learned are kept, and under which keys."""

@@ -1,0 +1,1 @@
+"""Find or write the summary of dropped history."""
