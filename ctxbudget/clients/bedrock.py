@@ -6,8 +6,8 @@ from typing import Any
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
+from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
 from ctxbudget.clients.seam import ORIGINAL, require_method, view
-from ctxbudget.clients.streams import abandon_with
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import string, without
@@ -34,34 +34,25 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
         driver.send, driver.count = lambda body: forward(operation_name, body), forward
         response = driver.run(driver.exchange.send(api_params))
         if "stream" in response:
-            return {**response, "stream": _followed(response["stream"], driver)}
+            return {**response, "stream": _followed(response, driver)}
         driver.run(driver.exchange.succeed(without(response, "output")))
         return response
 
     return view(client, _make_api_call=make_api_call, **{ORIGINAL: lambda _: client})
 
 
-def _followed(events: Any, driver: Driver) -> Any:
+def _followed(response: JSON, driver: Driver) -> Any:
     """An event stream of the same class, which records the call when it ends, is closed or is collected."""
-    exchange = driver.exchange
-    stream = exchange.open_stream()
-
-    def iterate(_: Any) -> Iterator[JSON]:
-        """A caller may stop one loop and go on in another, so the end of this abandons nothing."""
-        source = iter(events)
-        while True:
-            with driver.recording_errors():
-                event = next(source, None)
-            stream.see(event or {})
-            if event is None or stream.done:
-                driver.run(exchange.end_stream())
-            if event is None:
-                return
-            yield event
+    events = response["stream"]
+    follower = Follower(driver, response, lambda each: Source(iter(each["stream"]), decode=dict))
 
     def close(_: Any) -> None:
-        driver.run(exchange.abandon())
+        driver.run(driver.exchange.abandon())
         events.close()
+
+    def iterate(_: Any) -> Iterator[JSON]:
+        """As a generator it keeps the stream alive. Its end abandons nothing: a caller may go on in another loop."""
+        yield from follower
 
     followed = view(events, __iter__=iterate, close=close)
     abandon_with(followed, driver)

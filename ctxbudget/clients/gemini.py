@@ -11,9 +11,9 @@ from ctxbudget.budget.effects import COUNT_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
+from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
 from ctxbudget.clients.gemini_interactions import guarded_http_clients
 from ctxbudget.clients.seam import ENFORCER, ORIGINAL, moved, require_method, subclass, unwrapped, view
-from ctxbudget.clients.streams import abandon_with
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import parsed
@@ -69,13 +69,14 @@ def _begun(request_streamed: Callable[..., Iterator[Any]], *arguments: Any) -> I
     return itertools.chain(list(itertools.islice(chunks, 1)), chunks)
 
 
+def _source_of(chunks: Any) -> Source:
+    return Source(chunks, decode=lambda chunk: parsed(chunk.body))
+
+
 async def _followed(driver: Driver, chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
-    stream = driver.exchange.open_stream()
     with driver.recording_errors():
-        async for chunk in chunks:
-            stream.see(parsed(chunk.body))
+        async for chunk in Follower(driver, chunks, _source_of):
             yield chunk
-    await driver.arun(driver.exchange.end_stream())
 
 
 def _hooked(api: Any, enforcer: Enforcer) -> Any:
@@ -103,12 +104,8 @@ def _hooked(api: Any, enforcer: Enforcer) -> Any:
             return
         forward = functools.partial(_begun, api.request_streamed)
         driver, send = _begin(enforcer, api, forward, api.request, path, request_dict, http_options)
-        chunks, stream = driver.run(send), driver.exchange.open_stream()
         with driver.recording_errors():
-            for chunk in chunks:
-                stream.see(parsed(chunk.body))
-                yield chunk
-        driver.run(driver.exchange.end_stream())
+            yield from Follower(driver, driver.run(send), _source_of)
 
     async def async_request_streamed(
         self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None

@@ -11,9 +11,9 @@ from ctxbudget.budget.effects import Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
+from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
 from ctxbudget.budget.overrides import overridden
 from ctxbudget.clients.seam import ORIGINAL, view
-from ctxbudget.clients.streams import abandon_with
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, plain, seq, string
@@ -95,34 +95,28 @@ def _tightest(budget: Budget, target: Any, arguments: JSON) -> JSON:
 
 def _followed(chunks: Any, driver: Driver, *, hides_usage: bool) -> Any:
     """A stream of the same class, which records the call when it ends, is closed or is collected."""
-    exchange = driver.exchange
-    stream = exchange.open_stream()
+    follower = Follower(driver, chunks, lambda each: Source(each, decode=plain))
 
     def is_shown(chunk: Any) -> bool:
-        stream.see(event := plain(chunk))
-        choices = map(obj, seq(event.get("choices")))
-        says_more = any(each.get("finish_reason") or any(obj(each.get("delta")).values()) for each in choices)
-        return says_more or not (hides_usage and event.get("usage"))
+        if not hides_usage or not getattr(chunk, "usage", None):
+            return True
+        choices = map(obj, seq(plain(chunk).get("choices")))
+        return any(each.get("finish_reason") or any(obj(each.get("delta")).values()) for each in choices)
 
     def following(_: Any) -> Any:
-        with driver.recording_errors():
-            while (chunk := next(chunks, None)) is not None:
-                if is_shown(chunk):
-                    return chunk
-        driver.run(exchange.end_stream())
-        raise StopIteration
+        return next(filter(is_shown, follower))
 
     async def afollowing(_: Any) -> Any:
         with driver.recording_errors():
-            while (chunk := await anext(chunks, None)) is not None:
+            async for chunk in follower:
                 if is_shown(chunk):
                     return chunk
-        await driver.arun(exchange.end_stream())
         raise StopAsyncIteration
 
     def closing(name: str) -> Callable[[Any], Any]:
         def close(_: Any) -> Any:
-            driver.run(exchange.abandon())  # Not awaited: a stream is often closed as its task is being cancelled.
+            # Not awaited: a stream is often closed as its task is being cancelled.
+            driver.run(driver.exchange.abandon())
             return getattr(chunks, name)()
 
         return close

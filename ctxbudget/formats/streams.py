@@ -1,59 +1,89 @@
-"""Follow a streamed reply, event by event, while its bytes pass on to the caller."""
+"""Follow a streamed reply, event by event, while its chunks pass on to the caller."""
 
+import contextlib
+import json
 from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ctxbudget.core.parts import JSON
 from ctxbudget.formats.base import Format
-from ctxbudget.formats.sse import END
+from ctxbudget.formats.sse import END, MAX_EVENT_BYTES, Framing
+
+
+class SdkEvents:
+    """A `Framing` for an SDK that gives one event at a time. `decode` reads one of its objects."""
+
+    def __init__(self, decode: Callable[[Any], JSON]) -> None:
+        self.decode = decode
+
+    def feed(self, chunk: Any) -> Iterator[Any]:
+        """The chunk itself."""
+        return iter(() if chunk is None else (chunk,))
 
 
 class ReplyStream:
     """How far one streamed reply has got.
 
     Args:
-        hide_usage: Usage was asked for on the caller's behalf, so its traces are taken out again.
+        framing: What divides it into events. With none, it is one JSON document that arrives in parts.
+        hide_usage: Usage was asked for on the caller's behalf, so its traces are taken out of the bytes again.
 
     Attributes:
-        body: What `Format.read_reply` needs of the events so far.
+        body: What `Format.reply` needs of the reply so far.
         error: The error that an event reported.
-        paused: That error came before any output, so a second request might get past it. Its bytes, and any
-            after them, are held back until the next `feed`.
-        done: The closing event has come.
+        paused: That error came before any output, so a second request might get past it. Its event, and any
+            after it, are held back until `resume`.
+        done: The closing event, or the end of the document, has come.
     """
 
-    def __init__(self, fmt: Format, content_type: str = "", *, hide_usage: bool = False) -> None:
-        self._fmt, self._framing, self._hide_usage = fmt, fmt.framing(content_type), hide_usage
-        self._pending: deque[bytes] = deque()
+    def __init__(self, fmt: Format, framing: Framing | SdkEvents | None, *, hide_usage: bool = False) -> None:
+        self._fmt, self._framing, self._hide_usage = fmt, framing, hide_usage
+        self._pending: deque[tuple[Any, JSON]] = deque()
+        self._document = bytearray()
         self._has_output = False
-        self.body: JSON = {}
+        self.body: Any = {}
         self.error: Any = None
         self.paused = self.done = False
 
-    def feed(self, chunk: bytes | None) -> bytes:
-        """Take in bytes, or None at their end, and give those that the caller should see."""
-        self._pending += self._framing.feed(chunk)
+    def feed(self, chunk: Any) -> list[Any]:
+        """Take in a chunk, or None at the end, and give the chunks that the caller should see."""
+        if self._framing is None:
+            return self._feed_document(chunk)
+        self._pending += ((raw, self._framing.decode(raw)) for raw in self._framing.feed(chunk))
+        return self.resume()
+
+    def resume(self) -> list[Any]:
+        """The chunks that are waiting, as far as a new error."""
         shown, self.paused = [], False
         while self._pending:
-            event = self._framing.decode(self._pending[0])
-            had_error, had_output = self.error, self._has_output
-            self.see(event)
-            if self.error and not had_error and not had_output:
+            raw, event = self._pending[0]
+            is_untouched = not self.error and not self._has_output
+            self._see(event)
+            if self.error and is_untouched:
                 self.paused = True
                 break
-            raw = self._pending.popleft()
+            self._pending.popleft()
             shown.append(self._fmt.without_usage(raw, event) if self._hide_usage else raw)
-        return b"".join(shown)
+        return shown if isinstance(self._framing, SdkEvents) else list(filter(None, [b"".join(shown)]))
 
-    def see(self, event: JSON) -> None:
-        """Take in one event that is already decoded."""
+    def _see(self, event: JSON) -> None:
         if event is END:
             self.done = True
         elif event:
-            progress = self._fmt.fold(self.body, event)
+            stage = self._fmt.fold(self.body, event)
             self.error = self.error or self._fmt.error_in(event)
-            self._has_output |= progress == "output"
-            self.done |= progress == "done"
+            self._has_output |= stage == "output"
+            self.done |= stage == "done"
+
+    def _feed_document(self, chunk: bytes | None) -> list[bytes]:
+        if chunk is not None:
+            self._document += chunk if len(self._document) <= MAX_EVENT_BYTES else b""
+            return [chunk]
+        with contextlib.suppress(ValueError, RecursionError):  # That is for the caller to report.
+            self.body = json.loads(self._document)
+        self.done = True
+        return []
 
     @property
     def has_final_usage(self) -> bool:

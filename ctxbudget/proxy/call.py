@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 
 import aiohttp
 from aiohttp import web
@@ -12,6 +11,7 @@ from yarl import URL
 from ctxbudget.budget.effects import COUNT_TIMEOUT
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.exchange.follower import Follower, Source
 from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import dump, parsed
@@ -20,7 +20,7 @@ from ctxbudget.formats.base import Route
 from ctxbudget.formats.rejections import HTTPStatusError
 from ctxbudget.ledger.tags import tags
 from ctxbudget.proxy.admission import OWN_HEADERS, Target, scope_of, tags_of
-from ctxbudget.proxy.bodies import MAX_BYTES, read_body
+from ctxbudget.proxy.bodies import read_body
 from ctxbudget.proxy.relay import ABOUT_THE_BYTES, Downstream, passed_on
 
 _SUMMARY_SECONDS = 120
@@ -61,8 +61,9 @@ class ModelCall:
         try:
             response = await self._driver.arun(exchange.send(self._original[1], **facts), plans=True)
             reply = await client.begin(response.status, self._reply_headers(response))
-            is_stream = response.content_type == "text/event-stream"
-            await (self._relay_events(response) if is_stream else self._relay_document(response))
+            self._driver.send = self._send_again
+            async for chunk in Follower(self._driver, response, self._source_of):
+                await client.write(chunk)
         except HTTPStatusError as error:
             response, data = error.response
             reply = await client.begin(response.status, self._reply_headers(response))
@@ -82,42 +83,11 @@ class ModelCall:
             headers[f"{OWN_HEADERS}full"] = f"{plan.after.tokens / max(plan.room, 1):.2f}"
         return headers
 
-    async def _next_chunk(self, response: aiohttp.ClientResponse) -> bytes:
-        """More of a reply, or nothing at its end. If the upstream breaks off, the call has failed."""
-        try:
-            return await response.content.readany()
-        except (aiohttp.ClientError, TimeoutError):
-            with self._driver.recording_errors():
-                raise
-
-    async def _relay_events(self, response: aiohttp.ClientResponse) -> None:
-        """The call is recorded before its last event goes out, as a client may hang up on that."""
-        driver, exchange = self._driver, self._exchange
-        stream, has_more = exchange.open_stream(), True
-        while has_more:
-            has_more = bool(chunk := await self._next_chunk(response))
-            shown = stream.feed(chunk or None)
-            if stream.paused:
-                # The status has gone out, so if the second request fails too, the first one's error has to do.
-                with contextlib.suppress(HTTPStatusError):
-                    if second := await driver.arun(exchange.send_again(), plans=True):
-                        response, stream, has_more = second, exchange.open_stream(), True
-                shown += stream.feed(b"")
-            if (not has_more or stream.done or stream.error) and not exchange.finished:
-                await driver.arun(exchange.end_stream())
-            await self._client.write(shown)
-
-    async def _relay_document(self, response: aiohttp.ClientResponse) -> None:
-        """Gemini can also stream one JSON array, so this too passes each chunk on at once."""
-        document = bytearray()
-        while chunk := await self._next_chunk(response):
-            document += chunk if len(document) <= MAX_BYTES else b""
-            await self._client.write(chunk)
-        try:
-            reply = json.loads(document)
-        except (ValueError, RecursionError):
-            reply = {}
-        await self._driver.arun(self._exchange.succeed(reply))
+    @staticmethod
+    def _source_of(response: aiohttp.ClientResponse) -> Source:
+        """Gemini can also stream one JSON array, so a document's chunks too are passed on at once."""
+        is_stream = response.content_type == "text/event-stream"
+        return Source(response.content.iter_any(), response.content_type if is_stream else None)
 
     async def _post(self, url: URL, body: JSON) -> aiohttp.ClientResponse:
         """Post a body with the caller's headers. If it is the caller's own, so are its bytes."""
@@ -141,6 +111,12 @@ class ModelCall:
             self._response.close()
         self._response = await self._post(self._url, body)
         return self._response
+
+    async def _send_again(self, body: JSON) -> aiohttp.ClientResponse | None:
+        """The status has gone out, so if a second request fails too, the first one's error has to do."""
+        with contextlib.suppress(HTTPStatusError):
+            return await self._send(body)
+        return None
 
     async def _ask(self, path: str, body: JSON, seconds: float) -> JSON:
         """A call of our own, beside the caller's. It is never streamed."""

@@ -80,11 +80,11 @@ class Driver:
             await self._loop.give_callbacks_a_moment()
 
     @contextlib.contextmanager
-    def recording_errors(self) -> Iterator[None]:
-        """End the call with whatever interrupts the block."""
+    def recording_errors(self, kind: type[BaseException] = BaseException) -> Iterator[None]:
+        """End the call with any error of this kind that interrupts the block."""
         try:
             yield
-        except BaseException as error:
+        except kind as error:
             effect, _ = self._advance(self.exchange.fail(error), None, None)
             if effect:
                 with keeping_last_call():

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,7 +18,7 @@ from ctxbudget.core.server import Server
 from ctxbudget.counters.local import read_request
 from ctxbudget.formats import format_named
 from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
-from ctxbudget.formats.streams import ReplyStream
+from ctxbudget.formats.streams import ReplyStream, SdkEvents
 from ctxbudget.formats.usage import Reply
 from ctxbudget.ledger.line import Status
 from ctxbudget.ledger.plan import Plan
@@ -35,7 +36,7 @@ class Exchange:
     """Plans a call, sends it, follows the reply and records it, with no I/O of its own.
 
     Its jobs yield the effects in `effects.py` for a driver to do. A driver runs `send`, or `make_plan` if the caller
-    sends. It then runs `succeed` for a whole reply, or feeds a streamed one to `stream` and runs `end_stream`.
+    sends. It then runs `succeed` for a whole reply, or has a `Follower` read a streamed one.
     """
 
     def __init__(
@@ -133,9 +134,16 @@ class Exchange:
         self._plan = mended or plan
         return mended.request if mended else None
 
-    def open_stream(self, content_type: str = "") -> ReplyStream:
-        """Begin to follow a streamed reply."""
-        self.stream = ReplyStream(format_named(self._api), content_type, hide_usage=self._hides_usage)
+    def open_stream(self, content_type: str | None, decode: Callable[[Any], JSON] | None = None) -> ReplyStream:
+        """Begin to follow a reply.
+
+        Args:
+            content_type: That of a stream of events in bytes. None for one JSON document.
+            decode: Reads a chunk, where an SDK has already divided the stream into its own objects.
+        """
+        fmt = format_named(self._api)
+        framing = SdkEvents(decode) if decode else None if content_type is None else fmt.framing(content_type)
+        self.stream = ReplyStream(fmt, framing, hide_usage=self._hides_usage and not decode)
         return self.stream
 
     def send_again(self) -> Job[Any]:
@@ -151,7 +159,8 @@ class Exchange:
 
     def end_stream(self) -> Job[CallRecord | None]:
         """Record a stream that has no more to say."""
-        stream = self.stream or self.open_stream()
+        stream = self.stream
+        assert stream, "`open_stream` comes first."
         if stream.error or (format_named(self._api).ends_with_event and not stream.done):
             self._too_long = isinstance(format_named(self._api).rejection(None, stream.error, {}), TooLong)
             error = "error event in the stream" if stream.error else "the stream ended early"
