@@ -7,7 +7,7 @@ from ctxbudget import Budget, BudgetExceeded, Enforcer, InvalidRequest, Usage, c
 from ctxbudget.core.size import GUESSED
 from ctxbudget.core.tree import leaves
 from ctxbudget.counters.local import read_request
-from ctxbudget.formats import detect
+from ctxbudget.formats import format_of
 from ctxbudget.formats.rejections import TooLong, read_rejection
 from tests.conftest import recorded, room
 from tests.support.dialects import DIALECTS, text
@@ -32,7 +32,7 @@ def test_the_format_is_never_detected_wrongly():
     undecided = 0
     for call in recorded("calls"):
         try:
-            assert detect(call["request"], call["model"]).api == call["api"], call["id"]
+            assert format_of(call["request"], None, call["model"]).api == call["api"], call["id"]
         except InvalidRequest:
             undecided += 1
     assert undecided < 5

@@ -17,9 +17,8 @@ from ctxbudget.counters.cached import CachedCounter
 from ctxbudget.counters.head import Head, count_head
 from ctxbudget.counters.pieces import PROTECTED
 from ctxbudget.counters.profile import Profile, profile_for
-from ctxbudget.formats import detect, format_named
+from ctxbudget.formats import format_of
 from ctxbudget.formats.base import SYSTEM, Format
-from ctxbudget.formats.foreign import refuse_foreign
 
 MAX_MESSAGES = 250_000
 
@@ -88,8 +87,7 @@ def read_request(
         raise InvalidRequest(f"A request is a JSON object, not {type(request).__name__}.")
     body = dict(request)
     model = model or string(body.get("model") or body.get("modelId"))
-    refuse_foreign(body, api)
-    fmt = format_named(api) if api else detect(body, model.lower())
+    fmt = format_of(body, api, model)
     profile, items = profile_for(model, fmt.api, budget), fmt.items(body)
     if len(items) - 1 > MAX_MESSAGES:
         raise InvalidRequest(f"The request has {len(items) - 1:,} messages; the limit is {MAX_MESSAGES:,}.")

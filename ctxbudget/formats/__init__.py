@@ -11,6 +11,7 @@ from ctxbudget.core.tree import obj, seq, string
 from ctxbudget.formats.anthropic import Anthropic
 from ctxbudget.formats.base import Format, Route
 from ctxbudget.formats.bedrock_converse import BedrockConverse
+from ctxbudget.formats.foreign import refuse_foreign
 from ctxbudget.formats.gemini import Gemini
 from ctxbudget.formats.gemini_interactions import GeminiInteractions
 from ctxbudget.formats.openai_chat import OpenAIChat
@@ -20,6 +21,11 @@ FORMATS: dict[str, Format] = {
     fmt.api: fmt
     for fmt in (OpenAIChat(), OpenAIResponses(), Anthropic(), Gemini(), GeminiInteractions(), BedrockConverse())
 }
+_SOLE_KEYS = {
+    fmt: fmt.body_keys.difference(*(other.body_keys for other in FORMATS.values() if other is not fmt))
+    for fmt in FORMATS.values()
+}
+"""The keys of a request that only one format has."""
 
 
 def format_named(api: str) -> Format:
@@ -34,13 +40,21 @@ def route_of(path: str) -> Route | None:
     return next(filter(None, (fmt.route(path) for fmt in FORMATS.values())), None)
 
 
-def detect(request: JSON, model: str) -> Format:
+def format_of(request: JSON, api: str | None, model: str) -> Format:
+    """The format that the caller has stated, or else the one that the request is in."""
+    if not api:
+        return _detect(request, model.lower())
+    refuse_foreign(request, [fmt := format_named(api)], FORMATS.values(), is_stated=True)
+    return fmt
+
+
+def _detect(request: JSON, model: str) -> Format:
     """The format of a request, from what only that format has or else from the model's maker."""
-    if BedrockConverse.body_keys & request.keys():  # It has `messages` too, but no other format has these keys.
-        return FORMATS[BedrockConverse.api]
     candidates = [fmt for fmt in FORMATS.values() if fmt.body_keys & request.keys()]
     # A stray `input` or `prompt` beside a list of messages is some server's extension.
     candidates = [fmt for fmt in candidates if fmt.messages_key != "input"] or candidates
+    candidates = [fmt for fmt in candidates if _SOLE_KEYS[fmt] & request.keys()] or candidates
+    refuse_foreign(request, candidates, FORMATS.values(), is_stated=False)
     if not candidates:
         raise InvalidRequest("This is not a request body: it has no 'messages', 'input' or 'contents'.")
     if len(candidates) == 1:

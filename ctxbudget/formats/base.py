@@ -51,7 +51,7 @@ class Format(ABC):
         provider: Its maker, as OpenTelemetry names them.
         path: Matches the end of the paths that run a model.
         body_keys: A request has at least one of these.
-        telltales: What a request may have that one of a look-alike format may not. See `detect`.
+        telltales: What a request may have that one of a look-alike format may not. See `format_of`.
         models: Matches the models that are usually called in it.
         ends_with_event: A stream that is whole has a closing event.
         signs_thinking: Its reasoning can be bound to the prefix that it was written after.
@@ -84,6 +84,10 @@ class Format(ABC):
 
     def is_default_for(self, request: JSON) -> bool:
         """Whether a request that has no sign of any format, and an unknown model, can only be in this one."""
+        return False
+
+    def owns(self, block: JSON, *, surely: bool) -> bool:
+        """Whether a content block shows that its request is in this format: as a rule or, if `surely`, always."""
         return False
 
     # Reading a request

@@ -36,6 +36,10 @@ class BedrockConverse(Format):
         """None: over HTTP a request is signed, and so cannot be changed."""
         return None
 
+    def owns(self, block: JSON, *, surely: bool) -> bool:
+        is_bare_text = "text" in block and "type" not in block
+        return "toolUse" in block or "toolResult" in block or (is_bare_text and not surely)
+
     def items(self, request: JSON) -> list[Any]:
         messages = self.messages(request.get("messages", ()))
         folded = (_with_content(each, _folded(obj(each).get("content"))) for each in messages)
