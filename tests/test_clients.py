@@ -254,7 +254,7 @@ def test_anthropics_tool_runner_is_enforced_at_each_step(thread):
     assert max(rig.provider.sizes) <= 9000
     assert not rig.provider.rejections
     assert thread or rig.provider.bodies[1]["thread"]["type"] == "continue"
-    assert rig.records[2].plan.after.tokens == pytest.approx(rig.provider.sizes[2], rel=0.25)
+    assert rig.records[4].plan.after.tokens == pytest.approx(rig.provider.sizes[4], rel=0.1)
 
 
 def test_anthropics_thread_helper_starts_a_trimmed_thread_when_one_fills():

@@ -30,7 +30,7 @@ def search(query: str) -> str:
 def assert_trimmed_on_the_wire(provider):
     assert len(provider.sizes) == 9
     assert max(provider.sizes) <= 4000
-    assert re.search("omitted|cut to excerpts", text(provider.bodies[-1]))
+    assert "omitted" in text(provider.bodies[-1])
     assert not provider.rejections
 
 

@@ -12,8 +12,9 @@ from tests.support.rules import CHECKS
 
 
 def numbers(label, made):
-    """The numbers of the labelled texts that are sent whole, and not as an excerpt or in the record."""
-    return [int(number) for number in re.findall(rf"(?<!\]\\n)(?<!returned ){label}(\d+)", text(made.request))]
+    """The numbers of the labelled texts that are sent, and not only as an excerpt or a loose name."""
+    sent = re.sub(r"\[Names in [^\]]*\]|\[Step \d+\] SAY", "", text(made.request))
+    return [int(number) for number in re.findall(rf"(?<!\]\\n)(?<!\| ){label}(\d+)", sent)]
 
 
 def documents(scores, words=300, label="DOC"):
@@ -80,27 +81,27 @@ def test_each_rung_is_used_up_before_the_next(dialect):
 
 
 def test_old_results_go_oldest_first_and_their_calls_stay(dialect):
-    made = plan(dialect.request(agent(dialect, 20)), room(9000), dialect.api)
+    made = plan(dialect.request(agent(dialect, 20)), room(9000, compact_to=0.5), dialect.api)
     kept = numbers("RESULT", made)
     assert kept == list(range(kept[0], 20))
-    assert 1 < len(kept) < 20
+    assert 3 < len(kept) < 20
     assert set(numbers("call_", made)) == set(range(20))
     assert sum(cut.count for cut in made.cuts) == 20 - len(kept)
-    assert sum(cut.tokens for cut in made.cuts) == pytest.approx(made.before.tokens - made.after.tokens, rel=0.1)
+    assert sum(cut.tokens for cut in made.cuts) == made.before.tokens - made.after.tokens
 
 
 def test_compaction_starts_at_its_threshold_and_goes_down_to_its_target():
-    budget = room(10_000, compact_at=0.8)
-    sizes = [plan(CHAT.request(chat(CHAT, turns), tools=()), budget).after.tokens for turns in range(30, 70)]
+    budget = room(10_000, compact_at=0.8, compact_to=0.5)
+    sizes = [plan(CHAT.request(chat(CHAT, turns, 160)[:-2], tools=()), budget).after.tokens for turns in range(40, 90)]
     assert 7750 < max(sizes) <= 8000
-    assert 4700 < min(sizes) <= 5150
+    assert 4600 < min(sizes) <= 5150
 
 
 @pytest.mark.parametrize("big", ["system", "results"])
 def test_what_compaction_must_spare_does_not_wipe_the_history(big):
     results = agent(CHAT, 3, 2200)[1:] if big == "results" else []
     request = CHAT.request(chat(CHAT, 12) + results, prose(6600 if big == "system" else 1))
-    made = plan(request, room(10_000))
+    made = plan(request, room(10_000, compact_to=0.5))
     assert len(numbers("SAY", made)) >= 6
     assert numbers("RESULT", made)[-1:] == [2] * bool(results)
 
@@ -183,7 +184,7 @@ def test_a_result_too_big_on_its_own_is_shortened_in_the_middle_at_once(dialect,
     messages = chat(dialect, 4) + dialect.step("big", f"BEGIN {prose(20_000)} END") + (then and dialect.user(*then))
     made = plan(dialect.request(messages), room(4000), dialect.api)
     CHECKS[dialect.api](made.request)
-    assert re.search(r"BEGIN .*about \d\d,\d{3} tokens omitted.* END", text(made.request))
+    assert re.search(r"BEGIN .*\[\d{3},\d{3} characters omitted.* END", text(made.request))
     assert numbers("SAY", made) == [0, 1, 2, 3]
     assert 3800 < made.after.upper <= 4000
 
@@ -199,7 +200,8 @@ def test_parallel_results_share_what_is_left(dialect):
 def test_list_content_and_sdk_objects_are_trimmed_like_any_other():
     said = ChatCompletionMessage(role="assistant", content=prose(900))
     messages = [*CHAT.user("TASK"), said, *CHAT.user([{"type": "text", "text": prose(900)}]), said, *CHAT.user("Q")]
-    assert len(plan(CHAT.request(messages), room(700)).request["messages"]) == 3
+    sent = plan(CHAT.request(messages), room(700)).request["messages"]
+    assert (prose(900) in text(sent), sent[0], sent[-1]["content"][-1]) == (False, messages[0], "Q")
     assert messages[1] is said
 
 
@@ -210,11 +212,11 @@ def test_gemini_keys_keep_their_case():
         "parts": [{"function_response": {"name": "f", "id": "7", "response": {"x": prose(900)}}}],
     }
     request = {"system_instruction": {"parts": {"text": "S"}}, "contents": GEMINI.user("Q") + [call, result] * 6}
-    sent = plan(request, room(5800), model=GEMINI.model).request
+    sent = plan(request, room(5800, compact_to=0.5), model=GEMINI.model).request
     assert sent.keys() == request.keys()
     assert sent["contents"][1] == call
     assert sent["contents"][2]["parts"][0]["function_response"].keys() == {"name", "id", "response"}
-    assert "excerpts" in text(sent["contents"][2])
+    assert "omitted" in text(sent["contents"][2])
 
 
 def test_shorthand_input_stays_shorthand():

@@ -199,7 +199,7 @@ def test_a_truer_count_tightens_the_room_and_the_ceilings():
         made = enforcer.preflight(request)
         record = enforcer.reconcile(made, {"prompt_tokens": count(made.request).tokens * 2})
         # Ceilings are held by the estimate, which is not exact.
-        assert record.sections["history"].actual + record.sections["tool_results"].actual <= 5000 * 1.005
+        assert record.sections["history"].actual + record.sections["tool_results"].actual <= 5000
 
 
 @pytest.mark.parametrize("way", ["plain", "async", "stream"])

@@ -145,7 +145,7 @@ def test_opentelemetry_gets_spans_and_metrics():
     assert call.attributes["gen_ai.usage.input_tokens"] == provider.sizes[0]
     assert (call.attributes["gen_ai.provider.name"], call.attributes["gen_ai.conversation.id"]) == ("openai", "c1")
     assert call.attributes["ctxbudget.section.tool_results.requested"] > 4000
-    assert call.events[0].attributes["ctxbudget.action"] in ("cleared", "dropped")
+    assert call.events[0].attributes["ctxbudget.action"] == "cleared"
     assert refused.attributes["error.type"] == "BudgetExceeded"
     found = {
         m.name: m.data.data_points for m in metrics.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics

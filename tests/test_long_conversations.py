@@ -20,10 +20,10 @@ BUDGET = room(40_000)
 BINDING = "claude-opus-5-5"
 
 
-def assert_cache_stable(bill):
+def assert_cache_stable(bill, room_used=0.6):
     assert bill.prefix_share >= 0.92
     assert bill.relative_cost <= 0.75
-    assert bill.room_used >= 0.5
+    assert bill.room_used >= room_used
 
 
 def test_an_agents_cuts_keep_the_cache(dialect):
@@ -41,7 +41,8 @@ def test_learning_does_not_make_them_jitter(model, scale):
         enforcer.reconcile(made, {"prompt_tokens": size, "completion_tokens": 20})
         return made
 
-    assert_cache_stable(Bill.of(agent_calls(CHAT), learning))
+    # An unknown model's count has a wide bound, for which room is left.
+    assert_cache_stable(Bill.of(agent_calls(CHAT), learning), room_used=0.55)
 
 
 @pytest.mark.parametrize("keeps", [True, False], ids=["kept in the history", "sent once"])
@@ -79,7 +80,7 @@ def test_each_new_cut_records_the_cached_prefix_that_it_cost():
     assert 2 <= len(cutting) <= 8
     for before, after in cutting:
         shared = Bill.shared_tokens(before.request, after.request, CHAT.api)
-        assert max(cut.cache_lost for cut in after.cuts) == pytest.approx(before.after.tokens - shared, rel=0.1)
+        assert max(cut.cache_lost for cut in after.cuts) == pytest.approx(before.after.tokens - shared, abs=10)
         assert all(cut.cache_lost == 0 for cut in after.cuts if not cut.new)
 
 
@@ -296,5 +297,5 @@ def test_pinned_text_can_be_repeated_near_the_end_without_moving_the_prefix(dial
         sent = made.request[dialect.key]
         Provider(alternating=True).answer(made.request, dialect.api, dialect.model, "")
         assert sent[: len(previous)] == previous or any(cut.new for cut in made.cuts)
-        assert steps < 3 or "Never delete." in text(sent[-7:]) or len(sent) < 12
+        assert steps < 3 or "Never delete." in text(sent[-7:])
         previous = sent

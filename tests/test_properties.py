@@ -4,7 +4,6 @@ import copy
 import json
 import re
 
-import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -54,7 +53,6 @@ def calls_of(script):
 
 
 @given(dialects, turns, chunks, shapes)
-@pytest.mark.skip(reason="the engine does not hold this yet")
 def test_a_plan_fits_and_is_valid(dialect, turns, system_chunks, shape):
     script, budget = drawn(dialect, turns, system_chunks, shape)
     original = copy.deepcopy(request := script.request())
@@ -100,7 +98,6 @@ def quoted(made):
 
 
 @given(dialects, turns, shapes)
-@pytest.mark.skip(reason="the engine does not hold this yet")
 def test_every_word_stays_in_the_role_in_which_it_came(dialect, turns, shape):
     script, budget = drawn(dialect, turns, [], shape)
     allowed = {"PERSON": {"user"}, "MODEL": {"model"}, "TOOL": {"result"}, "WRITTEN": {"call", "result"}}
@@ -111,7 +108,6 @@ def test_every_word_stays_in_the_role_in_which_it_came(dialect, turns, shape):
 
 
 @given(dialects, turns, shapes)
-@pytest.mark.skip(reason="the engine does not hold this yet")
 def test_what_is_left_is_whole_lines_and_rows_in_order_with_each_gap_marked(dialect, turns, shape):
     script, budget = drawn(dialect, turns, [], shape)
     for _, each in quoted(plan(script.request(), budget, dialect.api)):
@@ -131,7 +127,6 @@ def test_what_is_left_is_whole_lines_and_rows_in_order_with_each_gap_marked(dial
 
 @given(dialects, turns, chunks, shapes)
 @settings(max_examples=settings.default.max_examples // 2)
-@pytest.mark.skip(reason="the engine does not hold this yet")
 def test_a_call_that_makes_no_new_cut_extends_the_one_before(dialect, turns, system_chunks, shape):
     script, budget = drawn(dialect, turns, system_chunks, shape)
     for number in range(6):

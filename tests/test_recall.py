@@ -9,7 +9,8 @@ from ctxbudget import plan, recall, recall_tool
 from tests.conftest import room
 from tests.support.dialects import CHAT, agent, chat, prose, text
 from tests.support.provider import Provider
-from tests.test_keeping import CODE, writing
+from tests.support.scripts import by_role
+from tests.test_keeping import CODE, working, writing
 
 REPORT = f"{prose(200, 1)}\nThe vault opens at dawn.\n{prose(200, 2)}"
 
@@ -30,9 +31,9 @@ def with_report(dialect, steps, report=REPORT):
     return dialect.user("TASK") + dialect.step("report", report) + agent(dialect, steps)[1:]
 
 
-@pytest.mark.parametrize("steps", [12, 90], ids=["from a digest", "from the record"])
+@pytest.mark.parametrize("steps", [12, 90], ids=["from a digest", "from the recap"])
 def test_a_ref_gives_back_the_whole_text(dialect, steps):
-    messages = dialect.user("TASK") + writing(dialect, 1, "x", REPORT + "\nid: R-17") + agent(dialect, steps)[1:]
+    messages = dialect.user("TASK") + writing(dialect, 1, "x", REPORT + "\nid: R-17") + working(dialect, steps)
     before = planned(dialect, messages)
     assert text(REPORT)[1:-1] not in text(before)
     ref = re.search(r'ref[= \\"]+([0-9a-f]{8}[.\d]*)', text(before))[1]
@@ -83,8 +84,8 @@ FACTS = {
 
 
 def asked(dialect, fact, question, **keys):
-    messages = chat(dialect, 70)
-    messages[5:6], messages[-1:] = dialect.reply(fact), dialect.user(question)
+    messages = chat(dialect, 120, 120)
+    messages[5:6], messages[-1:] = dialect.reply(f"{prose(80)} {fact}"), dialect.user(question)
     return plan(dialect.request(messages), room(6000, **keys), dialect.api).request[dialect.key], messages
 
 
@@ -92,8 +93,10 @@ def asked(dialect, fact, question, **keys):
 def test_a_question_brings_back_what_it_is_about_and_moves_nothing_before_it(dialect, language):
     fact, question = FACTS[language]
     (with_it, _), (without, _) = asked(dialect, fact, question), asked(dialect, fact, question, recall_tokens=0)
-    assert re.search(rf"<assistant (\w+)>\\n{fact}\\n</assistant \1>.*{question[:-1]}", text(with_it[-1]))
-    assert with_it[:-1] == without[:-1]
+    added = with_it[len(without) - 1 :]
+    assert [role for role, each in by_role(added) if fact in each] == ["model"]
+    assert question in text(added[-1])
+    assert with_it[: len(without) - 1] == without[:-1]
     assert fact not in text(without)
 
 
@@ -103,10 +106,10 @@ def test_nothing_comes_back_without_a_real_match(question):
     assert sent[-1] == messages[-1]
 
 
-def test_what_came_back_stays_in_place_and_within_its_cap():
+def test_what_came_back_stays_in_place_until_the_next_question_and_within_its_cap():
     fact, question = FACTS["English"]
     sent, messages = asked(CHAT, fact, question)
-    later = plan(CHAT.request(messages + CHAT.reply("There.") + CHAT.user("Good.")), room(6000))
+    later = plan(CHAT.request(messages + CHAT.step("look", "There.")), room(6000))
     assert later.request["messages"][: len(sent)] == sent
     assert asked(CHAT, f"{fact} {prose(200)}", question, recall_tokens=150)[0][-1] == messages[-1]
 
@@ -114,7 +117,7 @@ def test_what_came_back_stays_in_place_and_within_its_cap():
 def test_of_a_long_message_the_matching_passage_comes_back():
     fact = f"{prose(1000, 1)}\nThe wifi password at the cabin is otter99.\n{prose(1000, 2)}"
     messages = CHAT.user("Hello") + CHAT.reply(fact) + chat(CHAT, 40) + CHAT.reply("Yes.")
-    assert "otter99" in text(planned(CHAT, messages + CHAT.user("What was the cabin's wifi password?"))[-1])
+    assert "otter99" in text(planned(CHAT, messages + CHAT.user("What was the cabin's wifi password?"))[-2])
 
 
 def test_a_command_that_is_run_twice_has_two_refs():
@@ -122,6 +125,6 @@ def test_a_command_that_is_run_twice_has_two_refs():
         CHAT.reply("```bash\npytest\n```") + CHAT.user(f"<output>{said}</output>") for said in ("3 FAILED", "passed")
     ]
     messages = CHAT.user("TASK") + runs[0] + runs[1] + agent(CHAT, 90)[1:]
-    refs = re.findall(r'pytest\\" \[ref (\w+)', text(planned(CHAT, messages)))
+    refs = re.findall(r"ref (\w+)\]\\n<output>", text(planned(CHAT, messages)))
     assert len(set(refs)) == len(refs) > 0
     assert "passed" in recalled(CHAT, messages, ref=refs[-1])

@@ -42,12 +42,12 @@ def shapes(kind):
 
 
 def example(kind, key="", depth=0):
-    """A value of a type, with long text wherever text can go."""
+    """A value of a type, with long text wherever text can go. A result for a `caller` would not be read."""
     kind = getattr(kind, "__value__", kind)
     origin, arguments = typing.get_origin(kind), [each for each in typing.get_args(kind) if each is not type(None)]
     if typing_extensions.is_typeddict(kind) and depth < 6:
         fields = typing_extensions.get_type_hints(kind, vars(sys.modules[kind.__module__]))
-        return {name: example(field, name, depth + 1) for name, field in fields.items()}
+        return {name: example(field, name, depth + 1) for name, field in fields.items() if name != "caller"}
     if origin in (typing.Literal, typing_extensions.Literal):
         return arguments[0]
     if origin is dict or kind is object:

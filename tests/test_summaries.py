@@ -50,7 +50,8 @@ def test_a_span_is_summarized_once_and_the_next_builds_on_it():
     for before, after in itertools.pairwise(plans):
         sent = before.request["messages"]
         assert any(cut.new for cut in after.cuts) or after.request["messages"][: len(sent)] == sent
-    system, _, _, summary = plans[-1].request["messages"][:4]
+    system, *messages = plans[-1].request["messages"]
+    (summary,) = [each for each in messages if "<summary>" in each["content"]]
     assert (system["content"], summary["role"]) == ("RULES", "user")
     assert f"SUMMARY{len(writer.given)}." in summary["content"]
 
@@ -112,7 +113,7 @@ def test_finished_batches_are_kept_when_a_later_one_fails():
 
 def test_a_summary_that_was_cut_off_is_asked_for_again_more_briefly():
     writer = Writer(Summary("The first was to mov", complete=False))
-    assert "SUMMARY2." in text(Enforcer(BUDGET, summarizer=writer).preflight(growing(13)).request)
+    assert "SUMMARY2." in text(Enforcer(BUDGET, summarizer=writer).preflight(growing(11)).request)
     assert writer.given[1].words < writer.given[0].words
 
 
@@ -170,18 +171,18 @@ def test_a_summary_gives_tool_output_no_authority():
 @pytest.mark.parametrize("failure", [RuntimeError("SECRET"), "", 7])
 def test_a_failure_gives_the_plain_note_and_is_never_stored(failure):
     enforcer = Enforcer(BUDGET, summarizer=Writer(failure))
-    record = enforcer.reconcile(enforcer.preflight(growing(13)), {})
+    record = enforcer.reconcile(enforcer.preflight(growing(11)), {})
     assert "Earlier messages were omitted" in text(record.plan.request)
     assert "summary" not in text(record.plan.request)
     assert record.events[0].startswith("summary_failed")
     assert "SECRET" not in text(record.to_json())
-    assert "SUMMARY2." in text(enforcer.preflight(growing(13)).request)
+    assert "SUMMARY2." in text(enforcer.preflight(growing(11)).request)
 
 
 def test_a_summarizer_that_keeps_failing_is_left_alone():
     enforcer = Enforcer(BUDGET, summarizer=(writer := Writer(*[OSError()] * 9)))
     for _ in range(9):
-        enforcer.preflight(growing(13))
+        enforcer.preflight(growing(11))
     assert len(writer.given) == 2
 
 
@@ -218,7 +219,7 @@ def test_the_ready_summarizer_uses_the_callers_client_and_logs_its_cost(dialect,
 
 @pytest.mark.parametrize("mode", ["observe", "fail"])
 def test_modes_that_never_edit_never_summarize(mode):
-    Enforcer(room(3400, mode=mode), summarizer=(writer := Writer())).preflight(growing(13))
+    Enforcer(room(3000, mode=mode), summarizer=(writer := Writer())).preflight(growing(11))
     assert not writer.given
 
 
@@ -236,7 +237,7 @@ print(json.dumps(enforcer.preflight(json.loads(sys.argv[4])).request))
 
 
 def test_racing_processes_send_the_same_prefix(redis_server):
-    commands = ([sys.executable, "-c", WORKER, redis_server[0], *names, text(growing(13))] for names in ("ab", "ba"))
+    commands = ([sys.executable, "-c", WORKER, redis_server[0], *names, text(growing(11))] for names in ("ab", "ba"))
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
     first, second = (json.loads(worker.communicate()[0]) for worker in workers)
     assert first == second
@@ -254,9 +255,9 @@ def test_workers_share_what_they_learn_and_it_expires(redis_server):
 def test_entries_that_cannot_be_read_are_ignored(redis_server):
     url, client, _ = redis_server
     enforcer = Enforcer(BUDGET, store=url, summarizer=Writer())
-    enforcer.reconcile(made := enforcer.preflight(growing(13)), {"prompt_tokens": made.after.tokens})
+    enforcer.reconcile(made := enforcer.preflight(growing(11)), {"prompt_tokens": made.after.tokens})
     client.mset(dict.fromkeys(client.scan_iter(), b'{"text": 1, "samples": "\xff'))
-    assert enforcer.preflight(growing(13)).after.level == "local"
+    assert enforcer.preflight(growing(11)).after.level == "local"
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -264,7 +265,7 @@ def test_with_redis_down_calls_go_on(redis_server, is_async):
     url, _, process = redis_server
     rig = Rig(CHAT, BUDGET, store=url, summarizer=(writer := Writer()), is_async=is_async)
     for _ in range(3):
-        (asyncio.run if is_async else id)(rig.send(chat(CHAT, 13)))
+        (asyncio.run if is_async else id)(rig.send(chat(CHAT, 11)))
         process.kill()
         process.wait()
     assert rig.statuses == ["ok"] * 3
@@ -276,7 +277,7 @@ def test_a_full_redis_does_not_mean_paying_again(redis_server):
     url, client, _ = redis_server
     client.config_set("maxmemory", 1)
     enforcer = Enforcer(BUDGET, store=url, summarizer=(writer := Writer()))
-    sent = [enforcer.preflight(growing(13)).request for _ in range(3)]
+    sent = [enforcer.preflight(growing(11)).request for _ in range(3)]
     assert (len(writer.given), sent) == (1, [sent[0]] * 3)
 
 

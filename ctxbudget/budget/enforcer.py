@@ -63,7 +63,7 @@ class Enforcer:
         self.sinks = Sinks(log, on_call)
         self.tags = {str(key): str(value) for key, value in (tags or {}).items()}
         self.store, self.summarizer = open_store(store), summarizer
-        self._shared = Shared(summarizer is not None, getattr(summarizer, "room", None))
+        self._shared = Shared(summarizer is not None, getattr(summarizer, "room", None), store is not None)
 
     @property
     def options(self) -> Options:

@@ -109,7 +109,7 @@ class Budget(_Settings):
     """Limits on what is sent to a model.
 
     >>> Budget(window=200_000, reserved_output=8_000, budget={"history": 90_000}).compact_to
-    0.5
+    0.56
     """
 
     schema_: Annotated[StrictStr | None, Field(alias="$schema", repr=False, exclude=True)] = None
@@ -121,16 +121,17 @@ class Budget(_Settings):
     budget: Ceilings = Field(default_factory=Ceilings)
     compact_at: Share = 0.8
     """The share of the room at which compaction starts."""
-    compact_to: Share = Field(default_factory=lambda keys: keys.get("compact_at", 0.8) * 5 / 8)
-    """The share of the room at which compaction stops. The default is five eighths of `compact_at`."""
+    compact_to: Share = Field(default_factory=lambda keys: round(keys.get("compact_at", 0.8) * 0.7, 6))
+    """The share of the room at which compaction stops. The default is 70% of `compact_at`, and
+    less while a conversation is too short to repay the cache that a cut loses."""
     mode: Mode = "trim"
     """`trim` cuts; `fail` raises and never cuts; `observe` only records what would happen."""
     keep_tool_results: Tokens = 3
-    """How many of the newest tool results are not old, as far as they fit a seventh of the room."""
+    """How many of the newest tool results are not old, as far as they fit an eighth of the room."""
     retrieval_tools: tuple[StrictStr, ...] = ()
     """Tools whose results count as retrieval."""
     protected_tools: tuple[StrictStr, ...] = ()
-    """Tools whose results are never cut."""
+    """Tools whose calls and results are never cut."""
     ask_provider: Literal["auto", "always", "never"] = "auto"
     """When to use the provider's count endpoint."""
     max_cost: Annotated[Decimal, Field(gt=0)] | None = None

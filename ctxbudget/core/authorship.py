@@ -1,20 +1,25 @@
-"""Tell tool output in a user message from what a person wrote.
+"""Tell what a person wrote from the other things that agents send in the user role.
 
 Agents for models without tool calls have the model write a command as text, and send back its output as the user.
-The signs here are read from each message alone. `Conversation.is_tool_output` puts them together.
+Others add reminders of their own. A message's appearance is read from it alone, and `Conversation.is_tool_output`
+weighs that against the messages before it.
 """
 
 import re
 from typing import Literal
 
-Sign = Literal[
-    "", "command", "closing command", "output tag", "output label", "raw output", "long text", "attachment", "captioned"
-]
-"""A model's message may hold a `command`. A user message may open with a tag or a label, be lines that are not prose,
-or just be long. One with media is an `attachment` if it at most announces that, and is otherwise `captioned`."""
+Appearance = Literal[
+    "", "command", "closing command",
+    "reminder", "output tag", "output label", "raw output", "long text", "attachment", "captioned",
+]  # fmt: skip
+"""A model's message may hold a `command`. A user message may be an agent's `reminder`, open with a tag or a label, be
+lines that are not prose, or just be long. One with media is an `attachment` if it at most announces that, and is
+otherwise `captioned`."""
 
+_AGENTS_TAG = r"(?:[\w-]{0,30}(?:reminder|environment|notification|hook)|system[_-]|ide_|skill)[\w-]{0,30}"
 _OUTPUT = r"(?:observation|result|output|return_?code|exit[ _]?code|stdout|stderr|(?:tool|function)[ _]?response)s?"
 _OUTPUT_TAG = re.compile(rf"\s*<\|?\w*{_OUTPUT}\b", re.IGNORECASE)
+_TAGGED = re.compile(rf"<({_AGENTS_TAG})[ >].*?(?:</\1>|\Z)", re.DOTALL)
 _OBSERVATION = re.compile(r"\s*observation\s*\d*\s*:", re.IGNORECASE)
 _OUTPUT_LABEL = re.compile(
     rf"\W*(?:\[[^\]\n]*\] |(?:command|tool|execution|code|shell|function|action) ){{0,2}}"
@@ -37,18 +42,20 @@ _CAPTION = 200
 """The most characters that a framework writes beside a screenshot."""
 
 
-def sign_of_model(text: str) -> Sign:
+def appearance_of_model(text: str) -> Appearance:
     """What a model's text that calls no tool shows."""
     if _COMMAND_END.search(text[-_LOOKED_AT:]) or _ACTION.search(text):
         return "closing command"
     return "command" if _COMMAND.search(text) else ""
 
 
-def sign_of_user(text: str, *, has_media: bool) -> Sign:
+def appearance_of_user(text: str, *, has_media: bool) -> Appearance:
     """What a user message shows."""
     opening, last_line = text[:_LOOKED_AT], text[-_LOOKED_AT:].rstrip().rpartition("\n")[2]
     if _OUTPUT_TAG.match(opening):
         return "output tag"
+    if is_reminder(text):
+        return "reminder"
     if has_media and not _OBSERVATION.match(opening):
         return "attachment" if len(text) <= _CAPTION and _ANNOUNCEMENT.match(text) else "captioned"
     if _OUTPUT_LABEL.match(opening):
@@ -60,6 +67,12 @@ def sign_of_user(text: str, *, has_media: bool) -> Sign:
     return "long text" if len(text) >= _LONG else ""
 
 
-def caption_pattern(text: str) -> str:
-    """A screenshot's caption without the ids and numbers that differ each time."""
+def is_reminder(text: str) -> bool:
+    """Whether a text stands wholly inside the tags that agents put around their own notes."""
+    text = text.strip()
+    return text.startswith("<") and text.endswith(">") and not _TAGGED.sub("", text).strip()
+
+
+def pattern_of(text: str) -> str:
+    """A screenshot's caption or a reminder without the ids and numbers that differ each time."""
     return " ".join(word for word in text.split() if not re.search(r"\d|^[a-f]{6}\W?$", word))

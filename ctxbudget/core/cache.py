@@ -2,12 +2,15 @@
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
 _ENTRY_BYTES = 200
+_SMALL, _GENERATION_SECONDS = 16 << 20, 600
+"""A generation of more than these bytes also ends after this long. So a large bound is only used by live traffic."""
 _instances: "weakref.WeakSet[Cache[Any]]" = weakref.WeakSet()
 
 
@@ -21,7 +24,7 @@ class Cache(Generic[V]):
     def __init__(self, max_bytes: int) -> None:
         self._recent: dict[Hashable, tuple[V, int]] = {}
         self._older: dict[Hashable, tuple[V, int]] = {}
-        self._half, self._bytes = max_bytes // 2, 0
+        self._half, self._bytes, self._since = max_bytes // 2, 0, time.monotonic()
         self._lock = threading.RLock()
         _instances.add(self)
 
@@ -41,6 +44,14 @@ class Cache(Generic[V]):
         recent = self._recent.get
         return [entry[0] if (entry := recent(key)) else self.get(key) for key in keys]
 
+    def take(self, key: Hashable) -> V | None:
+        """The value, which is no longer kept. Only one thread gets it."""
+        with self._lock:
+            if entry := self._recent.pop(key, None):
+                self._bytes -= entry[1]
+            entry = self._older.pop(key, None) if entry is None else entry
+        return entry[0] if entry else None
+
     def put(self, key: Hashable, value: V, size: int) -> None:
         """Keep a value that takes about `size` bytes."""
         if (size := size + _ENTRY_BYTES) > self._half:
@@ -48,8 +59,9 @@ class Cache(Generic[V]):
         with self._lock:
             if replaced := self._recent.get(key):
                 self._bytes -= replaced[1]
-            if self._bytes + size > self._half:
-                self._older, self._recent, self._bytes = self._recent, {}, 0
+            now = time.monotonic()
+            if self._bytes + size > self._half or (self._bytes > _SMALL and now > self._since + _GENERATION_SECONDS):
+                self._older, self._recent, self._bytes, self._since = self._recent, {}, 0, now
             self._recent[key] = value, size
             self._bytes += size
 

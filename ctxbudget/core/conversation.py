@@ -1,38 +1,20 @@
-"""The shape of a conversation: which messages belong together, and what stops counting as it goes on."""
+"""The shape of a conversation: who wrote each message, and what stops counting as it goes on."""
 
 import functools
 import itertools
 import zlib
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ctxbudget.core.message import ORDINARY, Message, Piece
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import fingerprint
 
 _COMMANDS_IN_A_ROW = {"output label": 1, "raw output": 3, "long text": 6}
-"""After how many responses that each end in a command a message is taken for its output. The weaker the sign, the
+"""After how many responses that each end in a command a message is taken for its output. The weaker the evidence, the
 more: to lose what a person wrote is worse than to keep what a tool did."""
-_LANDMARKS = 32
+_CHECKPOINTS = 32
 _SCREENSHOTS = 8
 """The most messages in which a framework sends the images of one step."""
-
-
-@dataclass(eq=False, slots=True)
-class Group:
-    """Messages that stay or go together: a user message, or one model response with its results.
-
-    Attributes:
-        kind: `fixed` is a message that stands alone and is never dropped.
-        calls_tools: False for a response that only talks.
-        locked: It is never dropped.
-    """
-
-    kind: Literal["user", "model", "fixed"]
-    start: int
-    end: int
-    calls_tools: bool = False
-    locked: bool = False
 
 
 class Expiry(NamedTuple):
@@ -72,6 +54,7 @@ class Conversation:
         self.marked = [index for index, traits in unusual.items() if traits.marked]
         self.cache_marks = [traits.cache_mark for traits in unusual.values() if traits.cache_mark]
         self.needs_repair = any(traits.needs_repair for traits in unusual.values())
+        self.programs_calls = {call for traits in unusual.values() for call in traits.programs_calls}
         self.held = any(traits.held for traits in unusual.values())
         self.preamble = [index for index in range(self.start) if messages[index].role == "system"]
         self.expiries: dict[int, list[Expiry]] = {}
@@ -108,18 +91,29 @@ class Conversation:
         return max((index for index, message in enumerate(self.messages) if message.role == "user"), default=0)
 
     @functools.cached_property
-    def landmarks(self) -> list[int]:
+    def checkpoints(self) -> list[int]:
         """Checksums of the latest pairs of messages, by which a later call of this conversation knows it.
 
         An opening will not do: many conversations share one, and an app that sends its last N messages has none.
         """
-        return [zlib.crc32(first + second) for first, second in itertools.pairwise(self.identities[-_LANDMARKS:])]
+        return [zlib.crc32(first + second) for first, second in itertools.pairwise(self.identities[-_CHECKPOINTS:])]
 
     @property
-    def landmark(self) -> int:
+    def checkpoint(self) -> int:
         """The one that ends in the last response. What follows that, an app may send differently next time."""
-        pairs = zip(reversed(self.messages), reversed(self.landmarks), strict=False)
-        return next((landmark for message, landmark in pairs if message.role == "model"), sum(self.landmarks[-1:]))
+        pairs = zip(reversed(self.messages), reversed(self.checkpoints), strict=False)
+        return next(
+            (checkpoint for message, checkpoint in pairs if message.role == "model"), sum(self.checkpoints[-1:])
+        )
+
+    def signed_prefixes(self) -> dict[int, int]:
+        """A checksum of the prefix before each message with reasoning, and before the reply that is to come."""
+        checksum, found = 0, {}
+        for position, message in enumerate(self.messages):
+            if message.traits.thinking:
+                found[position] = checksum
+            checksum = zlib.crc32(message.identity, checksum)
+        return {**found, len(self.messages): checksum}
 
     def _expire_repeats(self, indexes: list[int]) -> None:
         pins: set[bytes] = set()
@@ -150,7 +144,7 @@ class Conversation:
                     self.expiries.setdefault(max(when, self.start), []).append(hidden)
             elif traits.thinking and not self.carries_thinking:
                 next_user = max(next_user, index)
-                while next_user < len(messages) and messages[next_user].role not in ("user", "reminder"):
+                while next_user < len(messages) and messages[next_user].role != "user":
                     next_user += 1
                 if next_user < len(messages):
                     self.expiries.setdefault(next_user, []).append(Expiry(index, -traits.thinking))
@@ -158,77 +152,40 @@ class Conversation:
     def is_tool_output(self, index: int) -> bool:
         """Whether a user message is what a tool returned. That depends only on it and on the messages before it."""
         messages = self.messages
-        sign, before = messages[index].sign, messages[index - 1]
-        if messages[index].role != "user" or not sign:
+        appearance, before = messages[index].appearance, messages[index - 1]
+        if messages[index].role != "user" or appearance in ("", "reminder"):
             return False
-        if sign == "output tag":
+        if appearance == "output tag":
             return before.role in ("model", "results")
-        if sign == "attachment":
+        if appearance == "attachment":
             return self._follows_a_step(index)
-        if sign == "captioned":  # A person does that once, and a framework on every step.
+        if appearance == "captioned":  # A person does that once, and a framework on every step.
             earlier = range(max(index - _SCREENSHOTS, 1), index - 1)
-            repeats = any(messages[each].sign == sign and self._follows_a_step(each) for each in earlier)
+            repeats = any(messages[each].appearance == appearance and self._follows_a_step(each) for each in earlier)
             return repeats and self._follows_a_step(index)
-        if self.has_tools and sign != "output label":
+        if self.has_tools and appearance != "output label":
             return False
-        needed = _COMMANDS_IN_A_ROW["raw output" if self.has_tools else sign]
-        signs = [each.sign for each in messages[max(index - 2 * needed + 1, 0) : index : 2]]
-        labelled = [each.sign for each in messages[max(index - 2, 0) : index]] == ["output label", "command"]
-        return signs == ["closing command"] * needed or (sign == "output label" and labelled)
+        needed = _COMMANDS_IN_A_ROW["raw output" if self.has_tools else appearance]
+        earlier_ones = [each.appearance for each in messages[max(index - 2 * needed + 1, 0) : index : 2]]
+        labelled = [each.appearance for each in messages[max(index - 2, 0) : index]] == ["output label", "command"]
+        return earlier_ones == ["closing command"] * needed or (appearance == "output label" and labelled)
 
     def _follows_a_step(self, index: int) -> bool:
         recent = self.messages[max(index - _SCREENSHOTS, 0) : index]
-        last = next((each for each in reversed(recent) if each.sign != "attachment"), recent[-1])
-        return last.role == "results" or (last.sign == "closing command" and not self.messages[index].has_words)
+        last = next((each for each in reversed(recent) if each.appearance != "attachment"), recent[-1])
+        return last.role == "results" or (last.appearance == "closing command" and not self.messages[index].has_words)
 
-    def response_starts_at(self, position: int) -> bool:
-        """Whether a response begins here, and nothing from here on answers an earlier call."""
-        later = self.messages[position:]
-        calls = {"", *(call for message in later for call, _ in message.calls)}
-        begins = later[0].role == "model" and self.messages[position - 1].role not in ("model", "fixed")
-        return begins and all(call in calls for message in later for call, _ in message.answers)
+    def response_starts_at(self, index: int) -> bool:
+        """Whether a message opens a response, so that a call was made with those before it."""
+        before = next((each for each in range(index - 1, 0, -1) if self.messages[each].role != "fixed"), 0)
+        return self.messages[index].role == "model" and self.messages[before].role != "model"
 
     def recent_call_lengths(self, most: int) -> list[int]:
         """How many messages this call has, and how many the last few calls probably had, longest first."""
         messages, lengths = self.messages, [len(self.messages)]
         for index in range(len(messages) - 1, 1, -1):
-            if len(messages) - index <= 2 or (messages[index].role == "model" and messages[index - 1].role != "model"):
+            if len(messages) - index <= 2 or self.response_starts_at(index):
                 lengths.append(index)
                 if len(lengths) > most:
                     break
         return lengths
-
-    def groups(self, position: int = 0) -> list[Group]:
-        """The groups from a position on. A call and its result are in one group, however far apart they stand."""
-        groups = [Group("fixed", index, index + 1) for index in self.preamble if index >= position]
-        callers: dict[str, Group] = {}
-        group, previous = Group("fixed", 0, 0), ""
-        for index in range(max(self.start, position), len(self.messages)):
-            message = self.messages[index]
-            role = message.role
-            if message.sign and group.kind == "model" and self.is_tool_output(index):
-                role = "results"
-            if role == "model":
-                if previous != "model":
-                    groups.append(group := Group("model", index, index))
-                for call, _ in message.calls:
-                    callers[call] = group
-                    group.calls_tools = True
-            elif role == "fixed" and previous == "model":
-                role = "model"
-            elif role not in ("results", "reminder"):
-                groups.append(group := Group("user" if role == "user" else "fixed", index, index))
-            for call, _ in message.answers:
-                if (caller := callers.get(call, group)) is not group:
-                    while groups[-1].start > caller.start:
-                        swallowed = groups.pop()
-                        groups[-1].locked |= swallowed.locked
-                    group = groups[-1]
-            if role == "results":
-                if group.kind != "model":  # Its call is held by the server, which needs the answer.
-                    groups.append(group := Group("model", index, index, locked=True))
-                group.calls_tools = True
-            if message.locked:
-                group.locked = True
-            group.end, previous = index + 1, role
-        return groups

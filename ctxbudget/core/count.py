@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ctxbudget.core.size import UNBOUNDED, Size
 
+K = TypeVar("K")
 Level = Literal["local", "provider", "reconciled"]
 
 
@@ -46,9 +47,9 @@ class Count:
         return Count(tokens, max(upper, tokens), sections, level, complete)
 
 
-def apportion(sections: Mapping[str, int], total: int) -> dict[str, int]:
+def apportion(sections: Mapping[K, int], total: int) -> dict[K, int]:
     """Split a total in the proportions of `sections`, so that the shares add up to it exactly."""
     whole = sum(sections.values())
     shares = {name: tokens * total // whole if whole else 0 for name, tokens in sections.items()}
-    shares[max(sections, key=sections.__getitem__) if whole else "history"] += total - sum(shares.values())
+    shares[max(reversed(shares), key=sections.__getitem__)] += total - sum(shares.values())
     return shares

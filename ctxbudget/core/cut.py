@@ -15,13 +15,13 @@ class Cut:
         action: `dropped` (chunks, or whole exchanges), `cleared` (a result replaced by a note), `shortened`,
             or `thinking_removed` (signed reasoning that another cut made invalid).
         reason: `compaction`, `room`, `ceiling` or `prefix_changed`.
-        tokens: How many it took out.
+        tokens: How many it took out, less what stands in their place. Those of a plan add up to what it lost.
         count: How many chunks, results or messages it touched.
         first: The index of the first message touched, in the caller's list. -1 is a top-level system prompt.
         last: The index of the last.
         new: It is made on this call. Older cuts stay in force, and are listed with `new` false.
-        cache_lost: For a new cut, the tokens of the previous call's prompt from `first` on, which can no
-            longer be read from the cache. The cuts of one call overlap: its loss is the largest of them.
+        cache_lost: For a new cut, the tokens of the previous call's prompt that can no longer be read from the
+            cache. All new cuts of a call have the same figure.
     """
 
     section: str

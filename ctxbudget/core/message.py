@@ -1,14 +1,15 @@
 """A counted message and its pieces. Neither holds text, so they can be cached and shared between calls."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from ctxbudget.core.authorship import Sign
+from ctxbudget.core.authorship import Appearance
 from ctxbudget.core.parts import Path, Role
 from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.tools import Purpose
 
-PieceKind = Literal["result", "arguments", "reply", "attachment", "words", "chunk", "pinned", "memory", "brought back"]
-"""`words` are text in the user role, and a `reply` in the model's. The policies add what is `brought back`."""
+PieceKind = Literal["result", "arguments", "reply", "attachment", "words", "chunk", "pinned", "memory"]
+"""`words` are text in the user role, and a `reply` in the model's."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -19,11 +20,13 @@ class Piece:
         path: Where its text is, for the format.
         block: The list entry that goes with it, if it is all that the entry holds.
         span: Which marked span of that text it is, or None for all of it.
-        key: A fingerprint of pinned text or memory, or of the pattern of a screenshot's caption.
+        key: A fingerprint of pinned text or memory, or of the pattern of a caption or a reminder.
         seam: By how much the text around a chunk may grow when the chunk is taken out.
         note_section: For the chunk that is the last to go from content that may not be left empty: the section
             in which the note that it leaves is counted.
         chunks: For a result, the marked chunks inside it. Its own size is without them.
+        failed: It is a result that reports a failure.
+        is_one_line: It is a long result with no lines, sentences or rows, so no excerpt can be taken from it.
     """
 
     kind: PieceKind
@@ -37,16 +40,48 @@ class Piece:
     seam: Size = NOTHING
     note_section: str = ""
     chunks: "tuple[Piece, ...]" = ()
+    failed: bool = False
+    is_one_line: bool = False
 
-    @property
-    def can_be_shortened(self) -> bool:
-        """Whether, when it is new and too big, it keeps its start and end rather than becoming a digest or a note."""
-        return self.kind in ("result", "words")
 
-    @property
-    def is_models(self) -> bool:
-        """Whether the model wrote it."""
-        return self.kind in ("arguments", "reply")
+Placed = tuple[int, Piece]
+"""A piece with the index of its message. Equal messages share their pieces, so a piece alone does not say."""
+
+
+class Call(NamedTuple):
+    """A call of a tool.
+
+    Attributes:
+        position: That among the parts of its message.
+        subject: Equal for calls of one tool with the same arguments.
+        arguments: The large ones, if it has any.
+    """
+
+    id: str
+    name: str
+    position: int
+    subject: int
+    purpose: Purpose
+    arguments: Piece | None
+
+
+class Result(NamedTuple):
+    """The answer to a call.
+
+    Attributes:
+        name: That of its tool, where the format gives it here.
+        position: That among the parts of its message.
+        piece: None if no other text may stand in for it.
+        is_final: False if the call is still running, so that another result will follow.
+        points_back: It only says that an earlier result still holds.
+    """
+
+    id: str
+    name: str = ""
+    position: int | None = None
+    piece: Piece | None = None
+    is_final: bool = True
+    points_back: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +93,7 @@ class Traits:
         loads: Deferred tools that it brings into the prompt.
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
-        restarts, expires, held, needs_repair: As for `Content`.
+        restarts, expires, held, needs_repair, programs_calls: As for `Content`.
     """
 
     thinking: Size = NOTHING
@@ -69,6 +104,7 @@ class Traits:
     expires: bool = False
     held: bool = False
     needs_repair: bool = False
+    programs_calls: tuple[str, ...] = ()
 
 
 ORDINARY = Traits()
@@ -80,40 +116,34 @@ class Message:
 
     Attributes:
         identity: A fingerprint that is equal for messages that the model reads alike, whatever their key order.
-        identity_as_written: One that depends on key order. Stores written by release 0.1 are keyed by it.
         core: What is left of `size` without its pieces and its reasoning.
-        calls: (id, tool name) of each call that it makes.
-        answers: (id, tool name or "") of each call that it answers.
         line_checksums: For a system message, two bytes for each line.
         has_own_text: It has content besides retrieval.
         has_words: Some of that is text.
-        sign: What it shows of being a command or a command's output.
         locked: It may not be dropped.
     """
 
     role: Role
     identity: bytes
-    identity_as_written: bytes
     size: Size
     core: Size
     pieces: tuple[Piece, ...] = ()
-    calls: tuple[tuple[str, str], ...] = ()
-    answers: tuple[tuple[str, str], ...] = ()
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
     line_checksums: bytes = b""
     has_own_text: bool = True
     has_words: bool = False
-    sign: Sign = ""
+    appearance: Appearance = ""
     locked: bool = False
     traits: Traits = ORDINARY
 
     def memory_bytes(self) -> int:
         """About how much memory it takes."""
-        taken = 800 + len(self.line_checksums)
+        taken = 600 + len(self.line_checksums)
         for piece in self.pieces:
-            taken += 800 + 550 * len(piece.chunks)
-        for call, name in self.calls + self.answers:
-            taken += 160 + len(call) + len(name)
-        return taken
+            taken += 500 + 550 * len(piece.chunks)
+        links: tuple[Call | Result, ...] = (*self.calls, *self.results)
+        return taken + sum(240 + len(each.id) + len(each.name) for each in links)
 
     @property
     def is_plain_reply(self) -> bool:

@@ -15,10 +15,15 @@ DOCUMENT = "document"
 """The `value` of `data` that is the text of an attached document."""
 UNSTREAMED = "unstreamed"
 """The `name` of `thinking` whose signature comes from a reply that was not streamed."""
+FAILED, RUNNING = "failed", "running"
+"""The `value` of a `result` whose call has failed, or has not ended yet."""
 CITATIONS = ":citations"
 """The name of a `reference` that brings in the prompt on citing, where others bring in a deferred tool."""
 
-Role = Literal["system", "user", "model", "results", "fixed", "reminder"]
+_WRAPPERS = {"output", "result", "content", "response", "text", "return_value"}
+"""Keys that say nothing of the text under them, as `error` does."""
+
+Role = Literal["system", "user", "model", "results", "fixed"]
 """`user` is what a person wrote. `fixed` is an item that stands alone and must stay, such as a server's summary."""
 
 Kind = Literal["text", "data", "call", "result", "thinking", "media", "source", "tools", "reference"]
@@ -81,10 +86,10 @@ class Part:
 
     def whole_text(self) -> str:
         """Its own text and, for a result, that of its content."""
-        value = self.children[0].value if self.children else None
-        # An object with one string in it is only a wrapper, for a format whose results must be objects.
-        if isinstance(value, dict) and len(value) == 1 and isinstance(inner := next(iter(value.values())), str):
-            return inner
+        # An object with one string in it may be only a wrapper, for a format whose results must be objects.
+        for value in (child.value for child in self.children[:1] if isinstance(child.value, dict)):
+            if len(value) == 1 and value.keys() <= _WRAPPERS and isinstance(inner := next(iter(value.values())), str):
+                return inner
         # Marked strings inside a structured result are listed again on their own, with an empty `block`.
         return "\n".join(
             part.text for part in (self, *self.children) if part.text and (part is self or part.block != ())
@@ -101,6 +106,7 @@ class Content:
         expires: The server stops showing it at the next user turn.
         held: It stands for content that the server holds.
         needs_repair: A cut elsewhere can make it invalid, so the format has to `repair` the request.
+        programs_calls: Ids of calls that the model's running program makes. Their results never reach the model.
     """
 
     role: Role
@@ -111,11 +117,12 @@ class Content:
     expires: bool = False
     held: bool = False
     needs_repair: bool = False
+    programs_calls: tuple[str, ...] = ()
 
     @property
     def is_unusual(self) -> bool:
-        """Whether any of the four flags is set."""
-        return self.restarts or self.expires or self.held or self.needs_repair
+        """Whether any of the last five is set."""
+        return self.restarts or self.expires or self.held or self.needs_repair or bool(self.programs_calls)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON, Content
 from ctxbudget.core.tree import check_depth, dump, plain
 from ctxbudget.counters.messages import MessageCounter
+from ctxbudget.counters.pieces import Treatment
 from ctxbudget.counters.profile import Profile
 from ctxbudget.formats.base import Format
 
@@ -19,7 +20,7 @@ MAX_TEXT = 32_000_000
 # Short messages of short requests are quick to count again, and most are never seen twice.
 _WORTH_CACHING_BYTES, _LONG_CONVERSATION = 2048, 12
 
-message_cache: Cache[Message] = Cache(64 << 20)
+message_cache: Cache[Message] = Cache(512 << 20)
 
 
 class CachedCounter(MessageCounter):
@@ -51,8 +52,8 @@ class CachedCounter(MessageCounter):
                 found[index] = self._keep(keys[index], data, self.message(items[index], data, content))
         return found
 
-    def treated(self, item: JSON, treatments: tuple[str, ...]) -> Message:
-        """Count a message whose results come from tools that the budget names."""
+    def treated(self, item: JSON, treatments: tuple[Treatment, ...]) -> Message:
+        """Count a message that the rest of its conversation, or the budget, says more about."""
         data = dump(item)
         key = hash((data, self.context, treatments))
         return message_cache.get(key) or self._keep(

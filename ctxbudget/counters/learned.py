@@ -146,7 +146,7 @@ class Drift(Dated):
 
     Attributes:
         samples: The latest (local, actual) pair of each recent conversation.
-        sources: The `Conversation.landmark` of the call behind each of the last samples.
+        sources: The `Conversation.checkpoint` of the call behind each of the last samples.
     """
 
     samples: tuple[tuple[int, int], ...] = ()
@@ -168,7 +168,7 @@ class Drift(Dated):
         return Scale(ratio, _SPREAD_FACTOR * excess / max(sum([actual for _, actual in agreeing]), 1))
 
     def with_sample(self, source: int, passed: Collection[int], local: int, actual: int) -> "Drift":
-        """This drift with a conversation's latest sample in place of those from the landmarks that it has `passed`."""
+        """This drift with a conversation's latest sample in place of those from the checkpoints it has `passed`."""
         sources = ((0,) * len(self.samples) + self.sources)[len(self.sources) :]
         others = [(each, sample) for each, sample in zip(sources, self.samples, strict=True) if each not in passed]
         kept = [*others[1 - _MAX_SAMPLES :], (source, (local, actual))]

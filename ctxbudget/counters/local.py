@@ -1,7 +1,7 @@
 """Level 1: count a request here, with no network and nothing learned."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,13 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import InvalidRequest
-from ctxbudget.core.message import Message
+from ctxbudget.core.message import Message, Result
 from ctxbudget.core.parts import CITATIONS, JSON, Settings
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import string
 from ctxbudget.counters.cached import CachedCounter
 from ctxbudget.counters.head import Head, count_head
-from ctxbudget.counters.pieces import PROTECTED
+from ctxbudget.counters.pieces import Treatment
 from ctxbudget.counters.profile import Profile, profile_for
 from ctxbudget.formats import format_of
 from ctxbudget.formats.base import SYSTEM, Format
@@ -68,13 +68,12 @@ class CountedRequest:
         """The local count."""
         return Count.of(self.overhead + self.conversation.size, complete=not self.held)
 
-    def with_items(self, items: list[JSON], budget: Budget, reminders: Iterable[int]) -> "CountedRequest":
-        """The same request with other messages. `reminders` are the indexes of those that no person wrote."""
-        messages = _count_messages(self.counter, items, budget)
-        for index in reminders:
-            messages[index] = replace(messages[index], role="reminder")
-        conversation = self.conversation.with_messages(messages)
-        return replace(self, items=items, conversation=conversation)
+    def with_items(self, items: list[JSON], budget: Budget) -> "CountedRequest":
+        """The same request with other messages."""
+        conversation = self.conversation.with_messages(self.counter.messages(items))
+        return replace(
+            self, items=items, conversation=treated(conversation, self.counter, items, budget.retrieval_tools)
+        )
 
 
 def read_request(
@@ -93,11 +92,12 @@ def read_request(
         raise InvalidRequest(f"The request has {len(items) - 1:,} messages; the limit is {MAX_MESSAGES:,}.")
     settings = replace(fmt.settings(body), **facts) if facts else fmt.settings(body)
     counter = CachedCounter(fmt, profile, settings.resolution, len(items))
-    messages = _count_messages(counter, items, budget)
+    messages = counter.messages(items)
     carries = profile.carries_thinking if settings.carries_thinking is None else settings.carries_thinking
     conversation = Conversation(
         messages, carries_thinking=carries, has_tools=bool(settings.tools), restarts=settings.restarts
     )
+    conversation = treated(conversation, counter, items, budget.retrieval_tools if budget else ())
     system = has_system_prompt(items, messages)
     head = count_head(counter, settings, system=system, citations=CITATIONS in conversation.loads)
     return CountedRequest(body, fmt, model, profile, settings, items, conversation, head, counter)
@@ -108,20 +108,27 @@ def has_system_prompt(items: list[JSON], messages: list[Message]) -> bool:
     return items[0][SYSTEM] is not None or (len(messages) > 1 and messages[1].role == "system")
 
 
-def _count_messages(counter: CachedCounter, items: list[JSON], budget: Budget | None) -> list[Message]:
-    messages = counter.messages(items)
-    if not budget or not (budget.retrieval_tools or budget.protected_tools):
-        return messages
-    # Most formats name the tool only in the call, so its results are known, and counted again, only now.
-    named = dict.fromkeys(budget.retrieval_tools, "retrieval") | dict.fromkeys(budget.protected_tools, PROTECTED)
-    tools: dict[str, str] = {}
+def treated(
+    conversation: Conversation, counter: CachedCounter, items: list[JSON], retrieval_tools: Collection[str] = ()
+) -> Conversation:
+    """Count again the messages that cannot be understood alone. Most formats name a tool only in its call."""
+    outputs = [index for index in conversation.marked if conversation.is_tool_output(index)]
+    if not (outputs or retrieval_tools or conversation.programs_calls):
+        return conversation
+    messages, tools = conversation.messages.copy(), dict[str, str]()
+    for index in outputs:
+        messages[index] = counter.treated(items[index], ("tool output",))
+
+    def treatment(result: Result) -> Treatment:
+        if result.id in conversation.programs_calls:
+            return "unread"
+        return "retrieval" if ((result.id and tools.get(result.id)) or result.name) in retrieval_tools else ""
+
     for index, message in enumerate(messages):
-        tools.update(message.calls)
-        if message.role == "results":
-            treatments = tuple(named.get((call and tools.get(call)) or name, "") for call, name in message.answers)
-            if any(treatments):
-                messages[index] = counter.treated(items[index], treatments)
-    return messages
+        tools.update((call.id, call.name) for call in message.calls)
+        if message.role == "results" and any(treatments := tuple(map(treatment, message.results))):
+            messages[index] = counter.treated(items[index], treatments)
+    return conversation.with_messages(messages)
 
 
 def count(

@@ -4,12 +4,12 @@ import zlib
 from collections.abc import Iterable
 
 from ctxbudget.core import markers
-from ctxbudget.core.authorship import Sign, sign_of_model, sign_of_user
-from ctxbudget.core.message import ORDINARY, Message, Traits
+from ctxbudget.core.authorship import Appearance, appearance_of_model, appearance_of_user
+from ctxbudget.core.message import ORDINARY, Message, Result, Traits
 from ctxbudget.core.parts import JSON, Content, Part, Role
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint
-from ctxbudget.counters.pieces import PROTECTED, PieceFinder, last_chunk_leaves_note
+from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
 from ctxbudget.counters.profile import Profile
 from ctxbudget.counters.renderers import RENDERERS
 from ctxbudget.counters.tally import Tally
@@ -58,28 +58,28 @@ class MessageCounter:
             if len(part.text) > _WORTH_COUNTING_AHEAD and part.kind in ("text", "data")
         )
 
-    def message(self, item: JSON, data: bytes, content: Content, treatments: tuple[str, ...] = ()) -> Message:
+    def message(self, item: JSON, data: bytes, content: Content, treatments: tuple[Treatment, ...] = ()) -> Message:
         """Count a message.
 
         Args:
             item: The message, in the provider's format.
             data: Its `dump`.
             content: Its parts.
-            treatments: For each call that it answers, `retrieval`, PROTECTED or "". Empty if all are "".
+            treatments: That of each of its results or, for a user message, its own. Empty if all are "".
         """
         fmt, marked = self.fmt, MARKER_BYTES in data
         clean = markers.unmarked_json(item) if marked else item
         originals, content = content.parts, fmt.read(clean) if marked else content
         has_mark = bool(self._mark_key) and self._mark_key in data
         canonical = fmt.canonical(clean) if has_mark or b'"text":' in data else clean
-        calls, answers, loads = _links(content)
+        loads = tuple(
+            each.name for part in content.parts for each in part.children or (part,) if each.kind == "reference"
+        )
         has_own_text = True
         if content.role in ("user", "system") and (marked or any(part.kind == "source" for part in originals)):
             has_own_text = any(map(_is_own_content, originals))
-        sign, has_words = _authorship(content.role, originals)
-        finder = PieceFinder(
-            self, content, originals if marked else [], dict(zip(answers, treatments, strict=False)), sign
-        )
+        appearance, has_words = _authorship(content.role, originals)
+        finder = PieceFinder(self, content, originals if marked else [], treatments, appearance)
         core, thinking, pieces = finder.core, finder.thinking, finder.pieces
         if not has_own_text:
             pieces = last_chunk_leaves_note(pieces, "system" if content.role == "system" else "history")
@@ -87,22 +87,24 @@ class MessageCounter:
         sizes = [core, thinking, *[each.size for piece in pieces for each in (piece, *piece.chunks)]]
         cache_mark, traits = fmt.cache_mark(item) if has_mark else None, ORDINARY
         if thinking or loads or cache_mark or marked or content.is_unusual:
-            flags = {name: getattr(content, name) for name in ("restarts", "expires", "held", "needs_repair")}
+            flags = {
+                name: getattr(content, name)
+                for name in ("restarts", "expires", "held", "needs_repair", "programs_calls")
+            }
             traits = Traits(thinking=thinking, loads=loads, cache_mark=cache_mark, marked=marked, **flags)
         return Message(
             role=content.role,
             identity=fingerprint(dump(canonical, sort_keys=True)),
-            identity_as_written=fingerprint(data if canonical is item else dump(canonical)),
             size=Size.total(sizes),
             core=core,
             pieces=tuple(pieces),
-            calls=calls,
-            answers=answers,
+            calls=tuple(finder.calls),
+            results=(*finder.results, *map(Result, content.answers)),
             line_checksums=_line_checksums(content) if content.role == "system" else b"",
             has_own_text=has_own_text,
             has_words=has_words,
-            sign=sign,
-            locked=content.restarts or PROTECTED in treatments or _defines_tools(content),
+            appearance=appearance,
+            locked=content.restarts or _defines_tools(content),
             traits=traits,
         )
 
@@ -125,31 +127,16 @@ def _is_own_content(part: Part) -> bool:
     return any(mark != "retrieval" and text.strip() for mark, text, _ in markers.spans(part.text))
 
 
-def _authorship(role: Role, parts: list[Part]) -> tuple[Sign, bool]:
-    """`Message.sign` and `Message.has_words`."""
+def _authorship(role: Role, parts: list[Part]) -> tuple[Appearance, bool]:
+    """`Message.appearance` and `Message.has_words`."""
     texts = [part.text for part in parts if part.kind == "text"]
     if not texts and role != "user":
         return "", False
     text = "\n".join(map(markers.own_words, texts))
     if role == "user":
-        return sign_of_user(text, has_media=any(part.kind == "media" for part in parts)), bool(text.strip())
+        return appearance_of_user(text, has_media=any(part.kind == "media" for part in parts)), bool(text.strip())
     only_talks = role == "model" and not any(part.kind == "call" for part in parts)
-    return sign_of_model(text) if only_talks else "", bool(text.strip())
-
-
-def _links(content: Content) -> tuple[tuple[tuple[str, str], ...], tuple[tuple[str, str], ...], tuple[str, ...]]:
-    """The calls that a message makes, those that it answers, and the deferred tools that it loads."""
-    calls, answers, loads = [], [], []
-    for part in content.parts:
-        if part.kind == "call":
-            calls.append((part.id, part.name))
-        elif part.kind == "result":
-            answers.append((part.id, part.name))
-        for child in part.children or (part,):
-            if child.kind == "reference":
-                loads.append(child.name)
-    answers += [(call, "") for call in content.answers]
-    return tuple(calls), tuple(answers), tuple(loads)
+    return appearance_of_model(text) if only_talks else "", bool(text.strip())
 
 
 def _line_checksums(content: Content) -> bytes:

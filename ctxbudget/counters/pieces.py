@@ -1,17 +1,21 @@
 """Divide a message into the pieces that can be cut, its reasoning, and the core that is left."""
 
+import zlib
 from dataclasses import replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ctxbudget.core import markers
 from ctxbudget.core.arguments import LARGE, split_arguments, with_note
-from ctxbudget.core.authorship import Sign, caption_pattern
-from ctxbudget.core.message import Piece
-from ctxbudget.core.parts import CITATIONS, DOCUMENT, Content, Part, Path
+from ctxbudget.core.authorship import Appearance, is_reminder, pattern_of
+from ctxbudget.core.message import Call, Piece, Result
+from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, RUNNING, Content, Part, Path
 from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.tools import ends_in_failure, is_one_line, points_back, purpose_of
 from ctxbudget.core.tree import dump, fingerprint
 
-PROTECTED = "protected"
+Treatment = Literal["", "retrieval", "unread", "tool output"]
+"""What the rest of a conversation says about a result: it is `retrieval`, or it goes to a program and is `unread` by
+the model. A user message may be `tool output`, which can pin nothing."""
 # Taking a span out of a text can change how its neighbours are tokenized. That is allowed for in the first
 # chunks of a message; over many, the changes cancel out, and the recount of what is sent has the last word.
 SEAM_TOKENS, _SEAMS = 2, 40
@@ -27,12 +31,11 @@ class _Counter(Protocol):
 
 
 class PieceFinder:
-    """Counts the parts of one message into `core`, `thinking` and `pieces`.
+    """Counts the parts of one message into `core`, `thinking` and `pieces`, and lists its `calls` and `results`.
 
     Args:
         content: The message without its markers.
         marked: Its parts with their markers, if it has any.
-        treatments: By (id, tool name) of a result, `retrieval` or PROTECTED.
     """
 
     def __init__(
@@ -40,27 +43,30 @@ class PieceFinder:
         counter: _Counter,
         content: Content,
         marked: list[Part],
-        treatments: dict[tuple[str, str], str],
-        sign: Sign,
+        treatments: tuple[Treatment, ...],
+        appearance: Appearance,
     ) -> None:
-        self._counter, self._role, self._sign = counter, content.role, sign
+        self._counter, self._role, self._appearance = counter, content.role, appearance
         self._marked = {part.path: part for part in marked if part.path}
         self._host = "system" if content.role == "system" else "history"
+        self._is_tool_output, remaining = "tool output" in treatments, iter(treatments)
         self.core = self.thinking = NOTHING
         self.pieces: list[Piece] = []
+        self.calls: list[Call] = []
+        self.results: list[Result] = []
         section = "tool_results" if content.role == "results" and content.answers else self._host
         attachments = self._attachments(content.parts) if section == "history" and content.role != "model" else {}
-        for part in content.parts:
+        for position, part in enumerate(content.parts):
             if part.kind == "result":
-                self._result(part, treatments.get((part.id, part.name), ""))
+                self._result(part, position, next(remaining, ""))
             elif part.kind == "source":
                 self.pieces.append(self._source(part))
             elif part.kind == "thinking" and content.role == "model":
                 self.thinking += counter.parts([part], "history")
             elif part.kind == "call":
-                self._call(part)
-            elif content.role == "model" and part.kind == "text" and len(part.text) >= _LONG_REPLY:
-                self._reply(part, content.parts)
+                self._call(part, position)
+            elif content.role == "model" and part.kind == "text" and part.path and len(part.text) >= _LONG_REPLY:
+                self.pieces.append(Piece("reply", "history", counter.parts([part], "history"), part.path, part.block))
             elif part.kind == "text" and content.role != "model" and section == self._host:
                 self._text(part)
             elif part.block not in attachments:
@@ -81,51 +87,54 @@ class PieceFinder:
     def _source(self, part: Part) -> Piece:
         return Piece("chunk", "retrieval", self._counter.parts([part], "retrieval"), part.path, part.block)
 
-    def _call(self, call: Part) -> None:
-        size = self._counter.parts([call], "history")
+    def _call(self, call: Part, position: int) -> None:
+        size, piece = self._counter.parts([call], "history"), None
         if call.path and len(call.text) >= LARGE and (arguments := split_arguments(call)).large:
             size, large = _divide(size, self._counter.parts([with_note(call, arguments.small, "")], "history"))
-            self.pieces.append(Piece("arguments", "history", large, call.path))
+            self.pieces.append(piece := Piece("arguments", "history", large, call.path))
         self.core += size
+        subject = zlib.crc32(f"{call.name} {call.text}".encode(errors="replace"))
+        self.calls.append(Call(call.id, call.name, position, subject, purpose_of(call.name, call.text), piece))
 
-    def _reply(self, text: Part, parts: list[Part]) -> None:
-        """A signature covers its own block and those before it."""
-        size = self._counter.parts([text], "history")
-        if any(part.kind == "thinking" and part.block and text.block and part.block >= text.block for part in parts):
-            self.core += size
-        else:
-            self.pieces.append(Piece("reply", "history", size, text.path, text.block))
-
-    def _result(self, part: Part, treatment: str) -> None:
+    def _result(self, part: Part, position: int, treatment: Treatment) -> None:
         section = "retrieval" if treatment == "retrieval" else "tool_results"
-        self.core += self._counter.result_frame(part, section)
-        # Clearing a reference to a deferred tool would take its definition away from later calls of it.
-        if treatment == PROTECTED or any(c.kind == "reference" and c.name != CITATIONS for c in part.children):
-            self.core += self._counter.parts(list(part.children), section)
+        if treatment == "unread":
+            self.results.append(Result(part.id, part.name))
             return
-        chunks = [self._source(child) for child in part.children if child.kind == "source"]
-        size = self._counter.parts([child for child in part.children if child.kind != "source"], section)
-        marked = self._marked.get(part.path) if treatment == "retrieval" else None
-        for child in marked.children if marked else ():
-            if child.kind == "text":
-                size = self._spans(child, size, section, chunks, ("retrieval",))
-        self.pieces.append(
-            Piece("result", section, size, part.path, chunks=tuple(last_chunk_leaves_note(chunks, section)))
-        )
+        self.core += self._counter.result_frame(part, section)
+        text, piece = part.whole_text(), None
+        # Clearing a reference to a deferred tool would take its definition away from later calls of it.
+        if not part.path or any(c.kind == "reference" and c.name != CITATIONS for c in part.children):
+            self.core += self._counter.parts(list(part.children), section)
+        else:
+            chunks = [self._source(child) for child in part.children if child.kind == "source"]
+            size = self._counter.parts([child for child in part.children if child.kind != "source"], section)
+            marked = self._marked.get(part.path) if treatment == "retrieval" else None
+            for child in marked.children if marked else ():
+                if child.kind == "text":
+                    size = self._spans(child, size, section, chunks, ("retrieval",))
+            inner, failed = last_chunk_leaves_note(chunks, section), part.value == FAILED or ends_in_failure(text)
+            piece = Piece(
+                "result", section, size, part.path, chunks=tuple(inner), failed=failed, is_one_line=is_one_line(text)
+            )
+            self.pieces.append(piece)
+        self.results.append(Result(part.id, part.name, position, piece, part.value != RUNNING, points_back(text)))
 
     def _text(self, part: Part) -> None:
         size = self._counter.parts([part], self._host)
         if (marked := self._marked.get(part.path)) and markers.PREFIX in marked.text:
             size = self._spans(marked, size, self._host, self.pieces, ("retrieval", "memory", "pinned", None))
         elif self._is_piece(part.text):
-            key = fingerprint(dump(caption_pattern(part.text))) if self._sign == "attachment" else b""
-            self.pieces.append(Piece("words", "history", size, part.path, part.block, key=key))
+            is_agents = self._appearance == "attachment" or is_reminder(part.text)
+            key = fingerprint(dump(pattern_of(part.text))) if is_agents else b""
+            failed = bool(self._appearance) and ends_in_failure(part.text)
+            self.pieces.append(Piece("words", "history", size, part.path, part.block, key=key, failed=failed))
             return
         self.core += size
 
     def _is_piece(self, words: str) -> bool:
         """Words beside a result or a screenshot are one however short, as they have to outlive their message."""
-        outlives = self._role == "results" or self._sign == "attachment"
+        outlives = self._role == "results" or self._appearance in ("attachment", "reminder")
         return self._role != "system" and bool(words.strip()) and (outlives or len(words) >= _LONG_WORDS)
 
     def _spans(self, part: Part, size: Size, host: str, pieces: list[Piece], marks: tuple[str | None, ...]) -> Size:
@@ -133,6 +142,7 @@ class PieceFinder:
         spans = list(enumerate(markers.spans(part.text)))
         # Marked spans first, so that it is they whose sizes are exact.
         for number, (mark, text, score) in sorted(spans, key=lambda span: span[1].mark is None):
+            mark = None if self._is_tool_output and mark != "retrieval" else mark
             if mark not in marks or (mark is None and not self._is_piece(text)):
                 continue
             section = {"pinned": "system", None: "history"}.get(mark, mark or "")

@@ -38,14 +38,12 @@ class KnownSizes:
 
     Attributes:
         previous: The latest earlier call of this conversation, or this same call if it was made before.
-        keyed_as_written: That entry uses `Message.identity_as_written`.
         held: The context that the server adds.
         counted: What the count endpoint gave during this call, by `Conversation.identity`.
         measured: A real count over the local count, of this request in some form.
     """
 
     previous: PastCall | None = None
-    keyed_as_written: bool = False
     drift: Drift | None = None
     held: Held | None = None
     counted: Mapping[str, int] = field(default_factory=dict)
@@ -56,18 +54,12 @@ class KnownSizes:
         """Whether any of it comes from earlier calls."""
         return bool(self.drift or self.held or (self.previous and self.previous.actual))
 
-    def identities(self, conversation: Conversation) -> list[bytes]:
-        """Those by which `previous` knows messages."""
-        if self.keyed_as_written:
-            return [message.identity_as_written for message in conversation.messages]
-        return conversation.identities
-
     def extended_by(self, conversation: Conversation) -> PastCall | None:
         """The previous call, if the provider counted it and these messages begin with what it sent."""
         previous = self.previous
         if not previous or not previous.actual:
             return None
-        opening = fingerprint(b"".join(self.identities(conversation)[: previous.sent]))
+        opening = fingerprint(b"".join(conversation.identities[: previous.sent]))
         return previous if opening.hex() == previous.identity else None
 
     def scale(self, request: CountedRequest, tokens: int) -> Scale | None:

@@ -5,11 +5,11 @@ from http import HTTPStatus
 from typing import Any
 
 from ctxbudget.core.errors import BudgetExceeded
-from ctxbudget.core.parts import CITATIONS, DOCUMENT, JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, JSON, RUNNING, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string
 from ctxbudget.formats.anthropic_repair import with_system_in_place, without_shifted_citations
 from ctxbudget.formats.anthropic_usage import anthropic_reply
-from ctxbudget.formats.base import Answer, Format, Placed, Route, StreamStage, lock_signed_calls, price_variant
+from ctxbudget.formats.base import Answer, Format, Route, Sourced, StreamStage, lock_signed_parts, price_variant
 from ctxbudget.formats.event_stream import AWS_EVENT_STREAM, AwsEventStream
 from ctxbudget.formats.sse import Framing
 from ctxbudget.formats.usage import Reply
@@ -19,6 +19,7 @@ _COUNTED = {
     "cache_control", "speed", "context_management",
 }  # fmt: skip
 _COUNTABLE_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
+_STATES = {"running": RUNNING, "failed": FAILED}
 _INPUT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -49,8 +50,10 @@ class Anthropic(Format):
             return Content("system", parts, expires=item.get("clear_at") == "next_user_message", needs_repair=True)
         if role != "assistant":
             return Content("results" if any(part.kind == "result" for part in parts) else "user", parts)
-        message = Content("model", parts)
-        lock_signed_calls(parts)
+        callers = [(block.get("id"), obj(block.get("caller"))) for block in map(obj, seq(item.get("content")))]
+        programs_calls = tuple(string(call) for call, caller in callers if caller.get("type", "direct") != "direct")
+        message = Content("model", parts, programs_calls=programs_calls)
+        lock_signed_parts(parts)
         for part in parts:
             if part.kind == "data":
                 message.answers += (part.id,) if part.id else ()
@@ -69,7 +72,11 @@ class Anthropic(Format):
             yield Part("call", as_text(arguments), where, name=name, id=string(block.get("id")), value=arguments)
         elif kind == "tool_result":
             children = self.content(block.get("content"), (*path, "content"))
-            yield Part("result", path=(*path, "content"), id=string(block.get("tool_use_id")), children=children)
+            # A result that is only the browser's state has to stay just that.
+            is_fixed = [obj(each).get("type") for each in seq(block.get("content"))] == ["browser_state"]
+            state = FAILED if block.get("is_error") else _STATES.get(string(block.get("status")))
+            where = () if is_fixed else (*path, "content")
+            yield Part("result", path=where, id=string(block.get("tool_use_id")), value=state, children=children)
         elif kind in ("thinking", "redacted_thinking"):
             sealed = string(block.get("signature") or block.get("data"))
             yield Part("thinking", string(block.get("thinking")), value=len(sealed))
@@ -94,6 +101,8 @@ class Anthropic(Format):
             words, *attachments = self.unshaped(block)
             words.id = string(block.get("tool_use_id"))
             yield from (words, *attachments)
+            for reference in seq(obj(block.get("content")).get("tool_references")):
+                yield from self.block(obj(reference), ())
             for entry in map(obj, seq(block.get("content"))):
                 if sealed := string(entry.get("encrypted_content")):
                     yield Part("data", value=len(sealed))
@@ -156,7 +165,7 @@ class Anthropic(Format):
                 extra=entry.get("input_examples"),
             )
 
-    def repair(self, original: list[JSON], placed: list[Placed]) -> list[Placed]:
+    def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
         return without_shifted_citations(original, with_system_in_place(placed))
 
     def count_request(self, request: JSON, path: str) -> JSON | None:

@@ -5,17 +5,17 @@ from typing import Any
 
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import number, obj, seq, without
-from ctxbudget.formats.base import Placed
+from ctxbudget.formats.base import Sourced
 
 _CITATION_INDEX = {"document": "document_index", "search_result": "search_result_index"}
 
 
-def with_system_in_place(placed: list[Placed]) -> list[Placed]:
+def with_system_in_place(placed: list[Sourced]) -> list[Sourced]:
     """Move each system message that lost its reply up to the next assistant turn, or to the end."""
     if not any(item.get("role") == "system" for _, item in placed):
         return placed
-    result: list[Placed] = []
-    waiting: list[Placed] = []
+    result: list[Sourced] = []
+    waiting: list[Sourced] = []
     for index, item in placed:
         if item.get("role") == "system":
             _wait(waiting, index, item)
@@ -28,7 +28,7 @@ def with_system_in_place(placed: list[Placed]) -> list[Placed]:
     return result + waiting
 
 
-def _wait(waiting: list[Placed], index: int | None, item: JSON) -> None:
+def _wait(waiting: list[Sourced], index: int | None, item: JSON) -> None:
     """System messages that a cut brings together become one, as each must follow a user turn."""
     if waiting and index is not None and waiting[-1][0] != index - 1:
         earlier = waiting[-1][1]
@@ -42,7 +42,7 @@ def _blocks(content: Any) -> list[Any]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else seq(content)
 
 
-def without_shifted_citations(original: list[JSON], placed: list[Placed]) -> list[Placed]:
+def without_shifted_citations(original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
     """Take out citations of documents and search results from the first missing one on. The text stays."""
     citing = [
         position

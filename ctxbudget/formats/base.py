@@ -17,7 +17,7 @@ SYSTEM = "ctxbudget:system"
 """The only key of item 0, which holds the request's top-level system prompt."""
 
 StreamStage = Literal["opening", "output", "done"]
-Placed = tuple[int | None, JSON]
+Sourced = tuple[int | None, JSON]
 """An item to send, with its index in the original request if it has one."""
 
 
@@ -203,8 +203,8 @@ class Format(ABC):
         """A user-role message."""
         return {"role": "user", "content": self.text_content(text, cache_mark)}
 
-    def model_note(self, text: str) -> JSON:
-        """A message in the model's role."""
+    def model_note(self, text: str, like: JSON) -> JSON:
+        """A message in the model's role, with any field that a server may require of it because `like` has it."""
         return {"role": "assistant", "content": text}
 
     def can_join(self, first: JSON, second: JSON) -> bool:
@@ -224,6 +224,13 @@ class Format(ABC):
         """What makes a result hold only this text."""
         content = obj(at(item, result.path[:-1])).get(str(result.path[-1]))
         return {result.path: self.result_content(text, self.breakpoint_key and self.cache_mark(content))}
+
+    def preface_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        """What puts this text before all that a result holds."""
+        content = at(item, result.path[:-1]).get(result.path[-1])
+        if isinstance(content, list) and any(child.kind != "text" for child in result.children):
+            return {result.path: [self.text_block(text), *content]}
+        return self.result_patches(item, result, f"{text}\n{result.whole_text()}")
 
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
         """What gives the call at `call.path` the arguments of `call`."""
@@ -250,7 +257,7 @@ class Format(ABC):
         text = string(obj(blocks[0]).get("text")) if len(blocks) == 1 else ""
         return {**item, key: text if text and blocks[0] == self.text_block(text) else blocks}
 
-    def repair(self, original: list[JSON], placed: list[Placed]) -> list[Placed]:
+    def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
         """Meet the provider's rules on what surrounds a cut."""
         return placed
 
@@ -348,9 +355,8 @@ def lower_case(values: Any) -> tuple[str, ...]:
     return tuple(string(value).lower() for value in seq(values))
 
 
-def lock_signed_calls(parts: list[Part]) -> None:
-    """Claude's signature covers the calls before it in its own message, so their arguments may not be edited."""
+def lock_signed_parts(parts: list[Part]) -> None:
+    """Claude's signature covers what stands before it in its own message, so that may not be edited."""
     last_thinking = max((n for n, part in enumerate(parts) if part.kind == "thinking"), default=0)
     for part in parts[:last_thinking]:
-        if part.kind == "call":
-            part.path = ()
+        part.path = ()

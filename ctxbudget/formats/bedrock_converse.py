@@ -4,14 +4,13 @@ A cache point is a block of its own here. While a request is worked on, it is a 
 other formats, so that a cut moves it in the same way.
 """
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from ctxbudget.core.parts import CITATIONS, DOCUMENT, JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, readable, seq, string, without
-from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_calls
+from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_parts
 from ctxbudget.formats.usage import Reply, Usage
 
 _POINT = "cachePoint"
@@ -47,10 +46,6 @@ class BedrockConverse(Format):
 
     def assemble(self, request: JSON, items: list[JSON]) -> JSON:
         messages = [_with_content(each, _unfolded(each.get("content"))) for each in items[1:]]
-        roles = [obj(each).get("role") for each in seq(request.get("messages"))]
-        if all(first != second for first, second in itertools.pairwise(roles)):  # Most models insist on that.
-            runs = (list(run) for _, run in itertools.groupby(messages, lambda each: each.get("role")))
-            messages = [run[0] if len(run) == 1 else self.joined(run) for run in runs]
         return super().assemble(request, [{SYSTEM: _unfolded(items[0][SYSTEM])}, *messages])
 
     def message(self, item: JSON) -> Content:
@@ -58,7 +53,7 @@ class BedrockConverse(Format):
         if item.get("role") != "assistant":
             has_results = any(part.kind == "result" for part in parts)
             return Content("system" if item.get("role") == "system" else "results" if has_results else "user", parts)
-        lock_signed_calls(parts)
+        lock_signed_parts(parts)
         return Content("model", parts)
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
@@ -71,7 +66,8 @@ class BedrockConverse(Format):
         elif result := obj(block.get("toolResult")):
             where = (*path, "toolResult", "content")
             children = self.content(result.get("content"), where)
-            yield Part("result", path=where, id=string(result.get("toolUseId")), children=children)
+            state = FAILED if result.get("status") == "error" else None
+            yield Part("result", path=where, id=string(result.get("toolUseId")), value=state, children=children)
         elif "json" in block:
             yield Part("data", as_text(block["json"]))
         elif reasoning := obj(block.get("reasoningContent")):
@@ -121,7 +117,7 @@ class BedrockConverse(Format):
     def text_content(self, text: str, cache_mark: Any = None) -> Any:
         return [self.text_block(text) | ({_POINT: cache_mark} if cache_mark else {})]
 
-    def model_note(self, text: str) -> JSON:
+    def model_note(self, text: str, like: JSON) -> JSON:
         return {"role": "assistant", "content": self.text_content(text)}
 
     def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:

@@ -27,6 +27,10 @@ class MessageEditor:
         else:
             self._patches[part.path] = [self._fmt.text_block(text)] if part.kind == "source" else text
 
+    def preface(self, result: Part, text: str) -> None:
+        """Put text before all that a result holds."""
+        self._patches |= self._fmt.preface_patches(self._item, result, text)
+
     def replace_arguments(self, call: Part) -> None:
         """Give the call at `call.path` the arguments of `call`."""
         self._patches |= self._fmt.argument_patches(self._item, call)

@@ -104,7 +104,7 @@ class Gemini(GoogleFormat):
         if signature := _get(block, "thoughtSignature"):
             yield Part("thinking", name=UNSTREAMED * _is_one_record(as_text(signature)), value=len(as_text(signature)))
         if isinstance(block.get("text"), str):
-            yield Part("data" if block.get("thought") else "text", block["text"], (*path, "text"))
+            yield Part("data" if block.get("thought") else "text", block["text"], () if signature else (*path, "text"))
         elif call := obj(_get(block, "functionCall")):
             name, arguments = string(call.get("name")), call.get("args") or {}
             where = (*path, _key(block, "functionCall"), "args") if isinstance(arguments, dict) else ()
@@ -180,11 +180,14 @@ class Gemini(GoogleFormat):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"role": "user", "parts": self.text_content(text)}
 
-    def model_note(self, text: str) -> JSON:
+    def model_note(self, text: str, like: JSON) -> JSON:
         return {"role": "model", "parts": self.text_content(text)}
 
     def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
         return {**super().result_patches(item, result, text), (*result.path[:-1], "parts"): REMOVE}
+
+    def preface_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        return {result.path: self.result_content(f"{text}\n{result.whole_text()}")}
 
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
         """A signed part may not be changed, so the signature gives way to the value that Google provides for that."""

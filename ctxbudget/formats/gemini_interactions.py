@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ctxbudget.core.parts import JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.parts import FAILED, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gemini import UNSIGNED, GoogleFormat, clipped, structured_result
@@ -64,9 +64,13 @@ class GeminiInteractions(GoogleFormat):
         if kind == "function_result":
             value, path = item.get("result"), ("result",)
             children = structured_result(value, path) if isinstance(value, dict) else self.content(value, path)
-            result = Part("result", path=path, name=name, id=string(item.get("call_id")), children=children)
-            return Content("results", [result])
-        return Content("model" if kind.endswith(("_call", "_result")) else "fixed", self.unshaped(item))
+            call_id, state = string(item.get("call_id")), FAILED if item.get("is_error") else None
+            return Content(
+                "results", [Part("result", path=path, name=name, id=call_id, value=state, children=children)]
+            )
+        found = self.tools(item.get("result")) if kind == "tool_search_result" else ()
+        parts = self.unshaped(item) + [Part("reference", name=tool.name) for tool in found]
+        return Content("model" if kind.endswith(("_call", "_result")) else "fixed", parts)
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
         kind = string(block.get("type"))
@@ -119,7 +123,7 @@ class GeminiInteractions(GoogleFormat):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"type": "user_input", "content": self.text_content(text)}
 
-    def model_note(self, text: str) -> JSON:
+    def model_note(self, text: str, like: JSON) -> JSON:
         return {"type": "model_output", "content": self.text_content(text)}
 
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:

@@ -73,6 +73,10 @@ class OpenAIChat(OpenAIFormat):
             fallbacks=tuple(filter(None, map(string, seq(request.get("models"))))),
         )
 
+    def model_note(self, text: str, like: JSON) -> JSON:
+        """In thinking mode, DeepSeek and others want the field of reasoning on every such message."""
+        return super().model_note(text, like) | {key: "" for key in _REASONING_KEYS if isinstance(like.get(key), str)}
+
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
         """As in Gemini's own format, a signed call that is changed loses its signature."""
         entry = call.path[:-2]

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ctxbudget.core.parts import JSON, Content, Media, Part, Path, Settings
+from ctxbudget.core.parts import FAILED, JSON, Content, Media, Part, Path, Settings
 from ctxbudget.core.tree import number, obj, readable, seq, string, without
-from ctxbudget.formats.base import Answer, Placed, Route, StreamStage, price_variant
+from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply
 from ctxbudget.formats.usage import Reply
@@ -15,10 +15,7 @@ _COUNTED = {
 }  # fmt: skip
 _CLIENT_OUTPUT = {"message", "reasoning", "function_call", "custom_tool_call"}
 _FROM_MODEL = ("_call", "_list_tools", "_approval_request")
-_BLANK_SCREENSHOT = (
-    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
-)
-"""One white pixel. A computer call's output has to be an image, so it cannot be a note."""
+_JOINED_TO_LAST = "[Cut. What is left stands with the last command's output.]"
 
 
 class OpenAIResponses(OpenAIFormat):
@@ -57,11 +54,12 @@ class OpenAIResponses(OpenAIFormat):
         if kind == "message":
             role, parts = item.get("role"), self.content(item.get("content"), ("content",))
             return Content("model" if role == "assistant" else "user" if role == "user" else "system", parts)
+        by_program = obj(item.get("caller")).get("type") == "program"
         if kind in ("function_call", "custom_tool_call"):
-            return Content("model", [call_part(item, call_id, ())])
+            return Content("model", [call_part(item, call_id, ())], programs_calls=(call_id,) * by_program)
         if result := self._result(kind, item):
-            result.id = call_id
-            return Content("results", [result])
+            result.id, result.value = call_id, FAILED if item.get("status") in ("failed", "incomplete") else None
+            return Content("results", [result], programs_calls=(call_id,) * by_program)
         if kind == "reasoning":
             sealed = len(string(item.get("encrypted_content")))
             text = " ".join(string(obj(block).get("text")) for block in seq(item.get("content")))
@@ -73,7 +71,7 @@ class OpenAIResponses(OpenAIFormat):
         return self._other(kind, item, call_id)
 
     def _result(self, kind: str, item: JSON) -> Part | None:
-        """The result in an item, if it is one that other text can stand in for."""
+        """The result in an item, if it holds text or media."""
         key = "result" if kind == "program_output" else "output"
         if kind == "shell_call_output" and isinstance(item.get(key), list):
             children = []
@@ -84,16 +82,23 @@ class OpenAIResponses(OpenAIFormat):
             return Part("result", path=(key,), children=children)
         is_text = kind.endswith("_output") and isinstance(item.get(key), str)
         if is_text or kind in ("function_call_output", "custom_tool_call_output", "computer_call_output"):
-            return Part("result", path=(key,), children=self.content(item.get(key), (key,)))
+            is_fixed = kind == "computer_call_output"  # It has to be a screenshot.
+            return Part("result", path=() if is_fixed else (key,), children=self.content(item.get(key), (key,)))
         return None
 
     def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
-        """A shell's output keeps its shape, and the outcome of its last command."""
-        if item.get("type") == "computer_call_output":
-            return {result.path: {"type": "computer_screenshot", "image_url": _BLANK_SCREENSHOT}}
+        """A shell's output keeps its shape, and the outcome of each command."""
         if item.get("type") == "shell_call_output" and isinstance(runs := item["output"], list) and runs:
-            return {result.path: [{**obj(runs[-1]), "stdout": text, "stderr": ""}]}
+            outputs = [_JOINED_TO_LAST] * (len(runs) - 1) + [text]
+            return {
+                result.path: [{**obj(run), "stdout": new, "stderr": ""} for run, new in zip(runs, outputs, strict=True)]
+            }
         return super().result_patches(item, result, text)
+
+    def preface_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        if item.get("type") == "shell_call_output":
+            return self.result_patches(item, result, f"{text}\n{result.whole_text()}")
+        return super().preface_patches(item, result, text)
 
     def _other(self, kind: str, item: JSON, call_id: str) -> Content:
         """Items whose content has a shape of its own: they are counted, and kept or dropped whole."""
@@ -109,7 +114,8 @@ class OpenAIResponses(OpenAIFormat):
             answered = call_id or string(item.get("approval_request_id"))
             return Content("results", parts, answers=(answered,) if answered else ())
         if kind.endswith(_FROM_MODEL) or call_id:
-            return Content("model", [*parts, Part("call", name=kind, id=call_id or string(item.get("id")))])
+            awaited = call_id or string(kind.endswith("_request") and item.get("id"))
+            return Content("model", [*parts, Part("call", name=kind, id=awaited)])
         return Content("fixed", parts, restarts=kind == "compaction")
 
     def settings(self, request: JSON) -> Settings:
@@ -145,13 +151,13 @@ class OpenAIResponses(OpenAIFormat):
     def text_block(self, text: str) -> JSON:
         return {"type": "input_text", "text": text}
 
-    def model_note(self, text: str) -> JSON:
+    def model_note(self, text: str, like: JSON) -> JSON:
         return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
 
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {**super().tool_definition(name, description, schema), "strict": False}
 
-    def repair(self, original: list[JSON], placed: list[Placed]) -> list[Placed]:
+    def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
         """Unlink calls from reasoning that was dropped.
 
         A caller who puts each output straight after its call makes one response look like several. A call

@@ -1,7 +1,7 @@
 """The text that a plan cuts, and what stands in its place."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ctxbudget.core import markers
@@ -21,14 +21,12 @@ class Rewrite:
     Attributes:
         originals: Item 0 stands for the top-level system prompt.
         sources: For each item of `sent`, its index in `originals`, if it has one.
-        added: The indexes in `originals` of reminders, which are not in the caller's list.
     """
 
     api: str
     originals: list[JSON]
     sent: list[JSON]
     sources: list[int | None]
-    added: Sequence[int] = ()
 
     def diff(self) -> str:
         """Each changed message under its heading, with `-` before lines that went and `+` before those that came."""
@@ -56,9 +54,7 @@ class Rewrite:
 
     def _lines_of(self, index: int) -> list[_Line]:
         fmt, item = format_named(self.api), self.originals[index]
-        position = index - 1 - sum(each <= index for each in self.added)
-        place = "reminder" if index in self.added else f"{fmt.messages_key}[{position}]"
-        heading = f"{place} {fmt.read(item).role}" if index else "system"
+        heading = f"{fmt.messages_key}[{index - 1}] {fmt.read(item).role}" if index else "system"
         return [(heading, line) for line in self._text_of(markers.unmarked_json(item))]
 
     def _text_of(self, item: JSON) -> list[str]:

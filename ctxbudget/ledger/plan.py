@@ -43,6 +43,8 @@ class Plan:
     """What `diff` reads. It is not for callers."""
     messages: Sequence[Message] = field(default=(), repr=False, compare=False)
     """Those of `request`, counted for the log, unless the server holds part of the prompt. Not for callers."""
+    question_tokens: int | None = field(default=None, repr=False, compare=False)
+    """The size of the person's newest message, for the log. Not for callers."""
 
     def diff(self) -> str:
         """The text that was cut, after `-`, and what replaced it, after `+`. In `observe` mode, what would be."""

@@ -13,7 +13,7 @@ from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import bill
-from ctxbudget.ledger.composition import largest_tool, question_tokens
+from ctxbudget.ledger.composition import largest_tool
 from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, UsageLine
 from ctxbudget.ledger.plan import Plan
 
@@ -211,7 +211,7 @@ class CallRecord:
             "preflight_ms": round(self.preflight_seconds * 1000, 2),
             "duration_ms": round(self.seconds * 1000, 2),
             "too_long": self.too_long,
-            "question_tokens": question_tokens(plan.messages) if plan else None,
+            "question_tokens": plan.question_tokens if plan else None,
             "largest_tool": {"name": tool[0], "tokens": tool[1]} if tool else None,
         }
 

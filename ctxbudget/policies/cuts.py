@@ -1,75 +1,89 @@
 """List a draft's cuts for the plan and the log."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from ctxbudget.core.count import apportion
 from ctxbudget.core.cut import Action, Cut, Reason
-from ctxbudget.core.size import Size
-from ctxbudget.policies.draft import DROPPED, PRESENT, Draft, Edit, Placed
+from ctxbudget.policies.draft import Draft
 
 _ORDER = ("retrieval", "tool_results", "history")
-_Kind = tuple[str, Action, Reason, bool]
-"""A cut's section, action and reason, and whether it is new."""
 
 
-class SentBefore(NamedTuple):
-    """A draft as it was sent at the call before the last."""
+class Change(NamedTuple):
+    """One way in which a draft differs from its conversation.
 
-    sizes: list[Size]
-    states: bytes
-    edits: dict[Placed, Edit]
-    notes: Size
+    Attributes:
+        tokens: About how many it took out.
+        items: 0 for something that was added in place of cuts.
+    """
 
-    @staticmethod
-    def of(draft: Draft) -> "SentBefore":
-        """Take it from a draft whose last call has not been cut yet."""
-        return SentBefore(
-            draft.sizes[: draft.call], bytes(draft.states), draft.edits.copy(), draft.record + draft.summary
-        )
-
-    def tokens_from(self, index: int) -> int:
-        """The size of the messages from an index on, and of the record and summary if they stood among those."""
-        sizes = [self.sizes[each] for each in range(index, len(self.sizes)) if self.states[each] == PRESENT]
-        return (Size.total(sizes) + self.notes * (self.states.find(DROPPED, index) >= 0)).tokens
+    kind: tuple[str, Action, Reason]
+    message: int
+    tokens: int
+    items: int = 1
 
 
-def list_cuts(draft: Draft, before: SentBefore) -> tuple[Cut, ...]:
-    """The cuts in force, in the order of the ladder."""
-    found: dict[_Kind, list[tuple[int, int]]] = defaultdict(list)
-    for kind, index, tokens in (*_edits(draft, before), *_drops(draft, before)):
-        found[kind].append((index, tokens))
-    cuts = []
-    for (section, action, reason, new), touched in found.items():
-        indexes, tokens = [index for index, _ in touched], sum([tokens for _, tokens in touched])
-        first, last = min(indexes), max(indexes)
-        # Message 0 is the top-level system prompt, which is not in the caller's list.
-        place, lost = (first - 1, last - 1), before.tokens_from(first) if new else 0
-        cuts.append(Cut(section, action, reason, max(tokens, 0), len(indexes), *place, new, lost))
-    return tuple(sorted(cuts, key=lambda cut: (_ORDER.index(cut.section), cut.new, cut.first)))
-
-
-def _edits(draft: Draft, before: SentBefore) -> Iterator[tuple[_Kind, int, int]]:
-    """Each piece that was cut, with the index of its message and the tokens that it gave."""
-    for placed, (action, size, reason, call) in draft.edits.items():
+def changes_in(draft: Draft) -> dict[Hashable, Change]:
+    """All of them, each under what it changed. Two drafts with the same changes are written alike."""
+    found: dict[Hashable, Change] = {}
+    for placed, (action, size, reason, _) in draft.edits.items():
         index, piece = placed
-        if (draft.states[index] == PRESENT or draft.is_carried(placed)) and (action or piece.section == "retrieval"):
-            section, new = "history" if placed in draft.demoted else piece.section, call == draft.call
-            earlier = before.edits.get(placed) if new else None
-            had = 0 if piece.kind == "brought back" else (earlier or piece).size.tokens
-            yield (section, action or "dropped", reason, new), index, had - size.tokens
-    for index, call in draft.thinking_removed.items():
-        if draft.states[index] == PRESENT:
-            tokens = draft.messages[index].traits.thinking.tokens
-            yield ("history", "thinking_removed", "prefix_changed", call == draft.call), index, tokens
+        if (index not in draft.gone or placed in draft.lasting) and (action or piece.section == "retrieval"):
+            kind = "history" if placed in draft.demoted else piece.section, action or "dropped", reason
+            found[placed] = Change(kind, index, piece.size.tokens - size.tokens)
+    for index in draft.unsigned - draft.gone:
+        tokens = draft.messages[index].traits.thinking.tokens
+        found[index] = Change(("history", "thinking_removed", "prefix_changed"), index, tokens)
+    for step, reason in draft.dropped.items():
+        for index in filter(draft.dropped_messages.__contains__, step.indexes):
+            for section in _ORDER:
+                if tokens := draft.messages[index].size[section]:
+                    found[index, section] = Change((section, "dropped", reason), index, tokens)
+    if draft.dropped:
+        first, reason = next(iter(draft.dropped.items()))
+        carried = [placed for placed in draft.lasting if placed[0] in draft.gone]
+        notes = draft.recap, draft.summary, draft.host, *carried
+        found[notes] = Change(("history", "dropped", reason), first.start, 0, 0)
+    return found
 
 
-def _drops(draft: Draft, before: SentBefore) -> Iterator[tuple[_Kind, int, int]]:
-    """Each dropped message, by section. A new drop gives only what earlier cuts had left of it."""
-    for group, (reason, call) in draft.gaps.drops.items():
-        new = call == draft.call
-        for index in range(group.start, group.end):
-            size = before.sizes[index] if new and index < len(before.sizes) else draft.messages[index].size
-            for section in _ORDER if draft.states[index] == DROPPED else ():
-                if tokens := size[section]:
-                    yield (section, "dropped", reason, new), index, tokens
+def new_changes(now: Mapping[Hashable, Change], before: Mapping[Hashable, Change]) -> list[Change]:
+    """What was cut, cut further or given back between two calls."""
+    made = [change for key, change in now.items() if before.get(key) != change]
+    touched = {change.message for change in made}
+    undone = [change for key, change in before.items() if key not in now and change.message not in touched]
+    return made + [change._replace(tokens=0, items=0) for change in undone]
+
+
+def as_cuts(changes: Iterable[Change], total: int, removed: Mapping[str, int], cache_lost: int | None) -> list[Cut]:
+    """Changes by kind, with their tokens brought to what was really taken out, in all and by section.
+
+    Args:
+        cache_lost: None if they are not new.
+    """
+    kinds: dict[tuple[str, Action, Reason], list[Change]] = defaultdict(list)
+    for change in changes:
+        kinds[change.kind].append(change)
+    if real := {kind: own for kind, own in kinds.items() if any(change.items for change in own)}:
+        kinds = real
+    sections = {section: max(removed[section], 1) for section, _, _ in kinds}
+    cuts = []
+    for section, tokens in apportion(sections, total).items() if kinds else ():
+        weights = {
+            kind: max(sum([each.tokens for each in own]), 1) for kind, own in kinds.items() if kind[0] == section
+        }
+        for kind, share in apportion(weights, tokens).items():
+            counted = [each.message for each in kinds[kind] if each.items]
+            # Message 0 is the top-level system prompt, which is not in the caller's list.
+            places = [index - 1 for index in counted or [each.message for each in kinds[kind]]]
+            cuts.append(
+                Cut(*kind, share, len(counted), min(places), max(places), cache_lost is not None, cache_lost or 0)
+            )
+    return cuts
+
+
+def in_order(cuts: Iterable[Cut]) -> tuple[Cut, ...]:
+    """In the order of the ladder."""
+    return tuple(sorted(cuts, key=lambda cut: (_ORDER.index(cut.section), cut.new, cut.first)))

@@ -1,247 +1,273 @@
 """A conversation with cuts made in it, and its size. It records decisions and makes none."""
 
-from dataclasses import dataclass, field, replace
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
-from ctxbudget.core.conversation import Expiry, Group
+from ctxbudget.core.conversation import Expiry
 from ctxbudget.core.cut import Action, Reason
-from ctxbudget.core.message import Message, Piece
+from ctxbudget.core.message import Message, Placed
 from ctxbudget.core.size import NOTHING, Size
-from ctxbudget.policies.gaps import Drop, Gaps
-from ctxbudget.policies.reader import Quotation
-from ctxbudget.policies.rules import Rules
+from ctxbudget.core.steps import Step
+from ctxbudget.policies.rules import CutPoint, Rules
 
-Placed = tuple[int, Piece]
-"""A piece with the index of its message. Equal messages share their pieces, so a piece alone does not say."""
-
-PRESENT, DROPPED, HIDDEN = 0, 1, 2
-"""What became of a message. A hidden one is sent, but the server no longer shows it to the model."""
+Item = Step | Placed
+"""What can be cut. In a sum of items a step stands for its core, without its pieces."""
 _SEPARATOR = Size.of("history", 8, 10)
 """The blank line and the label before each text that a note carries."""
 
 
 class Edit(NamedTuple):
-    """What became of a piece, and at which call. The action is None for a chunk that went with its result."""
+    """What became of a piece, at the call with `position` messages. A chunk that went with its result has no action."""
 
     action: Action | None
     size: Size
     reason: Reason
-    call: int
+    position: int
 
 
-@dataclass(slots=True)
+class Question(NamedTuple):
+    """A user message, and the free room into which it may bring back dropped ones."""
+
+    message: int
+    room: Size
+
+
+@dataclass(slots=True, eq=False)
 class Draft:
-    """The request as it would be sent at one call of the replay.
+    """The request as it would be sent at the call with `position` messages.
 
     Attributes:
         size: All that would be sent.
-        fixed: The part of it that is the head, or in messages that are never dropped.
-        call: How many messages the call has.
         sizes: That of each message with its edits, also once it is dropped.
-        states: PRESENT, DROPPED or HIDDEN for each message.
-        outliving: Pieces that stay when their message is dropped, in order.
+        steps: Those that can be dropped, each with its place in `order`.
+        dropped_messages: Those of the `dropped` steps. `gone` also has those that the server no longer shows.
+        lasting: Pieces that stay when their message is dropped. A note then carries them.
         demoted: Pinned text and memory that counts as history.
-        brought_back: The messages that each such piece quotes.
+        fresh: The newest retrieval, with what each chunk takes beyond its note. `aside` is their sum.
         signed: The messages whose reasoning any earlier change would make invalid.
-        thinking_removed: The call at which each message lost its reasoning.
-        summary, record: What is set aside for those.
-        revision: A new object after each cut. What is worked out from the cuts can be cached under it.
+        unsigned: Those that have lost their reasoning so.
+        openers: Responses that must stay the first of their turn, each with the message at which that turn ends.
+        reminders: The messages after which pinned text is repeated.
+        question: The request, while it may bring messages back. `brought_back` has the text of each by its index.
+        past_questions: Those that might have done so before signed reasoning, each with the call at which that ended.
+        summary, recap: What is set aside for those. `host` is the result that the recap heads.
+        cut_points: Each time that history was dropped.
+        revision: A hash of the cuts, under which what is written from them can be cached.
+        last_changed: The index of the last message that they touch. `touched` has those of the cuts of this call.
+        refitted: The pieces that `fresh.py` has edited. Neither of the above covers them.
     """
 
     rules: Rules
     size: Size
-    fixed: Size
-    call: int = 0
+    position: int = 0
     messages: list[Message] = field(default_factory=list)
     sizes: list[Size] = field(default_factory=list)
-    states: bytearray = field(default_factory=bytearray)
+    order: list[Step] = field(default_factory=list)
+    steps: dict[Step, int] = field(default_factory=dict)
     edits: dict[Placed, Edit] = field(default_factory=dict)
-    gaps: Gaps = field(default_factory=Gaps)
-    outliving: dict[Placed, None] = field(default_factory=dict)
+    dropped: dict[Step, Reason] = field(default_factory=dict)
+    dropped_messages: set[int] = field(default_factory=set)
+    gone: set[int] = field(default_factory=set)
+    lasting: dict[Placed, None] = field(default_factory=dict)
     demoted: set[Placed] = field(default_factory=set)
-    brought_back: dict[Placed, tuple[Quotation, ...]] = field(default_factory=dict)
+    fresh: dict[Placed, Size] = field(default_factory=dict)
+    aside: Size = NOTHING
     signed: list[int] = field(default_factory=list)
-    thinking_removed: dict[int, int] = field(default_factory=dict)
+    unsigned: set[int] = field(default_factory=set)
+    openers: dict[Step, int] = field(default_factory=dict)
+    reminders: dict[int, Size] = field(default_factory=dict)
+    question: Question | None = None
+    past_questions: list[tuple[Question, int]] = field(default_factory=list)
+    brought_back: dict[int, str] = field(default_factory=dict)
     summary: Size = NOTHING
-    record: Size = NOTHING
-    has_shortened_words: bool = False
-    revision: object = field(default_factory=object)
+    recap: Size = NOTHING
+    host: Placed | None = None
+    cut_points: list[CutPoint] = field(default_factory=list)
+    revision: int = 0
+    last_changed: int = 0
+    first_dropped: int = 0
+    touched: set[int] = field(default_factory=set)
+    refitted: list[Placed] = field(default_factory=list)
 
     def copy(self) -> "Draft":
         """One that can be changed without changing this."""
-        return replace(
-            self,
-            sizes=self.sizes.copy(),
-            states=self.states.copy(),
-            edits=self.edits.copy(),
-            gaps=self.gaps.copy(),
-            outliving=self.outliving.copy(),
-            demoted=self.demoted.copy(),
-            brought_back=self.brought_back.copy(),
-            signed=self.signed.copy(),
-            thinking_removed=self.thinking_removed.copy(),
-        )
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        return replace(self, **{name: copy.copy(value) for name, value in values if type(value) in (list, dict, set)})
 
     @property
-    def has_cuts(self) -> bool:
+    def has_changes(self) -> bool:
         """Whether it differs from the conversation."""
-        return bool(self.edits or self.gaps.drops or self.thinking_removed)
+        return bool(self.edits or self.dropped or self.unsigned or self.reminders)
+
+    def has_cuts_of(self, other: "Draft") -> bool:
+        """Whether another draft of this conversation has the same cuts."""
+        mine, theirs = ({each: draft.edits.get(each, ())[:2] for each in draft.refitted} for draft in (self, other))
+        return self.revision == other.revision and mine == theirs
+
+    @property
+    def settled(self) -> Size:
+        """The size without fresh retrieval, which gets the room that this leaves."""
+        return self.size - self.aside
 
     def size_of(self, placed: Placed) -> Size:
         """A piece's size now."""
         edit = self.edits.get(placed)
-        return edit.size if edit else self._whole_size(placed)
+        return edit.size if edit else placed[1].size.moved_to("history") if placed in self.demoted else placed[1].size
 
-    def _whole_size(self, placed: Placed) -> Size:
-        return placed[1].size.moved_to("history") if placed in self.demoted else placed[1].size
+    def is_sent(self, item: Item) -> bool:
+        """Whether a step or a piece is part of `size`: it has not gone with its step or its result."""
+        if isinstance(item, Step):
+            return item not in self.dropped
+        edit = self.edits.get(item)
+        return (item[0] not in self.gone or item in self.lasting) and (edit is None or edit.action is not None)
 
-    def counts(self, placed: Placed) -> bool:
-        """Whether a piece is still part of `size`: it has not gone with its message or its result."""
-        edit = self.edits.get(placed)
-        return self.states[placed[0]] == PRESENT and (edit is None or edit.action is not None)
+    def core_of(self, step: Step) -> Size:
+        """The size of a step without its pieces and its reasoning."""
+        return Size.total([self.messages[index].core for index in self._droppable(step)])
 
-    def has_text(self, placed: Placed) -> bool:
-        """Whether a piece is sent, whole or shortened."""
-        edit = self.edits.get(placed)
-        return self.states[placed[0]] == PRESENT and (edit is None or edit.action == "shortened")
+    def total(self, items: Iterable[Item]) -> Size:
+        """The size of those of some items that are sent."""
+        sent = filter(self.is_sent, items)
+        return Size.total([self.core_of(each) if isinstance(each, Step) else self.size_of(each) for each in sent])
 
-    def is_carried(self, placed: Placed) -> bool:
-        """Whether a piece has outlived its message, so that a note carries it."""
-        return self.states[placed[0]] == DROPPED and placed in self.outliving
+    def whole_size_of(self, step: Step) -> Size:
+        """The size of a step with its edits."""
+        return Size.total(self.sizes[step.start : step.end])
 
-    def size_of_all(self, pieces: list[Placed]) -> Size:
-        """The size of those of some pieces that still count."""
-        return Size.total([self.size_of(placed) for placed in pieces if self.counts(placed)])
+    def pieces_of(self, step: Step) -> list[Placed]:
+        """Those of all its messages."""
+        return [(index, piece) for index in step.indexes for piece in self.messages[index].pieces]
 
-    def size_of_outliving(self, pieces: list[Placed]) -> Size:
-        """The size of those of some pieces that outlive their message."""
-        return Size.total([self.size_of(placed) for placed in pieces if placed in self.outliving])
-
-    def protected(self) -> list[Placed]:
-        """The pinned text and memory of user messages that outlives them."""
-        return [placed for placed in self.outliving if placed[1].kind != "words"]
-
-    def largest_first(self, pieces: list[Placed]) -> list[Placed]:
-        """Pieces within a factor of two in size count as equal, and then the oldest is first."""
-        return sorted(pieces, key=lambda placed: (-self.size_of(placed).tokens.bit_length(), placed[0]))
-
-    def extend(self, messages: list[Message]) -> None:
-        """Make room for the messages by which the conversation has grown. They count once they are admitted."""
-        self.sizes += [message.size for message in messages[len(self.messages) :]]
-        self.states += bytes(len(messages) - len(self.messages))
-        self.messages = messages
-
-    def admit(self, index: int, *, droppable: bool) -> None:
-        """Count the next message."""
-        message = self.messages[index]
-        self.size += message.size
-        if not droppable:
-            self.fixed += message.core
-        for piece in message.pieces if message.traits.marked else ():
-            if piece.kind in ("pinned", "memory") and message.role == "system":
-                self.fixed += piece.size
-            elif piece.kind in ("pinned", "memory"):
-                self.let_outlive((index, piece))
-        if self.rules.binds_thinking and message.traits.thinking:
-            self.signed.append(index)
+    def admit(self, step: Step) -> None:
+        """Count the next step."""
+        self.sizes += [message.size for message in self.messages[len(self.sizes) : step.end]]
+        self.size += self.whole_size_of(step)
+        if self.rules.binds_thinking:
+            self.signed += [index for index in step.indexes if self.messages[index].traits.thinking]
+        if step.kind != "fixed":
+            self.steps[step] = len(self.order)
+            self.order.append(step)
 
     def expire(self, expiry: Expiry) -> None:
         """Stop counting a message, or its reasoning, that the model no longer reads."""
-        index, change, _, hidden = expiry
-        if hidden:
-            message = self.messages[index]
-            self.size -= self.sizes[index]
-            self.fixed -= message.core + Size.total(each.size for each in message.pieces if each.key)
-            self.states[index], self.revision = HIDDEN, object()
-        elif index not in self.thinking_removed:
-            self._resize(index, change)
+        if expiry.hidden:
+            for piece in self.messages[expiry.message].pieces:
+                self.settle((expiry.message, piece))
+            self.size -= self.sizes[expiry.message]
+            self.gone.add(expiry.message)
+        elif expiry.message not in self.unsigned:
+            self.grow(expiry.message, expiry.change)
+
+    def grow(self, index: int, change: Size) -> None:
+        """Change the size of a message."""
+        self.sizes[index] += change
+        if index not in self.gone:
+            self.size += change
+
+    def settle(self, placed: Placed) -> None:
+        """Count a chunk with the rest from now on, if it was fresh."""
+        self.aside -= self.fresh.pop(placed, NOTHING)
 
     def demote(self, placed: Placed) -> None:
         """Count pinned text or memory as history from now on."""
         before = self.size_of(placed)
         self.demoted.add(placed)
-        self._resize_piece(placed, self.size_of(placed) - before)
+        self._grow_piece(placed, self.size_of(placed) - before)
 
-    def let_outlive(self, placed: Placed) -> None:
-        """Keep a piece when its message is dropped."""
-        self.outliving[placed] = None
-
-    def stop_carrying(self, placed: Placed) -> None:
-        """Let a piece go with its message."""
-        if self.is_carried(placed):
+    def release(self, placed: Placed) -> None:
+        """Let a lasting piece go with its message."""
+        if placed in self.lasting and placed[0] in self.gone:
             self.size -= self.size_of(placed) + _SEPARATOR
-            self.changed_at(placed[0])
-        self.outliving.pop(placed, None)
+            self.changed_at(placed[0], "released", placed[1].span)
+        self.lasting.pop(placed, None)
 
     def edit(self, placed: Placed, action: Action | None, size: Size, reason: Reason) -> None:
         """Cut a piece down to a size. Cutting a result takes the chunks inside it too."""
         index, piece = placed
-        self._resize_piece(placed, size - self.size_of(placed))
-        self.edits[placed] = Edit(action, size, reason, self.call)
+        self.settle(placed)
+        self._grow_piece(placed, size - self.size_of(placed))
+        self.edits[placed] = Edit(action, size, reason, self.position)
         for chunk in piece.chunks:
             self.edit((index, chunk), None, NOTHING, reason)
-        self.changed_at(index)
+        self.changed_at(index, piece.path, piece.span, action, size, self.position)
 
-    def put_back(self, placed: Placed) -> None:
-        """Undo the cut of a piece."""
-        self.edit(placed, None, self._whole_size(placed), "room")
-        del self.edits[placed]
+    def drop(self, step: Step, reason: Reason) -> None:
+        """Drop a step. System messages inside it stay, and its lasting pieces are carried."""
+        for index, piece in self.pieces_of(step) if self.fresh else ():
+            for each in (piece, *piece.chunks):
+                self.settle((index, each))
+        self.size -= self._saved_by_dropping(step)
+        self.first_dropped = min(self.first_dropped, step.start) if self.dropped else step.start
+        self.dropped[step] = reason
+        self.dropped_messages.update(self._droppable(step))
+        self.gone.update(self._droppable(step))
+        self.last_changed = max(self.last_changed, step.end - 1)
+        self._history_changed("dropped", step.start)
 
-    def bring_back(self, index: int, quoted: tuple[Quotation, ...], size: Size) -> Placed:
-        """Put dropped messages beside a message."""
-        placed = index, Piece("brought back", "history", size)
-        self.brought_back[placed] = quoted
-        self._resize(index, size)
-        self.changed_at(index)
-        return placed
+    def restore(self, item: Item) -> None:
+        """Undo the cut of a step or a piece."""
+        if isinstance(item, Step) and item in self.dropped:
+            self._history_changed("restored", item.start)
+            del self.dropped[item]
+            self.dropped_messages.difference_update(item.indexes)
+            self.gone.difference_update(item.indexes)
+            self.size += self._saved_by_dropping(item)
+        elif not isinstance(item, Step) and (edit := self.edits.pop(item, None)):
+            self._grow_piece(item, self.size_of(item) - edit.size)
+            for chunk in item[1].chunks:
+                self.restore((item[0], chunk))
+            self.changed_at(item[0], "restored", item[1].path, item[1].span)
 
-    def drop(self, group: Group, reason: Reason) -> None:
-        """Drop a group. System messages inside it stay, and some of its pieces are carried."""
-        self.size += self.gaps.drop(group, Drop(reason, self.call), self.rules.notes)
-        for index in range(group.start, group.end):
-            message = self.messages[index]
-            if message.role not in ("system", "fixed"):
-                self.states[index] = DROPPED
-                self.size -= self.sizes[index]
-                for placed in self._outliving_in(index):
-                    self.size += self.size_of(placed) + _SEPARATOR
-        # The record is spread over all gaps, and the summary moves to the last.
-        self.changed_at(self.gaps.first_start if self.record or self.summary else group.start)
+    def reserve(self, summary: Size, recap: Size) -> None:
+        """Set aside this much for a summary and for a recap."""
+        if (summary, recap) != (self.summary, self.recap):
+            self.size += summary + recap - self.summary - self.recap
+            self.summary, self.recap = summary, recap
+            self._history_changed(summary, recap)
 
-    def restore(self, group: Group) -> None:
-        """Undo the drop of a user message."""
-        self.size += self.gaps.restore(group, self.rules.notes)
-        for index in range(group.start, group.end):
-            self.states[index] = PRESENT
-            self.size += self.sizes[index]
-            for placed in self._outliving_in(index):
-                self.size -= self.size_of(placed) + _SEPARATOR
-        self.changed_at(group.start)
-
-    def reserve(self, summary: Size, record: Size) -> None:
-        """Set aside this much for a summary and for a record."""
-        if (summary, record) != (self.summary, self.record):
-            self.size += summary + record - self.summary - self.record
-            self.summary, self.record = summary, record
-            self.changed_at(self.gaps.first_start if self.gaps.drops else 0)
-
-    def changed_at(self, index: int) -> None:
+    def changed_at(self, index: int, *how: object) -> None:
         """Note a change in a message, and take out the signed reasoning after it, which is now invalid."""
-        self.revision = object()
+        if how:
+            self.touched.add(index)
+            self.revision, self.last_changed = hash((self.revision, index, how)), max(self.last_changed, index)
         while self.signed and self.signed[-1] > index:
-            later = self.signed.pop()
-            self.thinking_removed[later] = self.call
-            self._resize(later, -self.messages[later].traits.thinking)
+            self.unsign(self.signed.pop())
 
-    def _resize(self, index: int, change: Size) -> None:
-        self.sizes[index] += change
-        if self.states[index] == PRESENT:
+    def unsign(self, index: int) -> None:
+        """Take out a message's reasoning."""
+        self.unsigned.add(index)
+        self.grow(index, -self.messages[index].traits.thinking)
+        self.revision, self.last_changed = hash((self.revision, index)), max(self.last_changed, index)
+
+    def _history_changed(self, *how: object) -> None:
+        """The recap is spread over all gaps, so it changes from the first on."""
+        self.revision = hash((self.revision, how))
+        if self.dropped:
+            self.touched.add(self.first_dropped)
+            self.changed_at(self.first_dropped - 1)
+
+    def _saved_by_dropping(self, step: Step) -> Size:
+        """A step that goes opens a gap, unless it extends one, and the gap after it no longer needs its own note."""
+        place, notes = self.steps[step], self.rules.notes
+        carried = [self.size_of(each) + _SEPARATOR for each in self.pieces_of(step) if each in self.lasting]
+        saved = Size.total([self.sizes[index] for index in self._droppable(step)]) - Size.total(carried)
+        if not place or self.order[place - 1] not in self.dropped:
+            saved -= self._note_after(place - 1)
+        if place + 1 < len(self.order) and self.order[place + 1] in self.dropped:
+            saved += self._note_after(place)
+        return saved if self.dropped else saved - notes.history  # The last gap never shares a message.
+
+    def _note_after(self, place: int) -> Size:
+        """A note can share the user message beside it, unless that opens the conversation."""
+        is_shared = place < 0 or (place > 0 and self.order[place].kind == "user")
+        return self.rules.notes.further_gap if is_shared else self.rules.notes.history
+
+    def _droppable(self, step: Step) -> list[int]:
+        return [index for index in step.indexes if self.messages[index].role not in ("system", "fixed")]
+
+    def _grow_piece(self, placed: Placed, change: Size) -> None:
+        self.grow(placed[0], change)
+        if placed[0] in self.gone and placed in self.lasting:
             self.size += change
-
-    def _resize_piece(self, placed: Placed, change: Size) -> None:
-        self._resize(placed[0], change)
-        if self.is_carried(placed):
-            self.size += change
-
-    def _outliving_in(self, index: int) -> list[Placed]:
-        return [(index, piece) for piece in self.messages[index].pieces if (index, piece) in self.outliving]

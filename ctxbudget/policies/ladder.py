@@ -1,299 +1,323 @@
-"""The ladder: what is cut first, what is spared, and how far each cut goes.
+"""The ladder: what is cut first, and how far a cut goes.
 
-A rung cuts one kind of content. The tables at the end list the rungs for compaction and for a hard limit.
+Each rung has a queue of one kind of item, oldest first. A cut takes items from the front until its target is met,
+and passes over those that are spared.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
-from ctxbudget.core.conversation import Group
 from ctxbudget.core.cut import Reason
-from ctxbudget.core.size import DIALOGUE, MEDIA, MEDIA_BYTES, NOTHING, TOKENS, UPPER, Caps, Size
-from ctxbudget.policies import shares, words
-from ctxbudget.policies.candidates import Candidates, Seen
-from ctxbudget.policies.draft import PRESENT, Draft, Placed
-from ctxbudget.policies.reader import Reader
-from ctxbudget.policies.reducers import REDUCERS
-from ctxbudget.policies.shortening import shorten_results
+from ctxbudget.core.message import Placed
+from ctxbudget.core.size import DIALOGUE, MEDIA, MEDIA_BYTES, NOTHING, TOKENS, UPPER
+from ctxbudget.core.steps import Step
+from ctxbudget.policies import shares
+from ctxbudget.policies.draft import Draft, Item
+from ctxbudget.policies.forms.sizes import cut_size, least_size
+from ctxbudget.policies.rules import CutPoint
 
-_WITH_RETRIEVAL = (TOKENS, UPPER, "retrieval")
-_WITH_HISTORY = (TOKENS, UPPER, DIALOGUE, "history")
+WITH_HISTORY = (TOKENS, UPPER, DIALOGUE, "history")
+LONG_WORDS, _SHORTEST_WORDS = 200, 100
+"""Tokens from which a person's message may be shortened, and to which. That is enough for what stood around a paste."""
+_BRIEF = 50
+"""Tokens up to which a message is dropped last. Rules and corrections are brief, and cost little."""
 _WORTH_A_DIGEST = 2
 """A piece is cut only if it is this many times the size of its digest."""
-_SMALLEST_RECORD = 80
+_SMALLEST_RECAP = 100
 """Tokens. Less would hold little but the heading."""
 
 
-@dataclass(slots=True)
-class Descent:
-    """One way down the ladder, to bring a measure under a limit.
+class Goal(NamedTuple):
+    """To bring a measure under a limit, and on down to a target so that the cut lasts.
 
     Attributes:
-        target: How far below the limit to go, so that the cut lasts.
         space: The tokens that there are for all that can be cut. See `shares.py`.
-        fresh: The size of fresh retrieval, which is left out of every comparison.
+        words: The tokens for the person's earlier words.
+        spared: What must be left as it is.
     """
 
-    candidates: Candidates
-    reader: Reader
     measure: str
     limit: float
     target: float
-    space: float
     reason: Reason
-    fresh: Size
-
-    @property
-    def draft(self) -> Draft:
-        """What is being cut."""
-        return self.candidates.draft
-
-    def now(self) -> int:
-        """The measure as it stands."""
-        return (self.candidates.draft.size - self.fresh)[self.measure]
+    space: float
+    words: float
+    spared: Collection[Item]
 
 
 class Rung(NamedTuple):
-    """One step of the ladder.
+    """A queue, and what cuts one of its items. That gives False for an item that should stay in the queue."""
+
+    queue: deque[Any]
+    cut: Callable[[Any, Goal], bool]
+
+
+class Ladder:
+    """Cuts a draft. The replay fills its queues.
 
     Attributes:
-        measures: Those that it can lower. Empty for all.
-        follows_through: It is taken after the rung above even if the limit has been met, to reach the target.
+        superseded: Memory that later memory has replaced.
+        displaced: Messages of the person's that gave way to a very large request.
     """
 
-    cut: Callable[[Descent], None]
-    measures: tuple[str, ...] = ()
-    follows_through: bool = False
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self.retrieval = Rung(deque(), self.fold)
+        self.stale = Rung(deque(), self.fold)
+        self.results = Rung(deque(), self.fold)
+        self.arguments = Rung(deque(), self.fold)
+        self._digests = Rung(deque(), self._leave_only_a_note)
+        self.pastes = Rung(deque(), self._shorten_paste)
+        self.steps = Rung(deque(), self._drop_step)
+        # What a person wrote comes to these once the steps around it have been dropped.
+        self._long_words = Rung(self.pastes.queue, self._shorten_words)
+        self._reminders, self._words, self._brief_words, self._first_words = self._dropping_words = [
+            Rung(deque(), self._drop_words) for _ in range(4)
+        ]
+        self.superseded: list[Placed] = []
+        self.displaced: list[Step] = []
+        self.has_shortened_words = False
+        self._through = 0  # The message up to which steps have been dropped.
+        self._words_left = 0  # The tokens of the person's words before that.
+        self._worth_recapping = 0.0
+        self._host: Step | None = None
 
+    def now(self, goal: Goal) -> int:
+        """The goal's measure as it stands."""
+        return self._draft.settled[goal.measure]
 
-def descend(descent: Descent, rungs: Sequence[Rung]) -> None:
-    """Take rungs in order until the limit is met."""
-    taken = False
-    for rung in rungs:
-        taken = descent.now() > descent.limit or (taken and rung.follows_through)
-        if taken and (not rung.measures or descent.measure in rung.measures):
-            rung.cut(descent)
+    def descend(self, goal: Goal, *, recap_room: float) -> None:
+        """Take the rungs in order, if the limit is passed.
 
+        Args:
+            recap_room: The tokens that the target leaves beside what is spared.
+        """
+        if self.now(goal) > goal.limit:
+            self.take(self.retrieval, goal)
+        if self.now(goal) <= goal.limit:  # Otherwise every few turns of retrieval would move the history.
+            return
+        self._release_superseded(goal)
+        for rung in (self.stale, self.results, self.arguments, self._digests, self.pastes):
+            self.take(rung, goal)
+        if self._recap_tokens(goal, recap_room) > 2 * self._draft.recap.tokens:  # It was squeezed at an earlier cut.
+            self.reserve_notes(goal, recap_room)
+        excess = self.now(goal) - goal.target
+        if self.now(goal) > goal.limit or (goal.measure in WITH_HISTORY and excess > goal.space * shares.WORTH_A_DROP):
+            self.drop_history(goal, recap_room)
 
-def reduce(descent: Descent, placed: Placed, *, to_least: bool = False) -> None:
-    """Have a piece's reducer cut it, if that is worthwhile."""
-    draft, piece, reducer = descent.draft, placed[1], REDUCERS[placed[1].kind]
-    size = reducer.least(piece, draft.rules) if to_least else reducer.reduced(piece, draft.rules, descent.space)
-    if reducer.action == "dropped":
-        worthwhile = draft.has_text(placed)
-    else:
-        factor = 1 if to_least or piece.section == "retrieval" else _WORTH_A_DIGEST
-        now = draft.size_of(placed)
-        over_a_cap = descent.measure in (MEDIA, MEDIA_BYTES) and now[descent.measure] > 0
-        worthwhile = draft.counts(placed) and (now.tokens > factor * size.tokens or over_a_cap)
-    if worthwhile:
-        draft.edit(placed, reducer.action, size, descent.reason)
+    def take(self, rung: Rung, goal: Goal, is_done: Callable[[], bool] | None = None) -> None:
+        """Cut a rung's items until the target is met, or until something else `is_done`."""
+        passed = []
+        while rung.queue and not (is_done() if is_done else self.now(goal) <= goal.target):
+            item = rung.queue.popleft()
+            if item in goal.spared or not rung.cut(item, goal):
+                passed.append(item)
+        rung.queue.extendleft(reversed(passed))
 
-
-def _old_retrieval(descent: Descent) -> None:
-    queue = descent.candidates.old_retrieval
-    while queue and descent.now() > descent.target:
-        reduce(descent, queue.popleft())
-
-
-def _reduce_seen(descent: Descent, target: float, spared: Collection[Seen]) -> None:
-    draft, candidates, passed = descent.draft, descent.candidates, []
-    for position, seen in enumerate(candidates.seen):
-        if descent.now() <= target:
-            passed += candidates.seen[position:]
-            break
-        if draft.states[seen.placed[0]] != PRESENT:
-            continue
-        if seen in spared or not draft.size_of(seen.placed)[descent.measure]:
-            passed.append(seen)
+    def restore(self, item: Item) -> None:
+        """Undo a cut, and put its item in line again."""
+        self._draft.restore(item)
+        if isinstance(item, Step):
+            self.steps.queue.append(item)
         else:
-            reduce(descent, seen.placed)
-    candidates.seen = passed
+            (self.results if item[1].kind != "arguments" else self.arguments).queue.append(item)
 
+    def restore_displaced(self) -> None:
+        """Bring back what gave way to a large request."""
+        for step in sorted(self.displaced, key=lambda step: step.start):
+            self._draft.restore(step)
+            self._queue_words(step)
+        self.displaced = []
 
-def _old_pieces(descent: Descent) -> None:
-    """Results and attachments, then large arguments, each oldest first."""
-    candidates, draft = descent.candidates, descent.draft
-    excess = draft.size_of_outliving(candidates.superseded).tokens - descent.space * shares.SUPERSEDED_MEMORY
-    for placed in draft.largest_first(candidates.superseded) if excess > 0 else ():
-        excess -= draft.size_of(placed).tokens
-        draft.stop_carrying(placed)
-        reduce(descent, placed)
-        if excess <= 0:
-            break
-    candidates.superseded = [placed for placed in candidates.superseded if placed in draft.outliving]
-    kept = set(candidates.kept(descent.space))
-    arguments = [seen for seen in candidates.seen if seen.placed[1].kind == "arguments" and draft.counts(seen.placed)]
-    _reduce_seen(descent, descent.target, kept | set(arguments))
-    left = descent.space * shares.KEPT_ARGUMENTS
-    recent = [seen for seen in reversed(arguments) if (left := left - seen.placed[1].size.tokens) >= 0]
-    _reduce_seen(descent, descent.target, kept | set(recent))
+    # Pieces
 
-
-def _kept_results(descent: Descent) -> None:
-    """All but the newest, and only as many as the limit demands."""
-    _reduce_seen(descent, descent.limit, ())
-
-
-def _digests_to_notes(descent: Descent) -> None:
-    """When digests alone fill the ceiling of tool results, the oldest become bare notes. Their calls stay."""
-    for placed in [placed for placed, edit in descent.draft.edits.items() if edit.action == "cleared"]:
-        if placed[1].section == descent.measure and descent.now() > descent.target:
-            reduce(descent, placed, to_least=True)
-
-
-def _pastes(descent: Descent) -> None:
-    """So that one large paste goes alone, and takes no history with it."""
-    share = descent.space * shares.WORDS
-    words.shorten_longest(
-        descent.draft, descent.candidates.earlier_words(), descent.now() - descent.target, descent.reason, share
-    )
-
-
-def _history(descent: Descent) -> None:
-    """The model's groups, oldest first, and what the person wrote among them once that outgrows its share."""
-    candidates = descent.candidates
-    fits = descent.now() <= descent.limit
-    if fits and (
-        descent.measure not in _WITH_HISTORY or descent.now() - descent.target < descent.space * shares.WORTH_A_DROP
-    ):
-        return
-    spares_kept = fits or descent.reason == "compaction"
-    _drop_history(descent, candidates.spared(candidates.kept(descent.space) if spares_kept else [])[0])
-
-
-def _drop_history(descent: Descent, spared: Collection[Group], end: int | None = None) -> None:
-    """For the ceiling of a section other than history, only groups that hold some of that section go."""
-    draft, candidates, measure = descent.draft, descent.candidates, descent.measure
-    said = candidates.earlier_words() if measure in _WITH_HISTORY else []
-    # How many of `said` have lost what stood around them, and by how much those are over their share.
-    share = descent.space * shares.WORDS
-    alone, excess = 0, -share
-    passed: list[Group] = []
-    for position, group in enumerate(candidates.responses):
-        if descent.now() - max(excess, 0) <= descent.target or (end is not None and group.end > end):
-            passed += candidates.responses[position:]
-            break
-        helps = measure in _WITH_HISTORY or Size.total(draft.sizes[group.start : group.end])[measure]
-        if group.locked or group in spared or not helps:
-            passed.append(group)
-            continue
-        draft.drop(group, descent.reason)
-        if group.kind == "model" and draft.gaps.recordable < descent.space:
-            draft.gaps.recordable += sum(map(descent.reader.recordable_tokens, range(group.start, group.end)))
-        while alone < len(said) and said[alone].message < group.end:
-            excess, alone = excess + said[alone].size(draft).tokens, alone + 1
-        reserve_notes(candidates, descent.space, share + min(excess, 0))
-    else:  # Messages that no response follows have nothing around them to lose.
-        excess, alone = excess + Size.total(each.size(draft) for each in said[alone:]).tokens, len(said)
-    candidates.responses = passed
-    if excess > 0:
-        _cut_words(descent, said[:alone], max(descent.now() - excess, descent.target))
-
-
-def reserve_notes(candidates: Candidates, space: float, words_kept: float) -> None:
-    """Set aside room for the summary and the record of what has been dropped, beside some tokens of words."""
-    draft = candidates.draft
-    left = space * candidates.depth()
-    tokens = int(
-        min(
-            left * shares.RECORD,
-            max(left - words_kept, space * shares.LEAST_RECORD),
-            draft.gaps.recordable,
+    def _release_superseded(self, goal: Goal) -> None:
+        draft = self._draft
+        excess = draft.total(self.superseded).tokens - goal.space * shares.SUPERSEDED_MEMORY * (
+            goal.target < goal.limit
         )
-    )
-    record = draft.rules.notes.excerpt.shrunk_to("history", tokens) if tokens >= _SMALLEST_RECORD else NOTHING
-    draft.reserve(draft.rules.summary if draft.gaps.drops else NOTHING, record)
+        for placed in largest_first(self.superseded):
+            if excess > 0:
+                excess -= placed[1].size.tokens
+                draft.release(placed)
+                self.stale.queue.append(placed)
+        self.superseded = [each for each in self.superseded if each in draft.lasting]
+
+    def fold(self, placed: Placed, goal: Goal) -> bool:
+        """Leave of a piece only its digest or its note, if that is worthwhile."""
+        draft, piece = self._draft, placed[1]
+        if not draft.is_sent(placed) or placed in draft.lasting:
+            return True
+        now, (action, size) = draft.size_of(placed), cut_size(piece, draft.rules.notes, goal.space)
+        if not (now + draft.total((placed[0], chunk) for chunk in piece.chunks))[goal.measure]:
+            return False
+        factor = _WORTH_A_DIGEST if piece.section != "retrieval" and action != "dropped" else 1
+        if now.tokens > factor * size.tokens or goal.measure in (MEDIA, MEDIA_BYTES):
+            draft.edit(placed, action, size, goal.reason)
+        if piece.section == "tool_results" and not piece.failed and "tool_results" in dict(draft.rules.ceilings):
+            self._digests.queue.append(placed)
+        return True
+
+    def _leave_only_a_note(self, placed: Placed, goal: Goal) -> bool:
+        """When digests alone fill the ceiling of tool results, their calls still stay."""
+        draft, (action, size) = self._draft, least_size(placed[1], self._draft.rules.notes)
+        if goal.measure != "tool_results":
+            return not draft.is_sent(placed)
+        if draft.is_sent(placed) and draft.size_of(placed).tokens > size.tokens:
+            draft.edit(placed, action, size, goal.reason)
+        return True
+
+    def _shorten_paste(self, placed: Placed, goal: Goal) -> bool:
+        """So that one large paste goes alone, and takes no history with it."""
+        size = self._draft.size_of(placed)
+        if self._draft.is_sent(placed) and goal.measure in WITH_HISTORY and size.tokens > max(goal.words, LONG_WORDS):
+            self._shorten(placed, int(goal.words / 2), goal)
+        return not self._draft.is_sent(placed)
+
+    def _shorten_words(self, placed: Placed, goal: Goal) -> bool:
+        tokens = self._draft.size_of(placed).tokens
+        if placed[0] >= self._through:
+            return False
+        if self._draft.is_sent(placed) and tokens > LONG_WORDS:
+            self._words_left -= tokens - self._shorten(placed, tokens // 4, goal)
+        return True
+
+    def _shorten(self, placed: Placed, tokens: int, goal: Goal) -> int:
+        size = self._draft.size_of(placed).shrunk_to("history", max(tokens, _SHORTEST_WORDS))
+        self._draft.edit(placed, "shortened", size, goal.reason)
+        self.has_shortened_words = True
+        return size.tokens
+
+    # History
+
+    def drop_history(self, goal: Goal, recap_room: float, end: int | None = None) -> None:
+        """The model's steps, oldest first, and the person's words among them once those outgrow their share.
+
+        Args:
+            end: The message up to which to drop, whatever the target.
+        """
+        draft, queue, revision = self._draft, self.steps.queue, self._draft.revision
+        self._words_left = sum(self._size_of_words(step) for rung in self._dropping_words for step in rung.queue)
+        words = goal.words if goal.measure in WITH_HISTORY else self._words_left
+
+        def has_enough() -> bool:
+            self.reserve_notes(goal, recap_room)
+            return queue[0].end > end if end else self.now(goal) - max(self._words_left - words, 0) <= goal.target
+
+        self.take(self.steps, goal, has_enough)
+        self.reserve_notes(goal, recap_room)
+        self.cut_words(goal, lambda: self._words_left <= words or (not end and self.now(goal) <= goal.target))
+        if (
+            draft.dropped
+            and draft.revision != revision
+            and self._through > (draft.cut_points or [CutPoint(0, 0)])[-1].end
+        ):
+            draft.cut_points.append(CutPoint(draft.position, self._through))
+
+    def cut_words(self, goal: Goal, is_done: Callable[[], bool] | None = None) -> None:
+        """The agent's reminders go. Then long messages are shortened, and the oldest go: the very first one last."""
+        for rung in (self._reminders, self._long_words, self._words, self._brief_words, self._first_words):
+            if goal.measure in WITH_HISTORY:
+                self.take(rung, goal, is_done)
+
+    def _drop_step(self, step: Step, goal: Goal) -> bool:
+        draft, message = self._draft, self._draft.messages[step.start]
+        together = step.tied or [step]
+        if step in draft.dropped or step is not together[-1] or any(each.locked for each in together):
+            return True
+        if any(each in goal.spared for each in together):
+            return False
+        if goal.measure not in WITH_HISTORY and not any(draft.whole_size_of(each)[goal.measure] for each in together):
+            return False
+        self._through = max(self._through, step.end)
+        for each in together:
+            if self._size_of_words(each):
+                self._queue_words(each)
+            if each.kind == "model":
+                self._worth_recapping += self._recap_worth_of(each, goal)
+        if step.kind == "user" and self._size_of_words(step):
+            return True
+        if message.role == "model" and (host := self._result_to_head(step, goal)):
+            together, self._host, draft.host = [self._host] if self._host else [], step, host
+            if together and together[0] in goal.spared:
+                self.steps.queue.append(together.pop())
+                draft.changed_at(0, host[0])
+        for each in together:
+            draft.drop(each, goal.reason)
+        return True
+
+    def _result_to_head(self, step: Step, goal: Goal) -> Placed | None:
+        """What tools said stays in a result, so the last step to be dropped stays to hold the recap of the others."""
+        draft = self._draft
+        if step.tied or (self._host and self._host.start > step.start):
+            return None
+        results = [each for each in draft.pieces_of(step) if each[1].section == "tool_results" and not each[1].chunks]
+        return results[0] if results and draft.whole_size_of(step).tokens <= goal.space * shares.HOST else None
+
+    def _recap_worth_of(self, step: Step, goal: Goal) -> float:
+        draft = self._draft
+        is_work = any(each.has_results for each in draft.order[max(draft.steps[step] - 1, 0) : draft.steps[step] + 1])
+        tokens = draft.total([step, *draft.pieces_of(step)])["history" if goal.measure == "history" else TOKENS]
+        return tokens * (shares.RECAP_OF_WORK if is_work else shares.RECAP_OF_TALK)
+
+    def _recap_tokens(self, goal: Goal, room: float) -> int:
+        beside_words = room - min(self._words_left, goal.words) - self._draft.rules.summary.tokens
+        tokens = min(self._worth_recapping, room * shares.RECAP, max(beside_words, room * shares.LEAST_RECAP))
+        return int(tokens) if tokens >= _SMALLEST_RECAP and self._draft.dropped else 0
+
+    def reserve_notes(self, goal: Goal, room: float) -> None:
+        """Set aside the summary, and as much of some room as the recap can use. Half of that is for tools' words."""
+        draft, tokens = self._draft, self._recap_tokens(goal, room)
+        in_result, text = tokens // 2 * bool(draft.host), draft.rules.notes.excerpt
+        recap = text.shrunk_to("tool_results", in_result) + text.shrunk_to("history", tokens - in_result)
+        draft.reserve(draft.rules.summary if draft.dropped else NOTHING, recap)
+
+    def drop_recap(self, goal: Goal) -> None:
+        """Give up the recap, and the step that stayed for it."""
+        draft = self._draft
+        if self._host and self._host not in goal.spared:
+            draft.drop(self._host, goal.reason)
+        self._host = draft.host = None
+        draft.reserve(draft.summary, NOTHING)
+
+    def _queue_words(self, step: Step) -> None:
+        """Put a step with words of the person's in line, now that nothing stands around them."""
+        draft, tokens = self._draft, self._size_of_words(step)
+        self._words_left += tokens
+        if step is draft.order[0]:
+            self._first_words.queue.append(step)
+        elif any(piece.key for _, piece in draft.pieces_of(step) if piece.kind == "words"):
+            self._reminders.queue.append(step)
+        else:
+            (self._brief_words if tokens <= _BRIEF else self._words).queue.append(step)
+
+    def _size_of_words(self, step: Step) -> int:
+        """What the person's words in a step take, with the note after them. Pins are counted apart."""
+        draft = self._draft
+        words = [each for each in draft.pieces_of(step) if each[1].kind == "words"]
+        if step.kind == "model" or draft.messages[step.start].appearance == "reminder":
+            size = draft.total(each for each in words if each in draft.lasting)
+        else:
+            has_words = draft.messages[step.start].has_words and step not in draft.dropped
+            pins = draft.total(each for each in draft.pieces_of(step) if each in draft.lasting)
+            size = draft.whole_size_of(step) - pins if has_words else NOTHING
+        return size.tokens and size.tokens + draft.rules.notes.further_gap.tokens
+
+    def _drop_words(self, step: Step, goal: Goal) -> bool:
+        draft, tokens = self._draft, self._size_of_words(step)
+        if not draft.dropped and self._words_left <= draft.rules.notes.history.upper:  # The note would take more.
+            return False
+        self._words_left -= tokens
+        for placed in draft.pieces_of(step):
+            if placed[1].kind == "words" and placed not in goal.spared:
+                draft.release(placed)
+        if step.kind == "user" and step not in draft.dropped:
+            draft.drop(step, goal.reason)
+            self.displaced += [step] * (self._words_left + tokens <= goal.words)
+        return True
 
 
-def _cut_words(descent: Descent, said: list[words.Said], target: float) -> None:
-    """Shorten the long ones, then drop."""
-    draft, candidates, dropped = descent.draft, descent.candidates, []
-    words.shorten_longest(draft, said, descent.now() - target, descent.reason, 0)
-    for each in words.in_order_of_loss(draft, said, candidates.first):
-        if descent.now() <= target:
-            break
-        # Dropping a message that is smaller than its note would only take room.
-        if draft.gaps.drops or len(said) > 1 or each.size(draft).upper > draft.rules.notes.history.upper:
-            each.drop(draft, descent.reason)
-            dropped.append(each)
-    gone = set(dropped)
-    candidates.said = [each for each in candidates.said if each not in gone]
-    if draft.size_of_all(list(candidates.turn.request)).tokens > descent.space:
-        candidates.displaced += tuple(dropped)
-
-
-def _brought_back(descent: Descent) -> None:
-    if placed := descent.candidates.turn.brought_back:
-        reduce(descent, placed)
-
-
-def _newest_arguments(descent: Descent) -> None:
-    """The call has been made, so the model needs its result more than what it wrote itself."""
-    for placed in descent.draft.largest_first([each for each in descent.candidates.newest if each[1].is_models]):
-        if descent.now() > descent.limit:
-            reduce(descent, placed)
-
-
-def _newest_results(descent: Descent) -> None:
-    draft, candidates = descent.draft, descent.candidates
-    newest = [placed for placed in candidates.newest if draft.has_text(placed) and placed[1].size[descent.measure]]
-    results = [placed for placed in newest if placed[1].can_be_shortened]
-    shorten_results(draft, results, Caps({descent.measure: int(descent.limit)}), descent.reason, aside=descent.fresh)
-    for placed in newest:
-        if placed not in results and descent.now() > descent.limit:
-            reduce(descent, placed, to_least=True)
-    if descent.fresh:
-        descent.fresh = candidates.fresh.size(draft)
-
-
-def _last_responses(descent: Descent) -> None:
-    """The response that opened the turn, and the last one if a user message follows it."""
-    candidates = descent.candidates
-    last, asking = candidates.last_response, candidates.turn.asking
-    is_followed = last and asking and asking[-1].start > last.start
-    descent.fresh, descent.target = NOTHING if is_followed else descent.fresh, descent.limit
-    _drop_history(descent, asking if is_followed or not last else (*asking, last))
-
-
-def _summary_and_record(descent: Descent) -> None:
-    descent.draft.reserve(NOTHING, NOTHING)
-
-
-def _all_earlier_words(descent: Descent) -> None:
-    candidates, draft = descent.candidates, descent.draft
-    for placed in candidates.superseded:
-        draft.stop_carrying(placed)
-        reduce(descent, placed)
-    _cut_words(descent, candidates.earlier_words(), descent.limit)
-
-
-def cut_through(descent: Descent, end: int) -> None:
-    """Take the whole ladder as far as a message, as a compaction did that dropped the history before it."""
-    for rung in (OLD_RETRIEVAL, OLD_PIECES):
-        rung.cut(descent)
-    _drop_history(descent, descent.candidates.spared([])[0], end)
-
-
-OLD_RETRIEVAL = Rung(_old_retrieval, _WITH_RETRIEVAL)
-# If old retrieval was enough, the rest stays: otherwise every few turns of it would move the history.
-OLD_PIECES = Rung(_old_pieces)
-PASTES = Rung(_pastes, _WITH_HISTORY, follows_through=True)
-HISTORY = Rung(_history, follows_through=True)
-
-COMPACTION = (OLD_RETRIEVAL, OLD_PIECES, PASTES, HISTORY)
-HARD_LIMIT = (
-    OLD_RETRIEVAL,
-    OLD_PIECES,
-    PASTES,
-    Rung(_kept_results, follows_through=True),
-    Rung(_digests_to_notes, ("tool_results",), follows_through=True),
-    HISTORY,
-    Rung(_brought_back, _WITH_HISTORY),
-    Rung(_newest_arguments, _WITH_HISTORY),
-    Rung(_newest_results),
-    Rung(_last_responses),
-    Rung(_summary_and_record, _WITH_HISTORY),
-    Rung(_all_earlier_words, _WITH_HISTORY),
-)
+def largest_first(pieces: list[Placed]) -> list[Placed]:
+    """Pieces within a factor of two in size count as equal, and then the oldest is first."""
+    return sorted(pieces, key=lambda placed: (-placed[1].size.tokens.bit_length(), placed[0]))

@@ -4,129 +4,244 @@ Every earlier call of the conversation is cut in turn, as it would have been the
 therefore made again in the same places, in any process and with nothing stored.
 """
 
-from dataclasses import dataclass
+import functools
+from typing import NamedTuple
 
-from ctxbudget.core.cache import Cache
-from ctxbudget.core.conversation import Conversation
-from ctxbudget.core.cut import Cut
-from ctxbudget.core.message import Message
-from ctxbudget.core.size import Size
-from ctxbudget.policies.call import CallCutter, Overflow
-from ctxbudget.policies.candidates import Candidates
-from ctxbudget.policies.cuts import SentBefore, list_cuts
-from ctxbudget.policies.draft import Draft
-from ctxbudget.policies.reader import Reader
-from ctxbudget.policies.rules import Rules, Thresholds
-
-RESUMABLE_FROM = 32
-"""From this many messages on, a finished replay is kept, so that the next call replays only what is new."""
-_BYTES_PER_MESSAGE = 1500
+from ctxbudget.core.conversation import Conversation, Expiry
+from ctxbudget.core.message import Placed
+from ctxbudget.core.size import UPPER, Size
+from ctxbudget.core.steps import Step, StepReader
+from ctxbudget.policies import shares
+from ctxbudget.policies.bill import Bill
+from ctxbudget.policies.cutter import Cutter, Overflow
+from ctxbudget.policies.draft import Draft, Question
+from ctxbudget.policies.forms.sizes import SHORTEST, least_size
+from ctxbudget.policies.fresh import most_tokens
+from ctxbudget.policies.ladder import LONG_WORDS, Ladder, largest_first
+from ctxbudget.policies.rules import Rules, Thresholds, reason_for
+from ctxbudget.policies.working_set import WorkingSet
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """A finished replay. Other threads may be reading it, so nothing in it is changed.
+class _Squeeze(NamedTuple):
+    """All that decides how fresh content is fitted, at a call at which it may not fit whole."""
+
+    measures: list[str]
+    taken: list[int]
+    pieces: list[Placed]
+
+
+class Replay:
+    """Takes in one step at a time, and cuts wherever a call was made.
+
+    Args:
+        head: The size of all that stands before the messages.
 
     Attributes:
-        overflow: The limit that the last call cannot meet.
-        room_wanted: The upper bound that the last call would have had, if the room as a hard limit made it cut.
+        overflow: The limit that the latest call cannot meet.
+        room_wanted: The upper bound that the latest call would have had, if the room as a hard limit made it cut.
     """
 
-    candidates: Candidates
-    cuts: tuple[Cut, ...]
-    overflow: Overflow | None
-    room_wanted: int | None
+    def __init__(self, rules: Rules, head: Size) -> None:
+        self.draft, self.thresholds = Draft(rules, head), Thresholds(rules)
+        self.overflow: Overflow | None = None
+        self.room_wanted: int | None = None
+        self._rules, self._reader, self._bill = rules, StepReader(), Bill(head.tokens)
+        self._work, self._ladder = WorkingSet(self.draft), Ladder(self.draft)
+        self._patterns: set[bytes] = set()  # Those of the captions and reminders so far.
+        self._chunks: dict[str, list[Placed]] = {"user": [], "model": []}  # The fresh ones, by their kind of step.
+        self._squeeze: _Squeeze | None = None
+        self._pins: dict[bytes, Size] = {}
+        self._since_pins = 0
 
-    @property
-    def draft(self) -> Draft:
-        """The request with its cuts."""
-        return self.candidates.draft
-
-
-finished: Cache[Decision] = Cache(32 << 20)
-
-
-def decide(conversation: Conversation, head: Size, rules: Rules, reader: Reader) -> Decision | None:
-    """The cuts for a conversation behind a head of tools, or None if it needs none."""
-    messages = conversation.messages
-    as_budgeted = not (rules.room_changes or rules.invalid_thinking or rules.cut_point)
-    if as_budgeted and Thresholds(rules).quiet.allow(conversation.size + head):
-        return None
-    opening = [message.identity for message in messages[:RESUMABLE_FROM]]
-    key = hash((rules, head, conversation.start, conversation.carries_thinking, *opening))
-    decision = finished.get(key)
-    if decision is None or not _leads_to(decision.draft.messages, conversation):
-        decision = _Replay(Candidates(Draft(rules, head, head)), reader).run(conversation)
-    elif decision.draft.call < len(messages):
-        decision = _Replay(decision.candidates.copy(), reader).run(conversation, decision)
-    if len(messages) >= RESUMABLE_FROM:
-        finished.put(key, decision, _BYTES_PER_MESSAGE * len(messages))
-    return decision if decision.overflow or decision.draft.has_cuts else None
-
-
-def _leads_to(old: list[Message], conversation: Conversation) -> bool:
-    """Whether replaying a conversation would pass through the state in which the replay of `old` ended."""
-    new = conversation.messages
-    if len(new) < len(old) or (len(new) > len(old) and not conversation.response_starts_at(len(old))):
-        return False
-    return old == new[: len(old)] or all(a is b or _alike(a, b) for a, b in zip(old, new, strict=False))
-
-
-def _alike(old: Message, new: Message) -> bool:
-    """Whether two messages differ at most in cache breakpoints, which callers move on every call."""
-    same_size = (old.identity, old.role, old.size, old.core) == (new.identity, new.role, new.size, new.core)
-    simple = all(piece.kind == "result" and not piece.chunks for piece in old.pieces + new.pieces)
-    return same_size and simple and old.locked == new.locked
-
-
-class _Replay:
-    """Takes in one group at a time, and cuts wherever a call was made."""
-
-    def __init__(self, candidates: Candidates, reader: Reader) -> None:
-        self._candidates, self._draft, self._reader = candidates, candidates.draft, reader
-        rules, done = self._draft.rules, self._draft.call
-        self._thresholds = Thresholds(rules)
-        # What is still to come, the next last.
-        self._room_changes = sorted(rules.room_changes, key=lambda change: change.position)[::-1]
-        self._invalid = sorted((span for span in rules.invalid_thinking if span[1] > done), key=lambda s: -s[1])
-        self._cut_point = rules.cut_point if rules.cut_point and rules.cut_point.position > done else None
-
-    def run(self, conversation: Conversation, earlier: Decision | None = None) -> Decision:
-        """Replay the calls after those of an earlier decision."""
-        candidates, draft, kind = self._candidates, self._draft, "fixed"
-        draft.extend(conversation.messages)
-        for group in conversation.groups(draft.call):
-            # A call was made before each response, and may have been between two user messages.
-            between_questions = group.kind == kind == "user" and not candidates.fresh.in_question
-            if group.start > draft.call and (group.kind == "model" or between_questions):
-                self._call(group.start)
-            kind = group.kind
-            candidates.add(group)
-            for index in range(group.start, group.end):
-                candidates.admit(index, group, from_tool=conversation.is_tool_output(index))
+    def advance(self, conversation: Conversation, end: int) -> None:
+        """Replay the calls up to that with `end` messages."""
+        self.draft.messages += conversation.messages[len(self.draft.messages) : end]
+        for step in self._reader.read(conversation, end):
+            if step.start > self.draft.position and conversation.response_starts_at(step.start):
+                self._call(step.start)
+            self._admit(step, conversation)
+            for index in step.indexes if conversation.expiries else ():
                 for expiry in conversation.expiries.get(index, ()):
-                    candidates.expire(expiry)
-        before = SentBefore.of(draft)
-        overflow, room_wanted = self._call(len(draft.messages))
-        if earlier and earlier.draft.revision is draft.revision and not any(cut.new for cut in earlier.cuts):
-            return Decision(candidates, earlier.cuts, overflow, room_wanted)
-        return Decision(candidates, list_cuts(draft, before), overflow, room_wanted)
+                    self._expire(expiry)
+        self._call(end)
 
-    def _call(self, position: int) -> tuple[Overflow | None, int | None]:
-        candidates, draft = self._candidates, self._draft
-        draft.call = position
-        while self._room_changes and self._room_changes[-1].position <= position:
-            self._thresholds = Thresholds(draft.rules, self._room_changes.pop())
-        while self._invalid and self._invalid[-1][1] <= position:
-            draft.changed_at(self._invalid.pop()[0])
-        if self._cut_point:
-            if position < self._cut_point.position:
-                return None, None
-            CallCutter(candidates, self._thresholds, self._reader).repeat_cut(self._cut_point.end)
-            self._cut_point = None
-        new_turn, candidates.turn.is_new = candidates.turn.is_new, False
-        # A new turn after any cut may get back chunks, or messages that it is about.
-        if self._thresholds.quiet.allow(draft.size) and not (new_turn and draft.has_cuts):
-            return None, None
-        cutter = CallCutter(candidates, self._thresholds, self._reader)
-        return cutter.run(new_turn=new_turn), cutter.room_wanted
+    def oversized(self) -> list[Placed]:
+        """The newest results that have been shortened. They may grow into the room that is left."""
+        edits = self.draft.edits
+        newest = (each for each in self._work.newest() if each in edits and each[1].kind != "reply")
+        return [each for each in newest if edits[each].action == "shortened"]
+
+    # Taking in a step
+
+    def _admit(self, step: Step, conversation: Conversation) -> None:
+        draft, work, ladder = self.draft, self._work, self._ladder
+        message = draft.messages[step.start]
+        protected = [use for use in (*step.uses, *step.answers) if use.call.name in self._rules.protected_tools]
+        step.locked |= bool(protected)
+        draft.admit(step)
+        if step.kind == "model":
+            self._age_chunks("model")
+            ladder.stale.queue.extend(each for each in work.add_response(step) if not step.locked)
+        elif step.kind == "user" and (message.appearance != "reminder" or not work.request):
+            if work.responses:
+                self._age_chunks("user")
+            work.add_question(step)
+        if step.kind != "fixed":
+            ladder.steps.queue.append(step)
+        never_cut = {placed for use in protected for placed in use.pieces}
+        for index in step.indexes:
+            message = draft.messages[index]
+            if step.locked or message.role in ("system", "fixed"):
+                work.fixed += message.core
+            self._since_pins += message.size.tokens
+            self._bill.whole += message.size.tokens - message.size["retrieval"]
+            for piece in message.pieces:
+                if (index, piece) in never_cut or (message.role == "system" and piece.kind != "chunk"):
+                    work.fix((index, piece))
+                else:
+                    self._admit_piece((index, piece), step, conversation.is_tool_output(index))
+                if piece.kind == "pinned":
+                    self._pins[piece.key], self._since_pins = piece.size, 0
+
+    def _admit_piece(self, placed: Placed, step: Step, is_output: bool) -> None:
+        """Put a piece in line on its rung."""
+        draft, ladder, (index, piece) = self.draft, self._ladder, placed
+        chunks = [(index, chunk) for chunk in piece.chunks] or [placed] * (piece.section == "retrieval")
+        for chunk in chunks:
+            self._add_chunk(chunk, step)
+        if piece.kind in ("pinned", "memory"):
+            draft.lasting[placed] = None
+        elif piece.kind == "arguments":
+            ladder.arguments.queue.append(placed)
+        elif piece.kind == "words" and (piece.key or not is_output):
+            self._admit_words(placed, step)
+        elif placed not in chunks and piece.kind != "reply":
+            ladder.results.queue.append(placed)
+
+    def _admit_words(self, placed: Placed, step: Step) -> None:
+        """The person's words outlive their step. So does a caption or a reminder, the first time that it comes."""
+        key = placed[1].key
+        if key in self._patterns:
+            return
+        if key:
+            self._patterns.add(key)
+        elif step.kind == "model":
+            self._work.add_words(placed)
+        if key or step.kind == "model":
+            self.draft.lasting[placed] = None
+        if placed[1].size.tokens > LONG_WORDS:
+            self._ladder.pastes.queue.append(placed)
+
+    def _add_chunk(self, placed: Placed, step: Step) -> None:
+        """Those of the system prompt are fresh for good. One that is smaller than its note is never cut."""
+        draft, least = self.draft, least_size(placed[1], self._rules.notes)[1]
+        if least.tokens <= placed[1].size.tokens:
+            draft.fresh[placed] = placed[1].size - least
+            draft.aside += draft.fresh[placed]
+        if draft.order:
+            self._chunks["model" if step.kind == "model" else "user"].append(placed)
+
+    def _age_chunks(self, kind: str) -> None:
+        """Chunks that have been answered are old. If they did not all fit while they were fresh, they go at once."""
+        draft, chunks, self._chunks[kind] = self.draft, self._chunks[kind], []
+        for placed in chunks:
+            if self._squeeze and self._squeeze.measures and placed in draft.fresh:
+                draft.edit(placed, *least_size(placed[1], self._rules.notes), reason_for(self._squeeze.measures[0]))
+            else:
+                draft.settle(placed)
+                self._ladder.retrieval.queue.append(placed)
+
+    def _expire(self, expiry: Expiry) -> None:
+        """Apply a change that the conversation itself brings about."""
+        draft, index, piece = self.draft, expiry.message, expiry.piece
+        if piece is None:
+            message = draft.messages[index]
+            pins = Size.total(each.size for each in message.pieces if each.kind != "chunk")
+            self._work.fixed -= (message.core + pins) * expiry.hidden
+            draft.expire(expiry)
+        elif piece.kind == "memory":
+            draft.demote((index, piece))
+            self._ladder.superseded.append((index, piece))
+        else:  # A pin that repeats an earlier one.
+            draft.demote((index, piece))
+            draft.release((index, piece))
+            self._ladder.stale.queue.append((index, piece))
+
+    # One call
+
+    def _call(self, position: int) -> None:
+        draft, rules, work, previous = self.draft, self._rules, self._work, self.draft.position
+        draft.position, self.overflow = position, None
+        for change in rules.room_changes:
+            if previous < max(change.position, 1) <= position:
+                self.thresholds = Thresholds(rules, change)
+        for after, before in rules.invalid_thinking:
+            if previous < before <= position:
+                draft.changed_at(after)
+        if rules.cut_point and previous < rules.cut_point.position:
+            if position < rules.cut_point.position:
+                self._bill.calls += 1
+                return
+            self._cutter().repeat_cut(rules.cut_point.end)
+        over = self.thresholds.hard.passed_by(draft.size)
+        self.room_wanted = draft.size.upper if UPPER in over else None
+        is_quiet = self.thresholds.quiet.allow(draft.settled) and not (over and self._ladder.retrieval.queue)
+        if not is_quiet or work.wanted_back or (self._ladder.displaced and not work.responses):
+            self._limit_pins()
+            self.overflow = self._cutter().run()
+        self._bill.add_call(draft, previous)
+        self._remind()
+        self._follow_question()
+        self._follow_fresh([] if is_quiet else self.oversized())
+
+    def _cutter(self) -> Cutter:
+        return Cutter(self.draft, self._work, self._ladder, self.thresholds, self._bill)
+
+    def _limit_pins(self) -> None:
+        """Pins and memory of earlier messages that pass their share or their ceiling become ordinary words."""
+        draft, request = self.draft, self._work.request
+        earlier = [each for each in self._work.pins() if request and each[0] < request[0].start]
+        tokens, most = draft.total(earlier).tokens, self.thresholds.soft_room * shares.PINS
+        goal = most / 2 if tokens > most else most  # Well below, so that this is rare.
+        for placed in largest_first(earlier):
+            if tokens > goal or placed[1].section in self.thresholds.hard.passed_by(draft.size):
+                tokens -= placed[1].size.tokens
+                draft.release(placed)
+                draft.demote(placed)
+                self._ladder.pastes.queue.append(placed)
+
+    def _remind(self) -> None:
+        """Repeat pinned text at the end of a call, once enough has followed its last copy and if there is room."""
+        draft, every = self.draft, self._rules.remind_every
+        if not (every and self._pins and draft.order) or self._since_pins < every:
+            return
+        index, size = draft.order[-1].end - 1, Size.total(self._pins.values()).moved_to("history")
+        size += self._rules.notes.history + self._rules.notes.further_gap * len(self._pins)
+        if draft.messages[index].role in ("user", "results") and self.thresholds.hard.allow(draft.settled + size):
+            draft.grow(index, size)
+            draft.reminders[index], self._since_pins = size, 0
+
+    def _follow_question(self) -> None:
+        """A new question may bring back dropped messages into the room that is free, for as long as it is free."""
+        draft, work, hard = self.draft, self._work, self.thresholds.hard
+        if draft.question and not (work.responses and hard.allow(draft.settled + draft.question.room)):
+            # What it brought back goes now, and the reasoning that was written behind that is then invalid.
+            ended = (*draft.past_questions, (draft.question, draft.position))
+            draft.past_questions = [each for each in ended if draft.signed and draft.signed[0] < each[1]]
+            draft.question = None
+        if work.request and not work.responses and (draft.dropped or self._ladder.has_shortened_words):
+            sized = functools.partial(self._rules.notes.excerpt.shrunk_to, "history")
+            if not hard.allow(draft.settled + sized(tokens := self._rules.recall_tokens)):
+                tokens = most_tokens(tokens, lambda tokens: hard.allow(draft.settled + sized(tokens)))
+            draft.question = Question(work.request[-1].start, sized(tokens)) if tokens >= SHORTEST else None
+
+    def _follow_fresh(self, oversized: list[Placed]) -> None:
+        """Take out the reasoning after what `fresh.py` may have fitted otherwise at this call than at the last."""
+        draft, before = self.draft, self._squeeze
+        size = draft.size + draft.question.room if draft.question else draft.size
+        over = self.thresholds.hard.passed_by(size) if draft.fresh else []
+        pieces = [next(iter(draft.fresh)), next(reversed(draft.fresh)), *oversized] if over else oversized
+        left = [draft.settled[measure] for measure in over] + [draft.position] * bool(oversized)
+        self._squeeze = _Squeeze(over, left, pieces) if pieces else None
+        if self._squeeze != before:
+            draft.changed_at(min(index for each in (before, self._squeeze) if each for index, _ in each.pieces))

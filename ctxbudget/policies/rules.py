@@ -34,18 +34,18 @@ class NoteSizes(NamedTuple):
 
     Attributes:
         history: A whole message with the note on dropped history, and the model's turn before it.
-        further_gap: A whole message with the shorter note.
-        quotation: What stands around a message that is brought back.
+        further_gap: The shorter note, joined to a user message.
+        turn: What stands around the text of a message.
         excerpt: Some typical excerpts, for how far their upper bound is above their estimate.
     """
 
     history: Size
     further_gap: Size
+    turn: Size
     result: Size
     retrieval: Size
     arguments: Size
     attachment: Size
-    quotation: Size
     excerpt: Size
 
 
@@ -55,7 +55,9 @@ class Rules:
 
     Attributes:
         ceilings: Pairs of a measure and its cap.
+        minds_bill: A cut may go below `compact_to`, as the user has not set that. See `bill.py`.
         compacts: False where the server has been asked to do that.
+        remind_every: The tokens after which pinned text is repeated, or 0.
         recall_tokens: The most that a new question may bring back.
         summary: What is set aside for a summary of dropped history.
         binds_thinking: Reasoning is valid only behind the prefix that it was written after.
@@ -71,6 +73,9 @@ class Rules:
     keep_results: int
     compacts: bool
     notes: NoteSizes
+    minds_bill: bool = True
+    protected_tools: tuple[str, ...] = ()
+    remind_every: int = 0
     recall_tokens: int = 0
     summary: Size = NOTHING
     binds_thinking: bool = False

@@ -1,32 +1,38 @@
 """How the space is shared out at a cut.
 
 The space is the room, or the history's ceiling, less all that cannot be cut. The shares were chosen with
-`benchmarks/keeping.py`, whose figures move little when any one of them is changed by half.
+`benchmarks/keeping.py`.
 """
 
+RECENT = 0.12
+"""For the newest results, and those before them that `keep_tool_results` spares."""
+NEWEST, OVERSIZED = 2 / 3, 1 / 6
+"""The newest step is oversized if it takes more than the first. It can then push out history only for the second, and
+beyond that gets what is free."""
+WORKING_SET = 0.4
+"""For all that the agent is working from."""
+TASK = 0.8
+"""For the task, when a message that may be the agent's own has come in the middle of it."""
 WORDS = 1 / 3
 """For what the person wrote among the messages that have been dropped. An earlier message that is larger than this
 on its own is a paste, and is shortened before any history is dropped."""
-RECORD = 0.75
-"""Of what a cut leaves of the space, for the record of dropped calls. The person's words come first."""
-LEAST_RECORD = 0.1
-RESULT_DIGEST = 0.15, 0.04
+RECAP, LEAST_RECAP = 0.95, 0.2
+"""Of what a cut leaves beside the spared steps, for the recap of dropped ones. The person's words come first."""
+RECAP_OF_WORK, RECAP_OF_TALK = 0.9, 0.15
+"""The most that the recap takes of a dropped step with tools or of the report after it, and of other replies."""
+HOST = 1 / 8
+"""The most for an old step that stays so that its result can hold the recap."""
+RESULT_DIGEST = 0.33, 0.06
 ARGUMENTS_DIGEST = 0.3, 0.08
 """The share of the original that a digest may take, and that of the space. What the model wrote itself is far more
 likely to be needed again than what it only saw."""
-KEPT_RESULTS = 0.15
-"""For the results that `keep_tool_results` spares, with their calls and with the newest."""
-KEPT_ARGUMENTS = 0.25
-"""For the latest large arguments, which stay whole for as long as their calls stay."""
-PROTECTED = 0.5
+PINS = 0.5
 """Of the room, for pinned text and memory in earlier user messages. A user can type those markers, so without a
 limit they could have every later call refused."""
 SUPERSEDED_MEMORY = 1 / 16
 """For memory that a later message has replaced. That too may only have been typed, so the earlier does not just go."""
 
-CALLS_TO_REPAY, DEEPEST = 26, 0.2
-"""A cut writes what it leaves to the cache again, and later calls repay that by reading less. A conversation is
-expected to go on in proportion to its length so far, so after N calls a cut leaves at most N / (N + CALLS_TO_REPAY) of
-the space, but no less than DEEPEST."""
-WORTH_A_DROP = 0.1
+DEEPEST = 0.22
+"""The least that a cut leaves, whatever `bill.py` says."""
+WORTH_A_DROP = 0.03
 """History is dropped ahead of need only if that frees this share of the space."""

@@ -11,6 +11,7 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import Size
+from ctxbudget.core.steps import StepReader
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import cost
@@ -58,7 +59,7 @@ class _Cache:
 
 def _blocks(message: Message) -> int:
     """About how many content blocks a message has."""
-    return max(len(message.calls) + len(message.answers) + message.has_words + bool(message.traits.thinking), 1)
+    return max(len(message.calls) + len(message.results) + message.has_words + bool(message.traits.thinking), 1)
 
 
 def _untrimmed(request: CountedRequest, budget: Budget) -> list[Message] | None:
@@ -69,11 +70,11 @@ def _sliding(request: CountedRequest, budget: Budget) -> list[Message] | None:
     """Drop the oldest exchanges, on each call just as many as it takes."""
     excess = request.count.upper - limits_for(request, budget).room
     gone: set[int] = set()
-    for group in [group for group in request.conversation.groups() if group.kind != "fixed"][:-1]:
+    for step in [step for step in StepReader().read(request.conversation) if step.kind != "fixed"][:-1]:
         if excess <= 0:
             break
-        excess -= sum(message.size.upper for message in request.messages[group.start : group.end])
-        gone.update(range(group.start, group.end))
+        excess -= sum(message.size.upper for message in request.messages[step.start : step.end])
+        gone.update(range(step.start, step.end))
     return [message for index, message in enumerate(request.messages) if index not in gone]
 
 
@@ -91,10 +92,10 @@ _WAYS: dict[str, Callable[[CountedRequest, Budget], list[Message] | None]] = {
 
 def _calls(whole: CountedRequest) -> Iterator[tuple[JSON, int]]:
     """Each call's request, and the tokens of the reply that it got."""
-    for group in whole.conversation.groups():
-        if group.kind == "model" and group.start > 1:
-            reply = Size.total(each.size for each in whole.messages[group.start : group.end] if each.role == "model")
-            yield whole.fmt.assemble(whole.body, whole.items[: group.start]), reply.tokens
+    for step in StepReader().read(whole.conversation):
+        if step.kind == "model" and step.start > 1:
+            reply = Size.total(each.size for each in whole.messages[step.start : step.end] if each.role == "model")
+            yield whole.fmt.assemble(whole.body, whole.items[: step.start]), reply.tokens
     if whole.messages[-1].role != "model":
         yield whole.body, 0
 

@@ -77,4 +77,4 @@ def test_a_conversation_ten_times_the_context(url, dialect, window, capsys):
         )
     assert {record.status for record in records} == {"ok"}
     assert retried == (window > CONTEXT)
-    assert cached / prompt > 0.7
+    assert cached / prompt > 0.75

@@ -66,11 +66,13 @@ class Shared:
 
     Attributes:
         summarizer_room: The most tokens that the summarizer can read, if it says.
+        store_has_past: The store is not this enforcer's own memory, so an earlier release may have written to it.
         keeps_records: Whether anything reads them.
     """
 
     can_summarize: bool = False
     summarizer_room: int | None = None
+    store_has_past: bool = False
     keeps_records: bool = False
     failures: Failures = field(default_factory=Failures)
     deployments: Deployments = field(default_factory=Deployments)

@@ -37,17 +37,17 @@ class Planning:
     ) -> None:
         self._request = with_reply_limit(request, budget)
         self._budget, self._shared, self._progress = budget, shared, progress
-        self._keys = Keys.of(request, destination.server, destination.scope)
+        self._keys = Keys.of(request, destination.server, destination.scope, has_past=shared.store_has_past)
         self._count_path = destination.route.count_path if budget.ask_provider != "never" else None
         self._edits = may_edit(request, budget)
         self._calibration, self._key = Calibration(), ""
-        self._conversation_key = self._keys.model, request.conversation.landmark
+        self._conversation_key = self._keys.model, request.conversation.checkpoint
 
     def load(self) -> Job[None]:
         """Read what the store knows."""
         calibration, self._key = yield from load_calibration(self._request, self._keys)
         failures = self._shared.failures
-        recent = [(self._keys.model, each) for each in self._request.conversation.landmarks[-CALLS_LOOKED_BACK:]]
+        recent = [(self._keys.model, each) for each in self._request.conversation.checkpoints[-CALLS_LOOKED_BACK:]]
         paused = failures.count_for_model.waiting(self._keys.model) or any(
             map(failures.count_in_conversation.waiting, recent)
         )
@@ -95,7 +95,7 @@ class Planning:
         summarized: set[int] = set()
         while True:
             fitted = fit(self._request, self._budget, self._calibration)
-            cut_point = fitted.outgoing.decision and fitted.outgoing.decision.draft.gaps.cut_point
+            cut_point = next(reversed(fitted.outgoing.draft.cut_points), None) if fitted.outgoing.draft else None
             if fitted.outgoing.lacks_summary and summaries is None:
                 summaries = Summaries(
                     fitted.request,
@@ -145,8 +145,7 @@ class Planning:
 
     def _summary(self, summaries: Summaries, fitted: Fit, end: int) -> Job[str | None]:
         """The summary of all before a message, or None for the plain note."""
-        assert fitted.outgoing.decision
-        if text := (yield from summaries.stored(fitted.outgoing.decision.draft, end, fitted.limits)):
+        if text := (yield from summaries.stored(end, fitted.limits)):
             return text
         failures, key = (
             self._shared.failures.summary,
@@ -170,7 +169,7 @@ class Planning:
         progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)
         progress.guessed_limit = calibration.guessed_limit if fitted.respects(calibration.guessed_limit) else None
         call, previous, terms = expected.call, calibration.sizes.previous, plan.terms
-        moves_cuts = call.room_changes or call.invalid_thinking or (fitted.outgoing.decision and call.prefixes)
+        moves_cuts = call.room_changes or call.invalid_thinking or (fitted.outgoing.draft and call.prefixes)
         if moves_cuts and not (previous and previous.identity == call.identity):
             yield Save({self._key: call.write()})  # The next call needs this even if no usage ever comes back.
         if previous and previous.output is not None:

@@ -1,11 +1,11 @@
 """From a counted request, a budget and what was learned, to what would be sent. It does no I/O and keeps nothing."""
 
-import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ctxbudget.budget.fitting.calibration import NOTHING_LEARNED, Calibration
+from ctxbudget.budget.fitting.decisions import Decision, decide, list_cuts
 from ctxbudget.budget.fitting.limits import Limits, limits_for, with_reply_limit
 from ctxbudget.budget.fitting.room import LocalRoom
 from ctxbudget.budget.fitting.signatures import first_invalid_thinking
@@ -23,8 +23,7 @@ from ctxbudget.counters.reconciled import Reconciled
 from ctxbudget.ledger.diff import Rewrite
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.policies import notes
-from ctxbudget.policies.call import Overflow
-from ctxbudget.policies.replay import Decision, decide
+from ctxbudget.policies.cutter import Overflow
 from ctxbudget.policies.rules import RoomChange, Rules
 
 _SPARE_NOTES = 4
@@ -36,7 +35,7 @@ class Fit:
     """What `fit` made of a request.
 
     Attributes:
-        request: As it was fitted: with reminders, and with chunks reordered.
+        request: As it was fitted: with tickets redeemed, and chunks reordered.
         outgoing: What is to be sent, and `size` its best count.
         refusal: Why it may not be or, in `observe` mode, might not have been.
         room_changes, invalid_thinking: What the next call of the conversation needs to find the same cuts.
@@ -69,7 +68,7 @@ class Fit:
         if self.refusal and limits.budget.mode != "observe":
             raise self.refusal
         removed = requested.tokens - local.tokens
-        if not removed and self.outgoing.decision is None:
+        if not removed and self.outgoing.draft is None:
             requested = best
         elif best.level != "local":
             ratio = 1 if request.held else best.tokens / max(local.tokens, 1)
@@ -78,8 +77,19 @@ class Fit:
                 best.tokens + round(removed * ratio), upper, "reconciled", held=request.held, complete=best.complete
             )
         known = limits.room, request.fmt.api, request.model, limits.budget, limits.terms, self.refusal
-        sent = () if request.held else self.outgoing.conversation.messages
-        return Plan(self.outgoing.body, requested, best, self.cuts, *known, rewrite=self.rewrite, messages=sent)
+        sent, question = (
+            ((), None) if request.held else (self.outgoing.conversation.messages, _question_tokens(request))
+        )
+        return Plan(
+            self.outgoing.body,
+            requested,
+            best,
+            self.cuts,
+            *known,
+            rewrite=self.rewrite,
+            messages=sent,
+            question_tokens=question,
+        )
 
 
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:
@@ -136,7 +146,7 @@ class _Fitter:
     def __init__(self, request: CountedRequest, budget: Budget, calibration: Calibration, beyond_room: int = 0) -> None:
         self._budget, self._calibration, self._sizes = budget, calibration, calibration.sizes
         edits = may_edit(request, budget)
-        self._request, self._added = arrange(request, budget) if edits else (request, [])
+        self._request = arrange(request, budget) if edits else request
         self._texts = Texts(self._request)
         limits = limits_for(request, budget, calibration.limits)
         self._limits = replace(limits, room=limits.room + beyond_room) if beyond_room and limits.room else limits
@@ -144,6 +154,7 @@ class _Fitter:
         self._room = LocalRoom(self._limits, changes, len(self._request.messages), request.held)
         self._invalid = calibration.invalid_thinking if edits else ()
         self._worth_counting: Outgoing | None = None
+        self._decision: Decision | None = None  # The one that was last written.
 
     def run(self) -> Fit:
         request, budget = self._request, self._budget
@@ -192,9 +203,12 @@ class _Fitter:
             ceilings=tuple(self._limits.ceilings.items()),
             compact_at=budget.compact_at,
             compact_to=budget.compact_to,
+            minds_bill="compact_to" not in budget.model_fields_set,
             keep_results=budget.keep_tool_results,
             compacts=not request.settings.managed,
             notes=note_sizes(request.fmt, request.profile, request.head.recall_tool),
+            protected_tools=budget.protected_tools,
+            remind_every=budget.repeat_pinned_every or 0,
             recall_tokens=self._limits.recall_tokens,
             summary=request.counter.text(notes.SUMMARY) + self._limits.summary if summarizes else NOTHING,
             binds_thinking=request.binds_thinking,
@@ -203,25 +217,35 @@ class _Fitter:
             invalid_thinking=self._invalid,
         )
         decision = self._within_media_caps(rules)
-        if known and decision and decision.draft.summary and not decision.draft.gaps.passed(known.cut_point):
+        if (
+            known
+            and decision
+            and decision.draft.summary
+            and known.cut_point.end not in [end for _, end in decision.draft.cut_points]
+        ):
             # Something has changed size since the summary was written. Its cut stays, or it would be paid for again.
             return self._within_media_caps(replace(rules, cut_point=known.cut_point))
         return decision
 
     def _within_media_caps(self, rules: Rules) -> Decision | None:
         """The provider's caps may have risen, so they cut what can be cut but refuse nothing."""
-        request, caps = self._request, self._request.profile.media_caps
+        caps = self._request.profile.media_caps
         capped = replace(rules, ceilings=(*rules.ceilings, *caps.items()))
-        decision = decide(request.conversation, request.overhead, capped, self._texts)
+        decision = decide(self._texts, capped)
         if (overflow := _overflow(decision)) and overflow.measure in caps:
-            return decide(request.conversation, request.overhead, rules, self._texts)
+            return decide(self._texts, rules)
         return decision
+
+    def _summary(self, decision: Decision | None) -> str | None:
+        known, cut_points = self._calibration.summary, decision.draft.cut_points if decision else []
+        return known.text if known and cut_points and cut_points[-1].end == known.cut_point.end else None
 
     def _write(self, decision: Decision | None) -> Outgoing:
         """A decision as a request, with no reasoning that the previous call shows to be invalid."""
-        known, cut_point = self._calibration.summary, decision and decision.draft.gaps.cut_point
-        summary = known.text if known and cut_point and cut_point.end == known.cut_point.end else None
-        outgoing = rewrite(self._texts, decision, summary)
+        outgoing, self._decision = (
+            rewrite(self._texts, decision.draft if decision else None, self._summary(decision)),
+            decision,
+        )
         index = first_invalid_thinking(self._request, outgoing, self._calibration)
         if index is None or (span := (index - 1, len(self._request.messages))) in self._invalid:
             return outgoing
@@ -247,7 +271,10 @@ class _Fitter:
         if _overflow(looser := self._decide(wider)):
             return decision
         known = self._calibration.summary
-        fits = self._measure(rewrite(self._texts, looser, known and known.text)).count.upper <= self._limits.room
+        fits = (
+            self._measure(rewrite(self._texts, looser.draft if looser else None, known and known.text)).count.upper
+            <= self._limits.room
+        )
         if not fits and not (decision.overflow and self._sizes.measured):
             return decision
         self._room = wider
@@ -274,20 +301,22 @@ class _Fitter:
         return self._result(outgoing, Reconciled(outgoing.count), error)
 
     def _result(self, outgoing: Outgoing, size: Reconciled, refusal: BudgetExceeded | None = None) -> Fit:
-        cuts = outgoing.decision.cuts if outgoing.decision else ()
-        if self._added:
-            cuts = tuple(replace(cut, first=self._as_passed(cut.first), last=self._as_passed(cut.last)) for cut in cuts)
+        decision = self._decision if outgoing.draft else None
+        cuts = list_cuts(self._texts, decision, outgoing, self._summary(decision)) if decision else ()
         # What a local recount demands is found again on every call, so only what truer counts demand is carried on.
         changes = self._room.changes if size.count.level != "local" or self._sizes.drift or self._sizes.previous else ()
         request = self._request
-        edits = Rewrite(request.fmt.api, request.items, outgoing.items, outgoing.sources, self._added) if cuts else None
+        edits = Rewrite(request.fmt.api, request.items, outgoing.items, outgoing.sources) if cuts else None
         return Fit(
             request, self._limits, outgoing, size, cuts, refusal, changes, self._invalid, self._worth_counting, edits
         )
 
-    def _as_passed(self, index: int) -> int:
-        """An index into the caller's own list, which has no reminders."""
-        return index - bisect.bisect_right(self._added, index + 1)
+
+def _question_tokens(request: CountedRequest) -> int | None:
+    """The size of the person's newest message without its retrieval, which is the part of history that is never cut."""
+    users = (index for index in range(len(request.messages) - 1, 0, -1) if request.messages[index].role == "user")
+    newest = next((index for index in users if not request.conversation.is_tool_output(index)), None)
+    return request.messages[newest].size["history"] if newest else None
 
 
 def _overflow(decision: Decision | None) -> Overflow | None:

@@ -6,7 +6,7 @@ from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.size import NEVER_CUT, UPPER
-from ctxbudget.policies.call import Overflow
+from ctxbudget.policies.cutter import Overflow
 from ctxbudget.policies.rules import RoomChange
 
 _MAX_CHANGES = 64

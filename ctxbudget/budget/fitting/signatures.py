@@ -11,27 +11,9 @@ What a cut must respect, also behind a Chat endpoint:
   validator skips, and no other signed part is changed.
 """
 
-import zlib
-
 from ctxbudget.budget.fitting.calibration import Calibration
 from ctxbudget.budget.writing.rewrite import Outgoing
-from ctxbudget.core.conversation import Conversation
 from ctxbudget.counters.local import CountedRequest
-
-
-def _checksums(conversation: Conversation, identities: list[bytes]) -> dict[int, int]:
-    """That of the prefix before each message with reasoning, and before the reply that is to come."""
-    checksum, found = 0, {}
-    for position, (message, identity) in enumerate(zip(conversation.messages, identities, strict=True)):
-        if message.traits.thinking:
-            found[position] = checksum
-        checksum = zlib.crc32(identity, checksum)
-    return {**found, len(identities): checksum}
-
-
-def valid_prefixes(conversation: Conversation) -> tuple[int, ...]:
-    """`PastCall.prefixes` for a call that sends these messages."""
-    return tuple(_checksums(conversation, conversation.identities).values())
 
 
 def first_invalid_thinking(request: CountedRequest, outgoing: Outgoing, calibration: Calibration) -> int | None:
@@ -39,7 +21,7 @@ def first_invalid_thinking(request: CountedRequest, outgoing: Outgoing, calibrat
     previous, conversation = calibration.previous_with_same_tools(request), outgoing.conversation
     if not previous or not previous.prefixes:
         return None
-    valid, checksums = set(previous.prefixes), _checksums(conversation, calibration.sizes.identities(conversation))
+    valid, checksums = set(previous.prefixes), conversation.signed_prefixes()
     for position, index in enumerate(outgoing.sources):
         if (
             position in checksums

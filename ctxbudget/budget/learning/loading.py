@@ -2,6 +2,7 @@
 
 from ctxbudget.budget.effects import Job, Load
 from ctxbudget.budget.fitting.calibration import RECHECK_AFTER, Calibration
+from ctxbudget.budget.store import as_written
 from ctxbudget.budget.store.keys import Keys
 from ctxbudget.counters.learned import Drift, Held, LearnedLimit, PastCall
 from ctxbudget.counters.local import CountedRequest
@@ -20,15 +21,14 @@ def load_calibration(request: CountedRequest, keys: Keys) -> Job[tuple[Calibrati
     drift, limit, held, *stored = yield Load(
         [keys.drift, keys.limit, keys.held(follows or ""), *(calls[length] for length in lengths)]
     )
-    if keyed_as_written := not any(stored) and len(lengths) > 1:
-        as_written = keys.calls(follows, [message.identity_as_written for message in request.messages], lengths)
-        stored = yield Load([as_written[length] for length in lengths])
     found = ((length, call) for length, call in zip(lengths, map(PastCall.read, stored), strict=True) if call)
     length, previous = next(found, (0, None))
+    if previous is None and keys.has_past and len(lengths) > 1:
+        length, previous = yield from as_written.past_call(request, keys, lengths)
     stated, guessed = LearnedLimit.read(limit), previous and previous.limit
     known_held = Held.read(held) if follows and not conversation.held else None
     calibration = Calibration(
-        KnownSizes(previous, keyed_as_written, Drift.read(drift), known_held),
+        KnownSizes(previous, Drift.read(drift), known_held),
         length,
         stated if stated and stated.age < (STATED_LIMIT_LIFETIME if stated.is_stated else RECHECK_AFTER) else None,
         guessed if guessed and guessed.age < GUESSED_LIMIT_LIFETIME else None,

@@ -8,7 +8,6 @@ from ctxbudget.budget.effects import Job, Load, Save
 from ctxbudget.budget.fitting.calibration import Calibration
 from ctxbudget.budget.fitting.fit import Fit
 from ctxbudget.budget.fitting.limits import limits_for
-from ctxbudget.budget.fitting.signatures import valid_prefixes
 from ctxbudget.budget.store.keys import Keys
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.conversation import Conversation
@@ -45,7 +44,7 @@ class Expectation:
     Attributes:
         call: This call, still without its usage, and `key` where it is kept.
         count: The best count of it.
-        landmark, passed: Its conversation's `landmark` and `landmarks`.
+        checkpoint, passed: Its conversation's `checkpoint` and `checkpoints`.
         measured: The count rests on enough usage that a large shortfall cannot be its own error.
         grown_from: The real size of the call that it extends by a fair amount.
         resent: Tokens of system prompt and tools, which a request that follows this one sends again.
@@ -61,7 +60,7 @@ class Expectation:
     key: str
     call: PastCall
     count: Count
-    landmark: int
+    checkpoint: int
     passed: frozenset[int]
     known_model: bool
     measured: bool
@@ -122,7 +121,7 @@ def expect(fitted: Fit, calibration: Calibration, keys: Keys, key: str) -> Expec
         unbounded=conversation.size[UNBOUNDED],
         room_changes=fitted.room_changes,
         invalid_thinking=fitted.invalid_thinking,
-        prefixes=valid_prefixes(conversation) if request.binds_thinking else (),
+        prefixes=tuple(conversation.signed_prefixes().values()) if request.binds_thinking else (),
         plain_text=not (request.held or request.head.builtin or managed or guessed or not local.complete),
         other_replies=_replies(sizes.previous) if is_repeat else (),
         thinking_error=fitted.size.thinking_error,
@@ -135,8 +134,8 @@ def expect(fitted: Fit, calibration: Calibration, keys: Keys, key: str) -> Expec
         key=key,
         call=call,
         count=fitted.size.count,
-        landmark=request.conversation.landmark,
-        passed=frozenset(request.conversation.landmarks),
+        checkpoint=request.conversation.checkpoint,
+        passed=frozenset(request.conversation.checkpoints),
         known_model=known,
         measured=bool(
             fitted.size.count.level == "provider" or (earlier.confirmed if earlier else agreed) or sizes.held
@@ -189,7 +188,7 @@ def learn(expected: Expectation, reply: Reply, guessed_limit: LearnedLimit | Non
     local = expected.call.tokens
     if expected.call.plain_text and local >= _SHORTEST_SAMPLE:
         entries[keys.drift] = (
-            (Drift.read(drift) or Drift()).with_sample(expected.landmark, expected.passed, local, size).write()
+            (Drift.read(drift) or Drift()).with_sample(expected.checkpoint, expected.passed, local, size).write()
         )
     if usage and (limit := LearnedLimit.read(stated)) and size > (limit.input_cap or limit.window or size):
         entries[keys.limit] = LearnedLimit().write()  # The server has taken more than it said it would.

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from ctxbudget.counters.local import CountedRequest
 
-_PREFIX = "ctxbudget:1:"
+PREFIX = "ctxbudget:1:"
 
 
 def _hash(parts: Iterable[bytes | str]) -> str:
@@ -30,49 +30,41 @@ class Keys:
     Attributes:
         model: Stands for the model, the server and the scope.
         summaries: Stands for the model and the scope. A summary is good on any server.
+        has_past: The store may hold entries under the keys of release 0.1. See `as_written.py`.
     """
 
     model: str
     summaries: str
+    has_past: bool
 
     @staticmethod
-    def of(request: CountedRequest, server: str, scope: str) -> "Keys":
+    def of(request: CountedRequest, server: str, scope: str, *, has_past: bool) -> "Keys":
         """Callers with different `scope`s share nothing."""
-        return Keys(_hash([f"{scope}{server} {request.fmt.api} {request.model}"]), f"{scope}{request.model}")
+        return Keys(_hash([f"{scope}{server} {request.fmt.api} {request.model}"]), f"{scope}{request.model}", has_past)
 
     @property
     def drift(self) -> str:
         """That of the model's `Drift`."""
-        return f"{_PREFIX}drift:{self.model}"
+        return f"{PREFIX}drift:{self.model}"
 
     @property
     def limit(self) -> str:
         """That of the `LearnedLimit` that the server has stated."""
-        return f"{_PREFIX}limit:{self.model}"
+        return f"{PREFIX}limit:{self.model}"
 
     def held(self, name: str) -> str:
         """That of the context that the server holds under a name."""
-        return f"{_PREFIX}held:{_hash([self.model, name])}"
+        return f"{PREFIX}held:{_hash([self.model, name])}"
 
     def calls(self, follows: str | None, identities: Sequence[bytes], lengths: Iterable[int]) -> dict[int, str]:
         """That of the `PastCall` with each number of these messages."""
         hashes = hashes_of_prefixes(f"{self.model} {follows}", identities, lengths)
-        return {length: f"{_PREFIX}thread:{value}" for length, value in hashes.items()}
+        return {length: f"{PREFIX}thread:{value}" for length, value in hashes.items()}
 
     def summary(self, *parts: bytes | str) -> str:
         """That of the summary of what these stand for."""
-        return f"{_PREFIX}summary:{_hash([self.summaries, *parts])}"
+        return f"{PREFIX}summary:{_hash([self.summaries, *parts])}"
 
     def bookmark(self, identities: Sequence[bytes]) -> str:
         """That of the `Bookmark` at these messages."""
-        return f"{_PREFIX}bookmark:{_hash([self.summaries, *identities])}"
-
-    def first_summaries_as_written(self, tokens: int, identities: Sequence[bytes]) -> dict[int, str]:
-        """Those that release 0.1 gave a conversation's first summary, by how many of these messages it covered."""
-        hashes = hashes_of_prefixes(f"{self.summaries} {tokens}", identities, range(1, len(identities) + 1))
-        return {length: f"{_PREFIX}summary:{value}" for length, value in hashes.items()}
-
-    def summaries_as_written(self, tokens: int, spans: Iterable[Sequence[bytes]]) -> list[str]:
-        """Those that release 0.1 gave the summary up to each span of dropped messages."""
-        link = f"{self.summaries} {tokens}"
-        return [f"{_PREFIX}summary:{(link := _hash([link, *span]))}" for span in spans]
+        return f"{PREFIX}bookmark:{_hash([self.summaries, *identities])}"

@@ -5,7 +5,6 @@ Each call also leaves a bookmark at its latest messages, by which the next finds
 if the system prompt, the room or the start of the history has changed.
 """
 
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from ctxbudget.budget.effects import Job, Load, Save, SaveFirst, Summarize
 from ctxbudget.budget.fitting.calibration import KnownSummary
 from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
+from ctxbudget.budget.store import as_written
 from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
 from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities, transcript_of
 from ctxbudget.core.tree import dump, fingerprint
@@ -22,7 +22,6 @@ from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import cost
 from ctxbudget.ledger.record import SummaryCall
-from ctxbudget.policies.draft import DROPPED, Draft
 from ctxbudget.policies.rules import CutPoint
 
 _BOOKMARK_MESSAGES = 4
@@ -154,16 +153,19 @@ class Summaries:
             )
             yield Save({self._bookmark_key(place): bookmark.write()})
 
-    def stored(self, draft: Draft, end: int, limits: Limits) -> Job[str | None]:
+    def stored(self, end: int, limits: Limits) -> Job[str | None]:
         """The summary of all before a message, if it has been written. The latest before it is kept to build on."""
         known = self._latest.end if self._latest and self._latest.end <= end else 0
         ends = range(max(known + 1, self._start + 1, end - _MESSAGES_LOOKED_BACK), end + 1)
         hashes = hashes_of_prefixes("", self._identities[self._start :], [each - self._start for each in ends])
         keys = {self._keys.summary(value): length + self._start for length, value in hashes.items()}
-        keys |= {key: each for key, each in self._keys_as_written(draft, end, limits).items() if each > known}
         found = zip(keys.items(), map(StoredSummary.read, (yield Load(list(keys)))), strict=True)
         candidates = [_Found(key, each, stored) for (key, each), stored in found if stored]
         self._latest = max(candidates, key=lambda each: each.end, default=self._latest if known else None)
+        if self._latest is None and self._keys.has_past:
+            cap = min(limits.budget.summary_tokens, limits.room // 10, (limits.history_ceiling or 5 * limits.room) // 5)
+            old = yield from as_written.last_summary(self._request, self._keys, cap, min(end, _MESSAGES_LOOKED_BACK))
+            self._latest = _Found(*old[:2], summary) if old and (summary := StoredSummary.read(old[2])) else None
         if self._latest and self._latest.end == end:
             return embeddable(self._request, self._latest.stored.text, limits.summary)
         return None
@@ -241,17 +243,3 @@ class Summaries:
     def _checksums(self, start: int, end: int) -> str:
         identities = self._identities[max(start, end - _MESSAGES_LOOKED_BACK) : end]
         return b"".join([identity[:_CHECKSUM_BYTES] for identity in identities]).hex()
-
-    def _keys_as_written(self, draft: Draft, end: int, limits: Limits) -> dict[str, int]:
-        """The keys under which release 0.1 kept a first summary, or one of these same cuts, with the end of each."""
-        spans: dict[int, list[int]] = defaultdict(list)
-        for group, drop in draft.gaps.drops.items():
-            spans[drop.call] += [index for index in range(group.start, group.end) if draft.states[index] == DROPPED]
-        messages = self._request.messages
-        identities = ([messages[index].identity_as_written for index in span] for span in spans.values())
-        cap = min(limits.budget.summary_tokens, limits.room // 10, (limits.history_ceiling or 5 * limits.room) // 5)
-        keys = self._keys.summaries_as_written(cap, identities)
-        start = self._start + 1  # It never dropped the first message.
-        dropped = [message.identity_as_written for message in messages[start : min(end, _MESSAGES_LOOKED_BACK)]]
-        first = {key: start + length for length, key in self._keys.first_summaries_as_written(cap, dropped).items()}
-        return first | {key: max(span) + 1 for key, span in zip(keys, spans.values(), strict=True) if span}

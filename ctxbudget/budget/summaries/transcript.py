@@ -10,7 +10,7 @@ from ctxbudget.core.markers import own_words, spans, unmarked
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.local import CountedRequest
-from ctxbudget.policies.shortening import shorten
+from ctxbudget.policies.forms.digests import shortened
 
 _RESULT_CHARACTERS = 4000
 
@@ -98,4 +98,4 @@ def embeddable(request: CountedRequest, text: str, size: Size) -> str:
     found = request.counter.text(text)
     if found.tokens <= size.tokens and found.upper <= size.upper:
         return text
-    return shorten(text, max(found.tokens - size.tokens, 1), size, request.counter.text)
+    return shortened(text, "", size, request.counter.text)

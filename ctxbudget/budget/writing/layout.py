@@ -7,8 +7,9 @@ cannot, a short message in the model's role stands between them.
 
 from dataclasses import dataclass, field
 
+from ctxbudget.budget.writing.gaps import Gap
+from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.core.parts import JSON
-from ctxbudget.counters.local import CountedRequest
 from ctxbudget.policies import notes
 
 
@@ -30,32 +31,38 @@ class Slot:
 class Layout:
     """Takes in messages and notes in order."""
 
-    def __init__(self, request: CountedRequest) -> None:
-        self._request, self._fmt = request, request.fmt
+    def __init__(self, texts: Texts) -> None:
+        self._texts, self._fmt = texts, texts.request.fmt
         self.slots: list[Slot] = []
         self._awaits_reply = self._cut_since_user = self._can_join = self._has_user_message = False
 
-    def add_note(self, note: JSON) -> None:
-        """Add a user message of ours."""
-        self._cut_since_user = True
-        self._add_user(Slot(None, [note]))
-        self._cut_since_user = True
+    def add_gap(self, gap: Gap) -> None:
+        """Add the turns that stand for dropped steps."""
+        for turn in gap.turns:
+            if not turn.is_models:
+                self._add_note(self._fmt.note(turn.text, gap.cache_mark if turn is gap.turns[-1] else None))
+                continue
+            if not self._awaits_reply:
+                self._add_note(self._fmt.note(notes.USER_TURN))
+            self.slots.append(Slot(None, [self._texts.model_note(turn.text)]))
+            self._awaits_reply = self._can_join = False
 
-    def add(self, index: int, item: JSON, *, is_own: bool) -> None:
-        """Add one of the caller's messages, as it came or cut."""
-        message, slot = self._request.messages[index], Slot(index, [item], is_own)
+    def add(self, index: int, item: JSON, *, is_own: bool, ends_slot: bool) -> None:
+        """Add one of the caller's messages, as it came or cut. Nothing is joined after one that `ends_slot`."""
+        message, slot = self._texts.request.messages[index], Slot(index, [item], is_own)
         if message.role == "user":
             is_opening = not self._has_user_message
             self._add_user(slot)
             # The opening message stays as it is, so that its place in the provider's cache outlasts every cut.
-            self._can_join &= not is_opening
-            return
-        self.slots.append(slot)
-        self._can_join = False
-        if message.is_plain_reply:
-            self._awaits_reply = False
-        elif message.role == "reminder":
-            self._awaits_reply = True
+            self._can_join = not (is_opening or ends_slot)
+        else:
+            self.slots.append(slot)
+            self._awaits_reply, self._can_join = self._awaits_reply and not message.is_plain_reply, False
+
+    def _add_note(self, note: JSON) -> None:
+        self._cut_since_user = True
+        self._add_user(Slot(None, [note]))
+        self._cut_since_user = True
 
     def _add_user(self, slot: Slot) -> None:
         last = self.slots[-1] if self._can_join and self._cut_since_user else None
@@ -64,7 +71,7 @@ class Layout:
             last.items += slot.items
         else:
             if self._awaits_reply and self._cut_since_user:
-                self.slots.append(Slot(None, [self._fmt.model_note(notes.MODEL_TURN)]))
+                self.slots.append(Slot(None, [self._texts.model_note(notes.MODEL_TURN)]))
             self.slots.append(slot)
         self._awaits_reply = self._can_join = self._has_user_message = True
         self._cut_since_user = False

@@ -1,15 +1,18 @@
 """Write a draft's cuts into the provider's own messages, and count the result."""
 
+import bisect
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import orjson
 
-from ctxbudget.budget.writing.gap_notes import gap_notes
+from ctxbudget.budget.writing.bring_back import turns_brought_back
+from ctxbudget.budget.writing.gaps import write_gaps
 from ctxbudget.budget.writing.layout import Layout
-from ctxbudget.budget.writing.pieces import PieceCutter
+from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.core import markers
 from ctxbudget.core.arguments import OMITTED_KEY
@@ -17,17 +20,19 @@ from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count, apportion
 from ctxbudget.core.message import Message, Piece
-from ctxbudget.core.parts import JSON
-from ctxbudget.core.size import Size
-from ctxbudget.core.tree import as_text, dump, plain
-from ctxbudget.counters.local import CountedRequest
+from ctxbudget.core.parts import JSON, Path
+from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.tree import as_text, at, dump, plain
+from ctxbudget.counters.local import CountedRequest, treated
 from ctxbudget.counters.messages import MARKER_BYTES, MessageCounter
 from ctxbudget.counters.profile import Profile
 from ctxbudget.formats.base import Format
 from ctxbudget.policies import notes
-from ctxbudget.policies.draft import DROPPED, HIDDEN, PRESENT, Draft, Edit
-from ctxbudget.policies.replay import Decision
+from ctxbudget.policies.draft import Draft, Edit
 from ctxbudget.policies.rules import NoteSizes
+
+_BYTES_PER_ORIGINAL, _BYTES_PER_ITEM = 100, 900
+"""What a cached cut part holds in memory besides its JSON."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Outgoing:
     Attributes:
         items: The messages in `body`. Item 0 stands for the top-level system prompt.
         sources: For each message, its index in the request that came in, if it has one.
+        draft: Its cuts, if it has any.
         lacks_summary: Room is set aside for a summary that has not been written.
     """
 
@@ -45,19 +51,15 @@ class Outgoing:
     conversation: Conversation
     items: list[JSON]
     sources: list[int | None]
-    decision: Decision | None = None
+    draft: Draft | None = None
     lacks_summary: bool = False
-
-
-_BYTES_PER_ORIGINAL, _BYTES_PER_ITEM = 100, 900
-"""What a cached cut part holds in memory besides its JSON."""
 
 
 class _CutPart(NamedTuple):
     """The messages up to the last cut, as they are sent. They stay the same until the next cut.
 
     Attributes:
-        originals: The messages that it replaces.
+        originals: The messages that it replaces, from the start of the dialogue on.
         rewritten: The positions of the items that are not the caller's own.
         corrections: By section, how far their recount is from what the draft expected.
     """
@@ -66,64 +68,69 @@ class _CutPart(NamedTuple):
     sources: list[int | None]
     messages: list[Message]
     rewritten: list[int]
-    corrections: dict[str, int]
+    corrections: Counter[str]
 
 
 # The rewritten items are kept as JSON, so that no two plans share an object that a caller could change.
-cut_parts: Cache[tuple[_CutPart, bytes]] = Cache(32 << 20)
+cut_parts: Cache[tuple[_CutPart, bytes]] = Cache(256 << 20)
 
 
 @functools.lru_cache(maxsize=512)
 def note_sizes(fmt: Format, profile: Profile, recall_tool: str) -> NoteSizes:
     """What the fixed notes take in a format and model, with their fields at their longest."""
-    counter, tokens, name = MessageCounter(fmt, profile), 999_999, "a1b2c3d4"
-    ref = notes.REF.format(recall_tool, f"{name}.99") if recall_tool else ""
+    counter, tokens, missing = MessageCounter(fmt, profile), 999_999, "999 messages with 999 tool calls"
+    ref = notes.REF.format(recall_tool, "a1b2c3d4.99") if recall_tool else ""
 
     def message(item: JSON) -> Size:
         return counter.message(item, dump(item), fmt.read(item)).size
 
     return NoteSizes(
-        history=message(fmt.note(notes.HISTORY)) + message(fmt.model_note(notes.MODEL_TURN)),
-        further_gap=counter.text(f"\n\n{notes.FURTHER_GAP}\n\n"),
+        history=message(fmt.note(notes.HISTORY.format(missing))) + message(fmt.model_note(notes.MODEL_TURN, {})),
+        further_gap=counter.text(f"\n\n{notes.FURTHER_GAP.format('999 messages')}\n\n"),
+        turn=message(fmt.model_note(notes.MODEL_TURN, {})),
         result=counter.parts(fmt.result_parts(notes.RESULT_DIGEST.format(tokens, ref)), "history"),
         retrieval=counter.parts(fmt.result_parts(notes.RETRIEVAL), "history"),
         arguments=counter.text(as_text({OMITTED_KEY: notes.ARGUMENTS.format("old_text, new_text", tokens, ref)})),
         attachment=counter.text(notes.ATTACHMENT.format(ref)),
-        quotation=counter.text(notes.QUOTED_MESSAGE.format(speaker="assistant", tag=name, text="")),
-        excerpt=counter.text('> read_file(path="src/billing/invoice_v2.py")\n>  returned "order_id": "A-48213"\n' * 20),
+        excerpt=counter.text('> read_file(path="src/billing/invoice_v2.py")\n| "order_id": "A-48213"\n' * 20),
     )
 
 
-def rewrite(texts: Texts, decision: Decision | None, summary: str | None = None) -> Outgoing:
+def rewrite(texts: Texts, draft: Draft | None, summary: str | None = None) -> Outgoing:
     """The request with its cuts made and its markers taken out. What is not cut is shared, never copied or changed."""
-    request, items = texts.request, texts.request.items.copy()
-    for index in request.conversation.marked:
-        if decision is None or decision.draft.states[index] != DROPPED:
+    request, conversation = texts.request, texts.request.conversation
+    items = request.items[: draft.position if draft else None]
+    for index in conversation.marked:
+        if index < len(items) and not (draft and index in draft.dropped_messages):
             items[index] = markers.unmarked_json(items[index])
-    if decision is None:
-        return Outgoing(_assemble(request, items), request.count, request.conversation, items, list(range(len(items))))
-    draft = decision.draft
-    part, new_items = _cut_part(texts, draft, summary if draft.summary else None)
-    rest = range(len(part.originals), len(items))
-    sources, messages = [*part.sources, *rest], part.messages + request.messages[rest.start :]
-    sent = [items[index or 0] for index in sources]
+    if draft is None:
+        return Outgoing(_assemble(request, items), request.count, conversation, items, list(range(len(items))))
+    start, end = conversation.dialogue_start, _end_of_cuts(draft, conversation.dialogue_start)
+    part, new_items = _cut_part(texts, draft, range(start, end), summary if draft.summary else None)
+    sources = [*range(start), *part.sources, *range(end, len(items))]
+    messages = request.messages[:start] + part.messages + request.messages[end : len(items)]
+    sent, corrections = [items[index or 0] for index in sources], part.corrections.copy()
     for position, item in zip(part.rewritten, new_items, strict=True):
-        sent[position] = item
-    if request.conversation.needs_repair:
-        sources, sent, messages = _repaired(request, sources, sent, messages)
-    # Marked messages are counted as they are sent: a repeated pin is plain text there.
-    marked = (
-        [position for position, each in enumerate(messages) if each.traits.marked]
-        if request.conversation.marked
-        else []
-    )
-    for position, message in zip(marked, request.counter.messages([sent[each] for each in marked]), strict=True):
-        messages[position] = message
-    conversation = request.conversation.with_messages(messages)
+        sent[start + position] = item
+    # From here on, an item that is not among these has been changed, and is counted anew.
+    counted = {id(item): (item, each) for item, each in zip(sent, messages, strict=True) if not each.traits.marked}
+    refitted = _edited_messages(texts, draft, {index for index, _ in draft.refitted if not start <= index < end})
+    for index, item in refitted.items():
+        sent[sources.index(index)] = item
+        _correct(corrections, draft, index, request.counter.messages([item])[0])
+    if draft.reminders or draft.brought_back:
+        sources, sent = _with_additions(texts, draft, sources, sent)
+    if conversation.needs_repair:
+        repaired = request.fmt.repair(request.items, list(zip(sources, sent, strict=True)))
+        sources, sent = [index for index, _ in repaired], [item for _, item in repaired]
+    changed = [item for item in sent if id(item) not in counted]
+    recounted = iter(request.counter.messages(changed))
+    messages = [counted[id(item)][1] if id(item) in counted else next(recounted) for item in sent]
+    conversation = treated(conversation.with_messages(messages), request.counter, sent)
     size = request.head.size_for(conversation) + conversation.size
-    count = Count(size.tokens, size.upper, _sections(draft, part, size.tokens), complete=request.count.complete)
+    count = Count(size.tokens, size.upper, _sections(draft, corrections, size.tokens), complete=request.count.complete)
     return Outgoing(
-        _assemble(request, sent), count, conversation, sent, sources, decision, bool(draft.summary and not summary)
+        _assemble(request, sent), count, conversation, sent, sources, draft, bool(draft.summary and not summary)
     )
 
 
@@ -142,91 +149,135 @@ def _has_marker(value: JSON) -> bool:
         return MARKER_BYTES in dump(value)
 
 
-def _repaired(
-    request: CountedRequest, sources: list[int | None], sent: list[JSON], messages: list[Message]
-) -> tuple[list[int | None], list[JSON], list[Message]]:
-    """The same three lists, once the provider's rules on what surrounds a cut are met."""
-    known = {id(item): message for item, message in zip(sent, messages, strict=True)}
-    placed = request.fmt.repair(request.items, list(zip(sources, sent, strict=True)))
-    changed = [item for _, item in placed if id(item) not in known]
-    known.update(zip(map(id, changed), request.counter.messages(changed.copy()), strict=True))
-    return [index for index, _ in placed], [item for _, item in placed], [known[id(item)] for _, item in placed]
-
-
-def _sections(draft: Draft, part: _CutPart, total: int) -> dict[str, int]:
+def _sections(draft: Draft, corrections: Counter[str], total: int) -> dict[str, int]:
     """The draft's split by section, which alone knows the markers, brought to the recounted total."""
-    sections = {name: max(n + part.corrections.get(name, 0), 0) for name, n in draft.size.sections().items()}
+    expected = (draft.size - draft.recap).sections()
+    sections = {name: max(tokens + corrections[name], 0) for name, tokens in expected.items()}
     sections["history"] = max(sections["history"] + total - sum(sections.values()), 0)
     return sections if sum(sections.values()) == total else apportion(sections, total)
 
 
-def _cut_part(texts: Texts, draft: Draft, summary: str | None) -> tuple[_CutPart, list[JSON]]:
+def _correct(corrections: Counter[str], draft: Draft, index: int, written: Message) -> None:
+    """A digest or a shortened text comes out a little under its allowance, and the host of the recap far over."""
+    expected = draft.sizes[index] - draft.reminders.get(index, NOTHING)
+    section = max(("retrieval", "tool_results", "history", "system"), key=expected.__getitem__)
+    corrections["tool_results" if draft.host and draft.host[0] == index else section] += (
+        written.size.tokens - expected.tokens
+    )
+
+
+def _end_of_cuts(draft: Draft, start: int) -> int:
+    """The message from which on all are sent as they came, but for what is fresh."""
+    place = bisect.bisect_right(
+        draft.order, max(draft.last_changed, draft.host[0] if draft.host else 0), key=lambda s: s.start
+    )
+    end = draft.order[place - 1].end if place else start
+    # The next user message may have to be joined to the last note, or kept apart from it.
+    for index in range(max(draft.dropped_messages) + 1, draft.position) if draft.dropped else ():
+        if (message := draft.messages[index]).role == "user" or message.is_plain_reply:
+            return max(end, index + 1) if message.role == "user" else end
+    return max(end, draft.last_changed + 1 if draft.last_changed >= start else 0)
+
+
+def _cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | None) -> tuple[_CutPart, list[JSON]]:
     """The cut part and its rewritten items, from the cache if an earlier call had the same cuts."""
-    request = texts.request
-    key = draft.revision, hash(summary), request.counter.context
-    if (cached := cut_parts.get(key)) and cached[0].originals == request.messages[: len(cached[0].originals)]:
+    refitted = [(each, draft.edits.get(each, ())[:2]) for each in draft.refitted if each[0] in indexes]
+    key = hash((draft.revision, indexes, texts.hash_of(indexes.start, indexes.stop), summary, *refitted))
+    if (cached := cut_parts.get(key)) and cached[0].originals == texts.request.messages[indexes.start : indexes.stop]:
         return cached[0], orjson.loads(cached[1])
-    part, items = _write_cut_part(texts, draft, summary)
+    part, items = _write_cut_part(texts, draft, indexes, summary)
     try:
         data = orjson.dumps(items)
     except TypeError:  # Lone surrogates or bytes, which would not come back as they are.
         return part, items
-    cut_parts.put(
-        key,
-        (part, bytes(memoryview(data))),
-        len(data) + _BYTES_PER_ORIGINAL * len(part.originals) + _BYTES_PER_ITEM * len(items),
-    )
+    size = len(data) + _BYTES_PER_ORIGINAL * len(indexes) + _BYTES_PER_ITEM * len(items)
+    cut_parts.put(key, (part, bytes(memoryview(data))), size)
     return part, items
 
 
-def _write_cut_part(texts: Texts, draft: Draft, summary: str | None) -> tuple[_CutPart, list[JSON]]:
-    request, states, layout = texts.request, draft.states, Layout(texts.request)
-    changed, notes_before = _changed_messages(texts, draft), gap_notes(texts, draft, summary)
-    end = max([*changed, states.rfind(DROPPED)]) + 1
-    if notes_before:  # The next user message may have to be joined to the last note, or kept apart from it.
-        roles = ((index, request.messages[index]) for index in range(states.rfind(DROPPED) + 1, len(states)))
-        speaker = next(
-            (index for index, each in roles if each.role == "user" or each.is_plain_reply),
-            0,
-        )
-        end = max(end, speaker + 1 if request.messages[speaker].role == "user" else 0)
-    for index in range(end):
-        if index in notes_before:
-            layout.add_note(notes_before[index])
+def _write_cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | None) -> tuple[_CutPart, list[JSON]]:
+    request, layout = texts.request, Layout(texts)
+    gaps, recap = write_gaps(texts, draft, summary)
+    changed = _edited_messages(texts, draft, indexes, recap)
+    users = (index for index in range(max(gaps, default=0), 0, -1) if request.messages[index].role == "user")
+    request_at_the_cut = next((index for index in users if index not in draft.gone), None)
+    for index in indexes:
+        for gap in gaps.get(index, ()):
+            layout.add_gap(gap)
         # A system message that is no longer shown goes with the reply that followed it.
-        if states[index] == PRESENT or (states[index] == HIDDEN and states[index + 1] != DROPPED):
-            layout.add(index, changed.get(index, request.items[index]), is_own=index not in changed)
+        if index not in draft.dropped_messages and not (index in draft.gone and index + 1 in draft.dropped_messages):
+            item = changed.get(index, request.items[index])
+            layout.add(index, item, is_own=index not in changed, ends_slot=index == request_at_the_cut)
     rewritten = {position: slot for position, slot in enumerate(layout.slots) if not slot.is_own}
     items = [
         markers.unmarked_json(request.fmt.joined(each.items)) if len(each.items) > 1 else each.items[0]
         for each in rewritten.values()
     ]
-    sources = [slot.source for slot in layout.slots]
+    sources, corrections = [slot.source for slot in layout.slots], Counter[str]()
     messages = [request.messages[index or 0] for index in sources]
-    corrections: dict[str, int] = defaultdict(int)
     for (position, slot), message in zip(rewritten.items(), request.counter.messages(items), strict=True):
         messages[position] = message
         if slot.source is not None and len(slot.items) == 1:
-            # A digest or a shortened text comes out a little under its allowance.
-            expected = draft.sizes[slot.source]
-            section = max(("retrieval", "tool_results", "history", "system"), key=expected.__getitem__)
-            corrections[section] += message.size.tokens - expected.tokens
-    return _CutPart(request.messages[:end], sources, messages, list(rewritten), corrections), items
+            _correct(corrections, draft, slot.source, message)
+    return _CutPart(
+        request.messages[indexes.start : indexes.stop], sources, messages, list(rewritten), corrections
+    ), items
 
 
-def _changed_messages(texts: Texts, draft: Draft) -> dict[int, JSON]:
-    """The messages that are sent, but not as they came."""
-    request = texts.request
-    edits: dict[int, dict[Piece, Edit]] = {index: {} for index in draft.thinking_removed}
-    for (index, piece), edit in draft.edits.items():
-        edits.setdefault(index, {})[piece] = edit
-    changed = {
-        index: PieceCutter(texts, index).message(own, without_thinking=index in draft.thinking_removed)
-        for index, own in edits.items()
-        if draft.states[index] != DROPPED
+def _edited_messages(texts: Texts, draft: Draft, indexes: Collection[int], recap: str = "") -> dict[int, JSON]:
+    """Those of some messages that are sent, but not as they came."""
+    edits: dict[int, dict[Piece, Edit]] = defaultdict(dict)
+    prefaces: dict[int, dict[Path, str]] = defaultdict(dict)
+    for (index, piece), edit in draft.edits.items() if indexes else ():
+        if index in indexes and index not in draft.dropped_messages:
+            edits[index][piece] = edit
+    for use in (use for step in draft.order if edits for use in step.uses if use.called_at in edits):
+        call, result = use.call.arguments, use.result and use.result.piece
+        if (
+            call in edits[use.called_at]
+            and call
+            and result
+            and (writer := MessageWriter(texts, use.called_at)).is_free_text(call)
+        ):
+            prefaces[use.answered_at][result.path] = writer.digest_of_call(call, edits[use.called_at][call])
+    if recap and draft.host:
+        own = prefaces[draft.host[0]]
+        own[draft.host[1].path] = "\n".join(filter(None, (recap, own.get(draft.host[1].path))))
+    unsigned = {index for index in draft.unsigned - draft.gone if index in indexes} if indexes else set()
+    return {
+        index: MessageWriter(texts, index).message(edits[index], prefaces[index], without_thinking=index in unsigned)
+        for index in sorted({*edits, *prefaces, *unsigned})
     }
-    for placed, quoted in draft.brought_back.items():
-        if draft.has_text(placed):
-            question = changed.get(placed[0]) or markers.unmarked_json(request.items[placed[0]])
-            changed[placed[0]] = request.fmt.joined([request.fmt.note(texts.quoted(quoted, placed[0])), question])
-    return changed
+
+
+def _with_additions(
+    texts: Texts, draft: Draft, sources: list[int | None], sent: list[JSON]
+) -> tuple[list[int | None], list[JSON]]:
+    """With the messages that were brought back before their question, and each reminder after its message."""
+    fmt, added = texts.request.fmt, list[tuple[int | None, JSON]]()
+    for index, item in zip(sources, sent, strict=True):
+        if draft.brought_back and draft.question and index == draft.question.message:
+            turns = turns_brought_back(draft)
+            if not turns[-1].is_models:
+                item = fmt.joined([fmt.note(turns.pop().text), item])
+            added += [(None, texts.model_note(text) if is_models else fmt.note(text)) for is_models, text in turns]
+        if index is None or index not in draft.reminders:
+            added.append((index, item))
+        elif draft.messages[index].role == "user":
+            content = fmt.joined([item, _reminder(texts, index)])[fmt.content_key]
+            added.append((index, item | {fmt.content_key: content}))
+        else:
+            added += [(index, item), (None, texts.model_note(notes.MODEL_GOES_ON)), (None, _reminder(texts, index))]
+    return [index for index, _ in added], [item for _, item in added]
+
+
+def _reminder(texts: Texts, last: int) -> JSON:
+    """A user message with all that was pinned up to a message."""
+    request = texts.request
+    pins = {
+        markers.spans(at(request.items[index], piece.path))[piece.span or 0].text: None
+        for index in request.conversation.marked
+        for piece in request.messages[index].pieces
+        if index <= last and piece.kind == "pinned"
+    }
+    return request.fmt.note(notes.REMINDER.format("\n\n".join(pins)))

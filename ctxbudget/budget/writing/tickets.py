@@ -12,7 +12,7 @@ from ctxbudget.core.recall import Ticket, read_ticket
 from ctxbudget.core.tree import as_text
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.edits import MessageEditor
-from ctxbudget.policies.digests.search import Index, passages_of, terms_of
+from ctxbudget.policies.search import Index, passages_of, terms_of
 
 _REF = re.compile(r"([0-9a-f]{8})(?:\.(\d{1,6}))?(?:@(\d{1,6}))?")
 _MOST_PASSAGES, _MIN_OF_BEST = 8, 0.4
@@ -43,8 +43,8 @@ def redeem_tickets(request: CountedRequest, tokens: int) -> list[JSON]:
     tools: dict[str, str] = {}
     redeemed: set[tuple[int, int]] = set()
     for index, message in enumerate(request.messages):
-        tools.update(message.calls)
-        if not any(((call and tools.get(call)) or name) == tool for call, name in message.answers):
+        tools.update((call.id, call.name) for call in message.calls)
+        if not any(((each.id and tools.get(each.id)) or each.name) == tool for each in message.results):
             continue
         editor = MessageEditor(request.fmt, items[index], texts.parts(index))
         for position, part in enumerate(texts.parts(index)):

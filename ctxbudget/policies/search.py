@@ -75,6 +75,10 @@ class Index:
         self._lengths[key] = sum(terms.values())
         self._total_length += self._lengths[key]
 
+    def memory_bytes(self) -> int:
+        """About how much memory it takes."""
+        return sum(160 + 64 * len(postings) for postings in self._postings.values())
+
     def search(self, query: Mapping[str, int]) -> list[Match]:
         """The texts that have any of a query's terms, best first. `coverage` is the share of the query in each."""
         count = len(self._lengths)

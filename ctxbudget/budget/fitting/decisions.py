@@ -1,0 +1,143 @@
+"""The cuts for a request: replay its conversation, going on from its last call if this process has seen that."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from ctxbudget.budget.writing.bring_back import bring_back
+from ctxbudget.budget.writing.rewrite import Outgoing, rewrite
+from ctxbudget.budget.writing.texts import Texts
+from ctxbudget.core.cache import Cache
+from ctxbudget.core.conversation import Conversation
+from ctxbudget.core.count import Count
+from ctxbudget.core.cut import Cut
+from ctxbudget.core.message import Message
+from ctxbudget.core.size import Size
+from ctxbudget.policies.cuts import Change, as_cuts, changes_in, in_order, new_changes
+from ctxbudget.policies.cutter import Overflow
+from ctxbudget.policies.draft import Draft
+from ctxbudget.policies.fresh import fit_fresh
+from ctxbudget.policies.replay import Replay
+from ctxbudget.policies.rules import Rules, Thresholds
+
+_REMEMBERED_FROM = 16
+"""Messages. A shorter conversation is quick to replay."""
+_CALLS_LOOKED_BACK = 3
+_BYTES_PER_MESSAGE = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The cuts of one call. Other threads may be reading it, so nothing in it is changed.
+
+    Attributes:
+        before: Those of the call before, if there was one.
+        changes: What `draft` changes.
+        overflow: The limit that this call cannot meet.
+        room_wanted: The upper bound that it would have had, if the room as a hard limit made it cut.
+    """
+
+    draft: Draft
+    before: Draft | None
+    changes: dict[Hashable, Change]
+    overflow: Overflow | None
+    room_wanted: int | None
+
+
+replays: Cache[tuple[Replay, Decision]] = Cache(256 << 20)
+"""A replay is taken out while it is advanced, so that no two threads share one."""
+
+
+def decide(texts: Texts, rules: Rules) -> Decision | None:
+    """The cuts for a request, or None if it needs none."""
+    conversation, head = texts.request.conversation, texts.request.overhead
+    as_budgeted = not (rules.room_changes or rules.invalid_thinking or rules.cut_point or rules.remind_every)
+    if as_budgeted and Thresholds(rules).quiet.allow(conversation.size + head):
+        return None
+    length, context = len(conversation.messages), (rules, head, conversation.start, conversation.carries_thinking)
+    calls = [
+        end
+        for end in conversation.recent_call_lengths(_CALLS_LOOKED_BACK)
+        if end == length or conversation.response_starts_at(end)
+    ]
+    keys = (hash((context, texts.hash_of(conversation.dialogue_start, end))) for end in calls)
+    found = next(filter(None, map(replays.take, keys)), None)
+    replay, decision = (
+        found if found and _leads_to(found[0].draft.messages, conversation) else (Replay(rules, head), None)
+    )
+    previous = next((end for end in range(length - 1, 1, -1) if conversation.response_starts_at(end)), 0)
+    for end in (previous, length):
+        if replay.draft.position < end:
+            replay.advance(conversation, end)
+            decision = _finished(texts, replay, decision)
+    assert decision
+    if length >= _REMEMBERED_FROM:
+        key = hash((context, texts.hash_of(conversation.dialogue_start, length)))
+        replays.put(key, (replay, decision), _BYTES_PER_MESSAGE * length)
+    return decision if decision.overflow or decision.draft.has_changes else None
+
+
+def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
+    """A replay's latest call, with what only that call decides."""
+    draft = replay.draft.copy()
+    if not replay.overflow:
+        bring_back(texts, draft)
+        fit_fresh(draft, replay.oversized(), replay.thresholds.hard)
+    is_same = (
+        last and draft.has_cuts_of(last.draft) and (draft.gone, draft.demoted) == (last.draft.gone, last.draft.demoted)
+    )
+    changes = last.changes if last and is_same else changes_in(draft)
+    return Decision(draft, last.draft if last else None, changes, replay.overflow, replay.room_wanted)
+
+
+def _leads_to(old: list[Message], conversation: Conversation) -> bool:
+    """Whether replaying a conversation would pass through the state in which the replay of `old` ended."""
+    new = conversation.messages[: len(old)]
+    return old == new or (len(old) == len(new) and all(a is b or _alike(a, b) for a, b in zip(old, new, strict=True)))
+
+
+def _alike(old: Message, new: Message) -> bool:
+    """Whether two messages are cut alike. Callers move cache breakpoints, and put the time into their system prompt."""
+
+    def shape(message: Message) -> object:
+        pieces = (each for piece in message.pieces for each in (piece, *piece.chunks))
+        return message.role, message.size, message.core, [(p.path, p.span, p.size, p.score, p.key) for p in pieces]
+
+    return (old.role == "system" or not (old.traits.marked or new.traits.marked)) and shape(old) == shape(new)
+
+
+def list_cuts(texts: Texts, decision: Decision, outgoing: Outgoing, summary: str | None) -> tuple[Cut, ...]:
+    """The cuts in force. Their tokens add up to what the request has lost, and the new ones to what this call took."""
+    draft, before, request = decision.draft, decision.before, texts.request
+    total, removed = _removed(request.count, outgoing.count)
+    now, earlier = decision.changes, changes_in(before) if before and not draft.has_cuts_of(before) else None
+    if before is None:
+        return in_order(as_cuts(now.values(), total, removed, 0))
+    new = [] if earlier is None else new_changes(now, earlier)
+    if before.brought_back and before.question and before.brought_back != draft.brought_back:
+        new.append(Change(("history", "dropped", "room"), before.question.message, 0, 0))
+    if not new:
+        return in_order(as_cuts(now.values(), total, removed, None))
+    sent = rewrite(texts, before, summary)
+    whole = request.conversation.with_messages(request.messages[: before.position])
+    old_total, old_removed = _removed(Count.of(request.head.size_for(whole) + whole.size), sent.count)
+    old = [
+        change
+        for key, change in (now if earlier is None else earlier).items()
+        if key in now or change.message in draft.gone
+    ]
+    old_total = min(old_total, total) if any(change.items for change in old) else 0
+    new_removed = {name: tokens - old_removed[name] for name, tokens in removed.items()}
+    cuts = as_cuts(new, total - old_total, new_removed, _cache_lost(sent.conversation, outgoing.conversation))
+    return in_order(as_cuts(old, old_total, old_removed, None) + cuts)
+
+
+def _removed(whole: Count, cut: Count) -> tuple[int, dict[str, int]]:
+    """The tokens that cuts took out, in all and by section."""
+    return max(whole.tokens - cut.tokens, 0), {name: n - cut.sections[name] for name, n in whole.sections.items()}
+
+
+def _cache_lost(earlier: Conversation, later: Conversation) -> int:
+    """The tokens of an earlier prompt from the first message on that a later one has changed."""
+    pairs = enumerate(zip(earlier.identities, later.identities, strict=False))
+    same = next((index for index, (old, new) in pairs if old != new), len(earlier.messages))
+    return max(earlier.size.tokens - Size.total(each.size for each in earlier.messages[:same]).tokens, 0)

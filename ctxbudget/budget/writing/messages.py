@@ -1,0 +1,137 @@
+"""Write the edits of one message: a form gives each piece's text, and the format puts that in place."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from ctxbudget.budget.writing.texts import Texts, remembered
+from ctxbudget.core import markers
+from ctxbudget.core.arguments import split_arguments, with_note
+from ctxbudget.core.message import Piece
+from ctxbudget.core.parts import JSON, Part, Path
+from ctxbudget.core.size import Size
+from ctxbudget.core.tree import at
+from ctxbudget.counters.pieces import SEAM_TOKENS
+from ctxbudget.formats.edits import MessageEditor
+from ctxbudget.policies import notes
+from ctxbudget.policies.draft import Edit
+from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
+
+_USE_WINDOW = 40
+"""Messages after a result in which its names count as having been used."""
+_NAMED_ARGUMENTS = 40
+"""Characters of the removed arguments' names that their note gives."""
+
+
+class MessageWriter:
+    """Makes the edits of one message."""
+
+    def __init__(self, texts: Texts, index: int) -> None:
+        self._texts, self._index, self._request = texts, index, texts.request
+        self._item, self._parts = self._request.items[index], texts.parts(index)
+        self._positions = {part.path: position for position, part in enumerate(self._parts)}
+        self._editor = MessageEditor(self._request.fmt, self._item, self._parts)
+
+    def message(self, edits: Mapping[Piece, Edit], prefaces: Mapping[Path, str], *, without_thinking: bool) -> JSON:
+        """The message with its edits made, text before the results at some paths, and its markers taken out."""
+        editor = self._editor
+        spans: dict[Path, dict[Piece, Edit]] = defaultdict(dict)
+        for path, preface in prefaces.items():
+            editor.preface(editor.part_at(path), preface)
+        # A chunk without an action goes with the result around it.
+        for piece, edit in ((piece, edit) for piece, edit in edits.items() if edit.action and piece.path):
+            if piece.span is not None:
+                spans[piece.path][piece] = edit
+            elif piece.kind == "arguments":
+                small = split_arguments(call := editor.part_at(piece.path)).small
+                editor.replace_arguments(
+                    with_note(call, small, "" if small is None else self.digest_of_call(piece, edit))
+                )
+            elif piece.kind == "attachment":
+                has_text = any(part.text for part in self._parts if part.block == piece.block)
+                editor.replace_block(piece.path, notes.ATTACHMENT.format(self._ref(piece) * has_text))
+            else:
+                self._cut_part(piece, edit, prefaces.get(piece.path))
+        for edits_of_text in spans.values():
+            self._cut_spans(edits_of_text)
+        for part in self._parts if without_thinking else ():
+            if part.kind == "thinking" and part.block:
+                editor.remove(part.block, notes.THINKING)
+        item = editor.result()
+        return markers.unmarked_json(item) if self._request.messages[self._index].traits.marked else item
+
+    def carried(self, piece: Piece, edit: Edit | None) -> str:
+        """The text of a piece that outlives the message."""
+        text: str = at(self._item, piece.path)
+        text = markers.unmarked(text) if piece.span is None else markers.spans(text)[piece.span].text
+        return self._text(piece, edit, text, self._request.counter.text) if edit else text
+
+    def is_free_text(self, arguments: Piece) -> bool:
+        """Whether a call's input has no place for a note, which then has to head its result."""
+        return split_arguments(self._editor.part_at(arguments.path)).small is None
+
+    def digest_of_call(self, piece: Piece, edit: Edit) -> str:
+        """The note on a call's large arguments, with excerpts from them."""
+        call, counter = self._editor.part_at(piece.path), self._request.counter
+        arguments, fields = split_arguments(call), (piece.size.tokens, self._ref(piece))
+        large = {name: markers.unmarked(text) for name, text in arguments.large_texts().items()}
+        if arguments.small is None:
+            heading, end = notes.FREE_TEXT.format(*fields), f"\n{notes.FREE_TEXT_END}"
+            return arguments_digest(heading, large, edit.size, lambda text: counter.text(text + end)) + end
+        bare = counter.parts([with_note(call, arguments.small, "")], "history")
+
+        def measure(text: str) -> Size:
+            size = counter.parts([with_note(call, arguments.small, text)], "history")
+            return Size.of("history", max(size.tokens - bare.tokens, 0), max(size.upper - bare.upper, 0))
+
+        heading = notes.ARGUMENTS.format(", ".join(large)[:_NAMED_ARGUMENTS], *fields)
+        return self._remembered(piece, edit, lambda: arguments_digest(heading, large, edit.size, measure))
+
+    def _ref(self, piece: Piece) -> str:
+        return self._texts.ref_note(self._index, self._positions.get(piece.path))
+
+    def _used_until(self, edit: Edit) -> int:
+        return min(edit.position, self._index + _USE_WINDOW)
+
+    def _remembered(self, piece: Piece, edit: Edit, write: Callable[[], str]) -> str:
+        context = self._texts.hash_of(self._index, self._used_until(edit))
+        return remembered((context, piece.path, piece.span, piece.size, edit[:2], self._ref(piece)), write, len)
+
+    def _text(self, piece: Piece, edit: Edit, text: str, measure: Measure) -> str:
+        """What takes the place of a piece's text."""
+        # A span's neighbours may be tokenized differently around its new ends.
+        size = edit.size - Size.of(piece.section, SEAM_TOKENS, SEAM_TOKENS) * (piece.span is not None)
+
+        def write() -> str:
+            if edit.action == "shortened":
+                return shortened(text, self._ref(piece), size, measure, is_models=piece.kind == "reply")
+            fields = sum(each.size.tokens for each in (piece, *piece.chunks)), self._ref(piece)
+            if piece.section == "retrieval":
+                return notes.RESULT.format(*fields)
+            used = self._texts.names_used(self._index + 1, self._used_until(edit))
+            return result_digest(text, fields, used, size, measure)
+
+        return "" if edit.action == "dropped" else self._remembered(piece, edit, write)
+
+    def _cut_part(self, piece: Piece, edit: Edit, preface: str | None) -> None:
+        part, fmt = self._editor.part_at(piece.path), self._request.fmt
+
+        def measure(text: str) -> Size:
+            parts = fmt.result_parts(text) if part.kind == "result" else [Part(part.kind, text, name=part.name)]
+            return self._request.counter.parts(parts, piece.section)
+
+        if text := self._text(piece, edit, self._texts.result(part), measure):
+            self._editor.replace(part, f"{preface}\n{text}" if preface else text)
+        else:
+            self._editor.remove(piece.block or piece.path, notes.RETRIEVAL)
+
+    def _cut_spans(self, edits: dict[Piece, Edit]) -> None:
+        """Cut marked spans of one text."""
+        first = next(iter(edits))
+        texts = [span.text for span in markers.spans(at(self._item, first.path))]
+        for piece, edit in edits.items():
+            texts[piece.span or 0] = self._text(piece, edit, texts[piece.span or 0], self._request.counter.text)
+        text = "".join(texts)
+        if not text.strip() and first.block:
+            self._editor.remove(first.block, notes.RETRIEVAL)
+        else:
+            self._editor.replace_text(first.path, text if text.strip() or first.block == () else notes.RETRIEVAL)

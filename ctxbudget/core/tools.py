@@ -1,0 +1,71 @@
+"""What can be told of a tool call from its name, and of its result from its words."""
+
+import functools
+import re
+from typing import Literal
+
+Purpose = Literal["", "plan", "instructions", "answer"]
+"""A call may set out the `plan` that replaces the last one, load `instructions`, or get an `answer` from the person."""
+
+# Searched for in the name, in lower case and with nothing between its words. Agents put prefixes before these.
+_PURPOSES: dict[Purpose, str] = {
+    "plan": r"todo|(update|write|create|set|submit)plan|exitplanmode|planningtool|tasktracker|tasklist|updatetasks",
+    "instructions": r"skill|taskcreate|createtask|fetch(rules|instructions)",
+    "answer": r"ask(the)?(user|human|followup|question|clarif)|(user|human)(input|feedback)|^(question|human|clarify)$",
+}
+_SKILL_FILE = "SKILL.md"
+_POINTS_BACK = re.compile(
+    r"unchanged|not (?:been )?(?:changed|modified)|already (?:been )?(?:read|shown|loaded|in )|same as|identical to"
+    r"|(?:see|refer to)\b.{0,40}\b(?:above|earlier|previous)",
+    re.IGNORECASE,
+)
+_LONGEST_POINTER = 400
+"""Characters. A longer result has something of its own to say."""
+
+FAILURE_WORDS = (
+    "error", "fail", "exception", "fatal", "panic", "denied", "declined", "refused", "rejected", "forbidden",
+    "not found", "no such", "timed out", "cannot ", "could not", "unable to", "false",
+)  # fmt: skip
+"""Each line that reports a failure has one of these, in lower case. They are far quicker to find than `_FAILURE`."""
+_FAILURE = re.compile(
+    r"(?:Error|Exception):|AssertionError|[Ee]rror(?:\[\w+\]| \w+|\W{1,3})?:(?!\s*(?:null|false|None|0\b|\W{2}[,}]))"
+    r"|ERROR|FAIL|FATAL|(?<!\b0 )[Ff]ailed\b|\bfatal:|\bpanic|\b(?:denied|declined|refused|rejected|[Ff]orbidden)\b"
+    r"|[Nn]ot [Ff]ound|No such|timed out|^\W*(?:Cannot|Could not|Unable to) |\b(?:ok|success)\W{1,4}[Ff]alse"
+)
+LONGEST_ROW = 600
+"""Characters up to which a line, a block of code or an item of a list is shown whole or not at all."""
+_DIVISION = re.compile(r"\n.|\\n|[.!?] |[\u3002\uff01\uff1f]|[\[{]\s*[\"\d]")
+_LOOKED_AT = 300
+"""Characters at each end of a result in which a failure is taken for its outcome."""
+
+
+def purpose_of(name: str, arguments: str) -> Purpose:
+    """What a call is for, if the agent goes on working from it. Some agents load a skill by reading its file."""
+    return _purpose_by_name(name) or ("instructions" if _SKILL_FILE in arguments[:_LOOKED_AT] else "")
+
+
+@functools.lru_cache(maxsize=1024)
+def _purpose_by_name(name: str) -> Purpose:
+    bare = re.sub(r"[\W_]", "", name.lower())
+    return next((purpose for purpose, pattern in _PURPOSES.items() if re.search(pattern, bare)), "")
+
+
+def points_back(result: str) -> bool:
+    """Whether a result only says that an earlier one still holds."""
+    return len(result) <= _LONGEST_POINTER and _POINTS_BACK.search(result) is not None
+
+
+def is_one_line(result: str) -> bool:
+    """Whether a result is too long to quote, and has no lines, sentences or rows into which to divide it."""
+    return len(result) > LONGEST_ROW and _DIVISION.search(result) is None
+
+
+def reports_failure(line: str) -> bool:
+    """Whether a line or a row reads as the report of a failure."""
+    lowered = line.lower()
+    return any(map(lowered.__contains__, FAILURE_WORDS)) and _FAILURE.search(line) is not None
+
+
+def ends_in_failure(result: str) -> bool:
+    """Whether a result opens or closes with such a report."""
+    return reports_failure(result[:_LOOKED_AT]) or reports_failure(result[-_LOOKED_AT:])

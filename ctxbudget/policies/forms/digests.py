@@ -1,0 +1,79 @@
+"""What is left of one result, one call's arguments or one long text."""
+
+from collections.abc import Callable, Collection, Mapping
+
+from ctxbudget.core.size import Size
+from ctxbudget.policies import notes
+from ctxbudget.policies.forms import priorities
+from ctxbudget.policies.forms.outline import Outline, quoted
+from ctxbudget.policies.forms.selection import by_priority, choose, largest_that_fits, loose_names
+
+Measure = Callable[[str], Size]
+_REACH = 8
+"""Characters that are read at each end of a text, for each token that may be kept of it."""
+_FOR_NAMES = 0.6
+"""The share of a digest for names from lines that it leaves out."""
+_START_SHARE = 3 / 5
+
+
+def result_digest(text: str, fields: tuple[int, str], used: Collection[str], size: Size, measure: Measure) -> str:
+    """A heading that says how large a result was, its outcome, its best lines, and names from the rest.
+
+    Args:
+        fields: Its tokens, and `notes.REF` or "".
+        used: The names that the model or the person has used since.
+    """
+    names = sorted(priorities.names_in(text), key=lambda name: (name not in used, not priorities.is_id(name)))
+    outline = Outline(text, size.tokens * _REACH, [name for name in names if name in used])
+    outcome = priorities.rank_result(outline)
+    priorities.rank_definitions(outline)
+    ranked, first = by_priority(outline.excerpts), sum(len(each.text) for each in outcome)
+
+    def write(characters: float) -> str:
+        for_names = max(characters - first, 0) * _FOR_NAMES * bool(names)
+        shown, left = choose(ranked, characters - for_names)
+        is_whole = not outline.root.total and len(text) <= characters
+        lines = f"\n{outline.show(shown)}" if shown or (is_whole and text) else ""
+        lines += loose_names(names, lines, left + for_names)
+        return (notes.RESULT_DIGEST if lines else notes.RESULT).format(*fields) + lines
+
+    return largest_that_fits(write, measure, size)
+
+
+def arguments_digest(heading: str, arguments: Mapping[str, str], size: Size, measure: Measure) -> str:
+    """A heading, and quotations from a call's large arguments."""
+    outlines = {name: Outline(text, size.tokens * _REACH, kind="argument") for name, text in arguments.items()}
+    for name, outline in outlines.items():
+        priorities.rank_written(outline.excerpts, name)
+    ranked = by_priority(each for outline in outlines.values() for each in outline.excerpts)
+    names = priorities.names_in("\n".join(arguments.values()))
+
+    def write(characters: float) -> str:
+        shown, left = choose(ranked, characters * (1 - _FOR_NAMES))
+        lines = "".join(
+            f"\n{name}:\n{quoted(each.show(shown))}" for name, each in outlines.items() if each.root in shown
+        )
+        return heading + lines + loose_names(names, lines, left + characters * _FOR_NAMES)
+
+    return largest_that_fits(write, measure, size)
+
+
+def shortened(text: str, ref: str, size: Size, measure: Measure, *, is_models: bool = False) -> str:
+    """As much of the start and the end of a text as fits, and any failures between them."""
+    outline = Outline(text, size.tokens * _REACH, kind="reply" if is_models else "result", divides_words=True)
+    leaves = [each for each in outline.excerpts if not each.total]
+    for_failures = size.tokens  # In characters, so about a quarter.
+    for ordered, share in ((leaves, _START_SHARE), (leaves[::-1], 1 - _START_SHARE)):
+        distance = 0
+        for excerpt in ordered:
+            excerpt.priority = max(excerpt.priority, 1 / (1 + distance / share))
+            distance += len(excerpt.text)
+    for excerpt in leaves:
+        if excerpt.fails and (for_failures := for_failures - len(excerpt.text)) >= 0:
+            excerpt.priority = 1
+    ranked = sorted(leaves, key=lambda each: -each.priority)
+
+    def write(characters: float) -> str:
+        return outline.show(choose(ranked, characters, mark=0, stops=True)[0], notes.WHY + ref)
+
+    return largest_that_fits(write, measure, size)

@@ -1,0 +1,128 @@
+"""Which excerpts, and which loose names, are most likely to be needed again."""
+
+import itertools
+import re
+import string
+
+from ctxbudget.policies.forms.outline import SHORT, Excerpt, Outline
+
+# Priorities, where a line that the model wrote into a file has 1.
+OUTCOME = 3.0
+FAILURE, LATER_FAILURE = 1.1, 0.4
+"""For the first few lines that report a failure, and for the rest."""
+USED_NAME = 0.8
+"""For the line from which the model took a name."""
+LAST_LINES = 0.6
+RESULT_LINE = 0.7
+"""For the first line of a short result. It falls with the length of the result, and with the place in it."""
+WRITTEN_LINE, REPLACED_LINE = 1.0, 0.1
+DEFINITION = 0.3
+CONCLUSION, ANNOUNCEMENT = 1.6, 0.3
+"""For what the model said, unless that was only what it was about to do."""
+
+_FEW_FAILURES, _FEW_LINES, _SHORT_RESULT = 3, 3, 10
+_HEADING = 50
+"""Characters up to which a line that ends in a colon only announces what follows."""
+_TELLING_LINE = 30
+"""Characters from which a line of code is worth copying."""
+_GIST = 800
+"""Characters from the start of a reply, or half as many from its end, at which a line's priority has halved."""
+
+_STATUS = re.compile(
+    r"\W*(?:(?:exit|return|status)[ _]?(?:code|status)?|ok|success|state|is_?error|errors?|message)\W{1,4}\w"
+    r"|\W*\d+ (?:passed|failed|tests? )|Ran \d+ test|</?\w+>\s*$",
+    re.IGNORECASE,
+)
+_HANDLES_AN_ERROR = re.compile(r"[\s\d:|+-]*(?:except|raise|catch|throw|class|def|import|from|with|#|//|\} catch)\b")
+_DEFINITION = re.compile(
+    r"[\s\d:|]*(?:(?:export|pub|async|public|static) )*(?:def|class|func|function|fn|interface|struct|#+) "
+    r"|\*\*\* |diff --git|\+\+\+ "
+)
+_ANNOUNCEMENT = re.compile(
+    r"\W*(?:THOUGHT:\W*)?(?:(?:Now|Next|First|Then|Also|Good|Great|Perfect|Excellent|OK|Okay)\W+)*"
+    r"(?:let me|let's|I'll|I will|I need to|I should)\b(?:(?![.!?] ).)*$",
+    re.IGNORECASE | re.DOTALL,
+)
+_BETWEEN_NAMES = str.maketrans(dict.fromkeys(set(string.punctuation) - set("_./:@-#"), " "))
+_NAME = re.compile(r"(?=.*?(?:[\d_/]|\.\w|[a-z][A-Z]))[\w./:@#-]{5,120}|#\d+", re.ASCII)
+_NO_NAME = re.compile(r"\\+[nrt]|\"[a-z_]{1,40}\\*\":|T?\d\d:\d\d:\d\d[.\d]*Z?")
+"""An escape, a key of JSON, and a time of day."""
+_ID = re.compile(r"[A-Za-z_]\d|\d[A-Z]|\d{5}|/")
+_AMOUNT = re.compile(r"-?\d*\.\d+|\d\d?/\d\d?/\d+")
+"""A decimal or a date, which means little away from its row."""
+_LONGEST_SEARCHED = 40_000
+"""Characters of a text in which names are looked for."""
+
+
+def names_in(text: str, *, whole: bool = False) -> list[str]:
+    """The words that look like a path, an id or an identifier, which a model cannot write from memory. Each once."""
+    words = _NO_NAME.sub(" ", text if whole else text[:_LONGEST_SEARCHED]).translate(_BETWEEN_NAMES).split()
+    if not whole and len(text) > _LONGEST_SEARCHED:
+        del words[-1:]  # It may be cut in two.
+    unusual = [word.rstrip(".:-") for word in dict.fromkeys(words) if not (word.isalpha() and word[1:].islower())]
+    return list(dict.fromkeys(filter(_NAME.fullmatch, unusual)))
+
+
+def is_id(name: str) -> bool:
+    """Whether a name is an id or a path, which cannot be guessed as the name of a method can."""
+    return _ID.search(name) is not None and not _AMOUNT.fullmatch(name)
+
+
+def rank_result(outline: Outline) -> list[Excerpt]:
+    """Set the priorities in what a tool returned, and give the excerpts that say how its call came out."""
+    leaves = [each for each in outline.excerpts if not each.total]
+    base = RESULT_LINE * min(_SHORT_RESULT / max(outline.root.total, len(leaves), 1), 1) ** 0.5
+    for position, excerpt in enumerate(leaves):
+        excerpt.priority = USED_NAME if excerpt.mentions else base / (1 + position / _SHORT_RESULT)
+    for excerpt in leaves[-_FEW_LINES:] if outline.root.unit == "line" else ():
+        excerpt.priority = max(excerpt.priority, LAST_LINES)
+    failures = [each for each in leaves if each.fails and not _HANDLES_AN_ERROR.match(each.text)]
+    for position, excerpt in enumerate(failures):
+        excerpt.priority = max(excerpt.priority, FAILURE if position < _FEW_FAILURES else LATER_FAILURE)
+    ends = leaves[:_FEW_LINES] + leaves[-2 * _FEW_LINES :]
+    stating = outline.root.parts if outline.root.unit == "field" else ends
+    outcome = [each for each in stating if len(each.text) <= SHORT and not each.total and _STATUS.match(each.text)]
+    outcome += [each for each in failures if each in ends][-1:]
+    if not outcome:
+        telling = (
+            each for each in leaves[:_FEW_LINES] if len(each.text) > _HEADING or not each.text.rstrip().endswith(":")
+        )
+        outcome = [each for each in itertools.islice(telling, 1) if len(each.text) <= 2 * SHORT]
+    for excerpt in outcome:
+        excerpt.priority = OUTCOME + excerpt.fails
+    return outcome
+
+
+def rank_definitions(outline: Outline) -> None:
+    """Raise the lines of code that say what a file holds."""
+    for excerpt in outline.excerpts:
+        if excerpt.priority < DEFINITION and _DEFINITION.match(excerpt.text):
+            excerpt.priority = DEFINITION
+
+
+def rank_written(excerpts: list[Excerpt], name: str = "") -> None:
+    """Set the priorities in a large argument or a block of code. What an edit replaced is no longer anywhere."""
+    base = REPLACED_LINE if name.lower().startswith(("old", "search")) else WRITTEN_LINE
+    for position, excerpt in enumerate(each for each in excerpts if not each.total):
+        is_telling = len(excerpt.text.strip()) >= _TELLING_LINE
+        excerpt.priority = base * (
+            1.5 if position < _FEW_LINES or _DEFINITION.match(excerpt.text) else is_telling or 0.4
+        )
+
+
+def rank_words(outline: Outline) -> None:
+    """Set the priorities in what the model said."""
+    before, after = 0, sum(len(line.text) for line in outline.root.parts if not _is_code(line))
+    for line in outline.root.parts:
+        if _is_code(line):
+            rank_written(line.parts or [line])
+            continue
+        after -= len(line.text)
+        base = CONCLUSION / (1 + min(before, 2 * after + _GIST / 4) / _GIST)
+        before += len(line.text)
+        for excerpt in line.parts or [line]:
+            excerpt.priority = ANNOUNCEMENT if _ANNOUNCEMENT.match(excerpt.text) else base
+
+
+def _is_code(line: Excerpt) -> bool:
+    return line.is_code or line.text.lstrip().startswith("```")

@@ -1,0 +1,94 @@
+"""Choose the excerpts and names that fit a size."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from ctxbudget.core.size import TOKENS, UPPER, Size
+from ctxbudget.policies import notes
+from ctxbudget.policies.forms.outline import Excerpt
+from ctxbudget.policies.forms.priorities import names_in
+
+T = TypeVar("T")
+_MARK = 12
+"""Characters that an excerpt costs besides its own, on average, for the mark of the gap beside it."""
+_CHARACTERS_PER_TOKEN = 3.4
+"""The first guess. Code and names are denser than prose."""
+_CAREFUL_ATTEMPTS, _ATTEMPTS = 4, 16
+# Each guess aims a little low. Where tokens are spread too unevenly for that to settle, it aims much lower.
+_CAREFUL_AIM, _BLUNT_AIM = 0.985, 0.7
+_CLOSE_ENOUGH, _NOT_WORTH_AN_ATTEMPT = 1.05, 15
+"""A text is full enough within this factor of its size, or within this many tokens."""
+
+
+def largest_that_fits(
+    write: Callable[[float], T], measure: Callable[[T], Size], size: Size, measures: Iterable[str] = (TOKENS, UPPER)
+) -> T:
+    """The most that can be written within a size or, failing that, the least.
+
+    Args:
+        write: Gives a text with about this many characters of content.
+    """
+    characters, best = size.tokens * _CHARACTERS_PER_TOKEN, None
+    for attempt in range(1, _ATTEMPTS + 1):
+        if (text := write(characters)) == best:
+            break
+        found = measure(text)
+        share = min(size[name] / found[name] if found[name] else 2 for name in measures)
+        if share >= 1:
+            best = text
+            is_full = share < _CLOSE_ENOUGH or size.tokens - found.tokens < _NOT_WORTH_AN_ATTEMPT
+            if is_full or attempt >= _CAREFUL_ATTEMPTS:
+                break
+        elif best is not None and attempt >= _CAREFUL_ATTEMPTS:
+            break
+        characters *= min(share, 2) * (_CAREFUL_AIM if attempt < _CAREFUL_ATTEMPTS else _BLUNT_AIM)
+    return write(0) if best is None else best
+
+
+def by_priority(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
+    """Those worth showing, best first. Of lines that are the same, that is only the first."""
+    ranked = sorted([each for each in excerpts if each.priority], key=lambda each: -each.priority)
+    firsts: dict[object, Excerpt] = {}
+    for excerpt in ranked:
+        firsts.setdefault(excerpt.text.strip() or excerpt, excerpt)
+    return list(firsts.values())
+
+
+def choose(
+    ranked: list[Excerpt], characters: float, mark: int = _MARK, *, stops: bool = False
+) -> tuple[set[Excerpt], float]:
+    """The best excerpts that fit, each with all that it needs, and the characters that are left.
+
+    Args:
+        stops: The first that does not fit is the end, so that no small ones are picked from beyond it.
+    """
+    shown: set[Excerpt] = set()
+    for excerpt in ranked:
+        if excerpt in shown or (len(excerpt.text) + mark > characters and not stops):
+            continue
+        together, pending = {excerpt}, [excerpt]
+        while pending:
+            more = [each for each in pending.pop().needs if each not in shown and each not in together]
+            together.update(more)
+            pending += more
+        if (
+            cost := sum([len(each.text) + len(each.closing) + mark * bool(each.needs) for each in together if each.end])
+        ) <= characters:
+            shown |= together
+            characters -= cost
+        elif stops:
+            break
+    return shown, characters
+
+
+def loose_names(names: Iterable[str], beside: str, characters: float = math.inf) -> str:
+    """A labelled list of the first names that fit and that a text does not show, or "" if there are none."""
+    listed, visible = [], set(names_in(beside, whole=True))
+    characters -= len(notes.NAMES)
+    for name in names:
+        if name not in visible:
+            if (characters := characters - len(name) - 2) < 0:
+                break
+            listed.append(name)
+    return "\n" + notes.NAMES.format(", ".join(listed)) if listed else ""

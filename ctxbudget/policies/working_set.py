@@ -1,0 +1,206 @@
+"""What a cut has to spare: the person's request, the newest step, and what the agent is working from."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+from ctxbudget.core.message import Placed
+from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.steps import Step, ToolUse
+from ctxbudget.policies import shares
+from ctxbudget.policies.draft import Draft, Item
+
+_SHORT_REPLY = 40
+"""Tokens up to which a user message is taken to answer the model, and not to begin other work."""
+_NUDGE = 12
+"""Tokens up to which it only says to go on, so that the offer which was accepted before it still holds."""
+_STEPS_LOOKED_BACK = 200
+"""For the last few results. Those further back are not recent."""
+_TASK, _OFFER = ("task", ""), ("offer", "")
+_OUTLIVE_A_TASK = ("plan", "tool")
+
+
+class _Hold(NamedTuple):
+    """Items that stay together, for as long as they and all newer holds fit a share of the space."""
+
+    items: list[Item]
+    share: float = shares.WORKING_SET
+
+
+class WorkingSet:
+    """Follows a conversation step by step.
+
+    Attributes:
+        request: The newest message of the person's, with any documents sent just before it. It is never cut.
+        response: The model's newest.
+        responses: How many there have been since the request.
+        fixed: The size of all else that is never cut, besides pins in user messages.
+        wanted_back: Items that are needed again, and may have been cut.
+    """
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self.request: list[Step] = []
+        self.response: Step | None = None
+        self.responses = 0
+        self.fixed = draft.size
+        self.wanted_back: list[Item] = []
+        self._words: Placed | None = None  # The person's newest beside a result, which are part of the request.
+        self._holds: dict[tuple[str, Hashable], _Hold] = {}
+        self._open: dict[ToolUse, None] = {}
+        self._latest: dict[Hashable, ToolUse] = {}
+        self._loaders: dict[str, Step] = {}
+        self._fixed_pieces: set[Placed] = set()
+
+    # Taking in the conversation
+
+    def add_question(self, step: Step) -> None:
+        """Take in a message of the person's. Unless it begins other work, the task before it stays."""
+        messages, earlier, response = self._draft.messages, self.request, self.response
+        message = messages[step.start]
+        if not self.responses:  # Documents belong to the question before or after them.
+            self.request = [each for each in earlier if not (message.has_own_text and messages[each.start].has_words)]
+        else:
+            self.request = []
+        task = self._with_pieces([each for each in earlier if each not in self.request])
+        is_short = message.size["history"] <= _SHORT_REPLY
+        interrupts = bool(self.responses and response and response.has_results)
+        if self.responses and not interrupts and not is_short:
+            self._holds = {key: hold for key, hold in self._holds.items() if key[0] in _OUTLIVE_A_TASK}
+        elif task:
+            # Of the messages that lead to one piece of work, the largest is taken for the task.
+            is_task = _TASK not in self._holds or self._tokens_of(task) > self._tokens_of(self._holds[_TASK].items)
+            share = shares.TASK if interrupts and is_task else shares.WORKING_SET
+            self._hold(*(_TASK if is_task else ("said", "last")), task, share)
+        if is_short and self.responses and response and not interrupts:
+            is_nudge = message.size["history"] <= _NUDGE and _OFFER in self._holds
+            self._hold(*(("offer", "to go on") if is_nudge else _OFFER), self._with_pieces([response]))
+            if not is_nudge:
+                self._holds.pop(("offer", "to go on"), None)
+        self.request.append(step)
+        self.responses, self._words = 0, None
+
+    def add_words(self, words: Placed) -> None:
+        """Take in words of the person's that stand beside a result."""
+        self._words = words
+
+    def add_response(self, step: Step) -> Iterator[Placed]:
+        """Take in a step of the model's, and give the earlier pieces that it makes stale."""
+        messages, first = self._draft.messages, self.response if self.responses == 1 else None
+        thinks_only_once = first and messages[first.start].traits.thinking and not messages[step.start].traits.thinking
+        if first and thinks_only_once and self._draft.rules.keeps_first_thinking:
+            self._draft.openers[first] = 0
+        if (opener := next(reversed(self._draft.openers), None)) and self._is_in_request(opener):
+            self._draft.openers[opener] = step.end
+        self.response, self.responses = step, self.responses + 1
+        self._loaders.update((name, step) for index in step.indexes for name in messages[index].traits.loads)
+        for use in step.uses:
+            self._open[use] = None
+            if loader := self._loaders.get(use.call.name):
+                self._hold("tool", use.call.name, [loader])
+        self.wanted_back += step.tied
+        for use in step.answers:
+            yield from self._add_result(use)
+        for use in (*step.uses, *step.answers):
+            if not use.is_open:
+                self._open.pop(use, None)
+
+    def _add_result(self, use: ToolUse) -> list[Placed]:
+        call, result = use.call, use.result
+        subject = call.name if call.purpose == "plan" else call.subject
+        if (earlier := self._latest.get(subject)) and earlier is not use and result:
+            if result.points_back and call.purpose != "plan":
+                self._hold("pointed to", subject, [earlier.step, *earlier.pieces])
+                return []
+            if result.piece and result.piece.failed:  # What the earlier call gave or set still holds.
+                return []
+        self._latest[subject] = use
+        self._holds.pop(("pointed to", subject), None)
+        if call.purpose:
+            self._hold(call.purpose, use if call.purpose == "answer" else subject, [use.step, *use.pieces])
+        return earlier.pieces if earlier and earlier is not use else []
+
+    def _hold(self, kind: str, subject: Hashable, items: list[Item], share: float = shares.WORKING_SET) -> None:
+        self._holds.pop((kind, subject), None)
+        self._holds[kind, subject] = _Hold(items, share)
+        self.wanted_back += [each for each in items if each in self._draft.dropped or each in self._draft.edits]
+
+    # What is spared
+
+    def fix(self, placed: Placed) -> None:
+        """Never cut a piece."""
+        self._fixed_pieces.add(placed)
+        self.fixed += Size.total(each.size for each in (placed[1], *placed[1].chunks))
+
+    def floor_with(self, items: Iterable[Item] = ()) -> Size:
+        """What nothing can cut, together with some items. No request with these messages is below the floor alone."""
+        counted = {*self.never_dropped(), *self.pins(), *items} - self._fixed_pieces
+        return self.fixed + self._draft.total(each for each in counted if not (isinstance(each, Step) and each.locked))
+
+    def pins(self) -> list[Placed]:
+        """The pinned text and memory of user messages."""
+        return [each for each in self._draft.lasting if each[1].kind != "words" and each not in self._draft.demoted]
+
+    def never_dropped(self) -> set[Item]:
+        """The request, and the step that ends the call."""
+        response = self.response if self.responses else None
+        return {*self.asked(), *(response.tied or [response] if response else ())}
+
+    def asked(self) -> list[Item]:
+        """The request's steps, words and attachments."""
+        return [*self._with_pieces(self.request), *filter(None, [self._words])]
+
+    def newest(self) -> list[Placed]:
+        """The pieces of the newest step, unless it only talked and has been answered."""
+        draft, response = self._draft, self.response
+        if not response or not (response.has_results or self.responses):
+            return []
+        others = draft.lasting, draft.fresh, self._fixed_pieces
+        return [each for each in draft.pieces_of(response) if not any(each in kind for kind in others)]
+
+    def needed(self) -> set[Item]:
+        """What goes only when nothing else is left: the newest step and all after it, and steps that others need."""
+        draft, response = self._draft, self.response
+        last = draft.order[draft.steps[response] :] if response and (response.has_results or self.responses) else []
+        openers = [each for each in list(draft.openers)[-1:] if self._is_in_request(each)]
+        return {*self.never_dropped(), *last, *self.newest(), *openers, *(use.step for use in self._open)}
+
+    def held(self, space: float) -> set[Item]:
+        """What the agent is working from, newest first and as far as it fits. What does not is let go for good."""
+        held: set[Item] = set()
+        taken = 0
+        for key, (items, share) in reversed(list(self._holds.items())):
+            more = [each for each in items if each not in held]
+            tokens = self._tokens_of(more)
+            if (tokens if key == _TASK else taken + tokens) > space * share:
+                del self._holds[key]
+            else:
+                held.update(more)
+                taken += tokens * (key != _TASK)
+        return held
+
+    def recent(self, space: float) -> set[Item]:
+        """The last few results with their steps, as far as they fit their share."""
+        draft, recent = self._draft, set[Item]()
+        results, size = draft.rules.keep_results, NOTHING
+        for step in (each for each in reversed(draft.order[-_STEPS_LOOKED_BACK:]) if each.has_results):
+            items = self._with_pieces([step])
+            size += draft.total(items)
+            if step in draft.dropped or results <= 0 or size.tokens > space * shares.RECENT:
+                break
+            if not draft.edits.keys().isdisjoint(items):
+                break
+            recent.update(items)
+            results -= len(step.answers) or 1
+        return recent
+
+    def _with_pieces(self, steps: list[Step]) -> list[Item]:
+        """Steps with their own pieces. Retrieval and pins follow other rules."""
+        pieces = (placed for step in steps for placed in self._draft.pieces_of(step))
+        return [*steps, *(each for each in pieces if each[1].section in ("history", "tool_results"))]
+
+    def _tokens_of(self, items: list[Item]) -> int:
+        """What they take uncut."""
+        return sum((self._draft.core_of(each) if isinstance(each, Step) else each[1].size).tokens for each in items)
+
+    def _is_in_request(self, step: Step) -> bool:
+        return not self.request or step.start > self.request[-1].start
