@@ -6,18 +6,18 @@ import string
 
 from ctxbudget.policies.forms.outline import SHORT, Excerpt, Outline
 
-# Priorities, where a line that the model wrote into a file has 1.
+# Priorities. Only their ratios matter. They were chosen with `benchmarks/keeping.py` and by reading the prompts.
 OUTCOME = 3.0
-FAILURE, LATER_FAILURE = 1.1, 0.4
+FAILURE, LATER_FAILURE = 1.8, 0.5
 """For the first few lines that report a failure, and for the rest."""
-USED_NAME = 0.8
+USED_NAME = 1.2
 """For the line from which the model took a name."""
-LAST_LINES = 0.6
-RESULT_LINE = 0.7
+LAST_LINES = 0.8
+RESULT_LINE = 0.9
 """For the first line of a short result. It falls with the length of the result, and with the place in it."""
-WRITTEN_LINE, REPLACED_LINE = 1.0, 0.1
+WRITTEN_LINE, REPLACED_LINE = 1.6, 0.3
 DEFINITION = 0.3
-CONCLUSION, ANNOUNCEMENT = 1.6, 0.3
+CONCLUSION, ANNOUNCEMENT = 2.4, 0.3
 """For what the model said, unless that was only what it was about to do."""
 
 _FEW_FAILURES, _FEW_LINES, _SHORT_RESULT = 3, 3, 10
@@ -25,7 +25,7 @@ _HEADING = 50
 """Characters up to which a line that ends in a colon only announces what follows."""
 _TELLING_LINE = 30
 """Characters from which a line of code is worth copying."""
-_GIST = 800
+_GIST = 700
 """Characters from the start of a reply, or half as many from its end, at which a line's priority has halved."""
 
 _STATUS = re.compile(

@@ -17,7 +17,7 @@ from ctxbudget.policies.forms.outline import CODE_BLOCK, Excerpt, Outline, quote
 from ctxbudget.policies.forms.priorities import names_in
 from ctxbudget.policies.forms.selection import by_priority, choose, largest_that_fits, loose_names
 
-_CALL, _USUAL_CALL = 1.8, 200
+_CALL, _USUAL_CALL = 2.3, 200
 """The priority of a call that takes this many characters with its outcome. A shorter one has more."""
 _FAILED_FACTOR, _STALE_FACTOR = 1.3, 0.5
 _RARE_FACTOR = 4
@@ -25,7 +25,7 @@ _RARE_FACTOR = 4
 _HALF_LIFE = 8
 """Priorities halve at this age, which is the tokens of conversation since over those of the recap. Those of
 calls and of the model's words fall more slowly."""
-_NAME = 250
+_NAME = 380
 """The priority of a loose name that the model has just used, times its length."""
 _SEEN_NAME, _NAMES_IN_A_SHORT_RESULT = 0.3, 12
 """What a name in a short result is worth, where one that the model has just used is worth 1."""
