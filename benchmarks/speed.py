@@ -90,14 +90,28 @@ def first_sight(dialect: Any, request: Request, budget: Budget = BUDGET, times: 
     return median(lambda body: Enforcer(budget).preflight(body, dialect.api), unseen, times)
 
 
-def later_steps(dialect: Any, steps: int = STEPS) -> list[float]:
-    """The check at each of the last steps, each after a call that was reconciled."""
+def later_steps(dialect: Any, steps: int = STEPS, *, asks: bool = False) -> list[float]:
+    """The check at each of the last steps, each after a call that was reconciled. Each may be a new question."""
     enforcer, taken = Enforcer(BUDGET), []
-    for step in range(steps - LATER_STEPS, steps + 1):
-        request, plans = agent(dialect, step), []
+    for step in range(LATER_STEPS + 1):
+        request, plans = agent(dialect, steps if asks else steps - LATER_STEPS + step), []
+        for number in range(step * asks):
+            request[dialect.key] += dialect.reply(prose(40, number)) + dialect.user(f"What about {prose(12, number)}?")
         taken.append(timed(lambda: plans.append(enforcer.preflight(request, dialect.api))))  # noqa: B023
         enforcer.reconcile(plans[0], reply_to(dialect, plans[0].after.tokens))
     return taken[1:]
+
+
+def step_among(conversations: int) -> float:
+    """A step of one of several conversations that take turns, and share no message."""
+    enforcer, taken = Enforcer(BUDGET), []
+    clear_all()
+    for steps in (STEPS - 2, STEPS - 1):
+        data = json.dumps(agent(CHAT, steps))
+        for number in range(conversations):
+            request = json.loads(data.replace('"call_', f'"call{number}_'))
+            taken.append(timed(enforcer.preflight, request, CHAT.api))
+    return statistics.median(taken[conversations:])
 
 
 def parallel_results(dialect: Any, scale: int) -> tuple[Request, Budget]:
@@ -178,16 +192,20 @@ def print_checks() -> None:
     texts = [message.get("content") or json.dumps(message["tool_calls"][0]["function"]) for message in messages]
     encode = encoding("o200k_base").encode_ordinary
     print(f"{count(agent(CHAT)).tokens:,} tokens in {len(texts)} messages.\n")
-    print("| format | tiktoken | first sight | times tiktoken | a step later | times faster | slowest step |")
-    print("|---|---|---|---|---|---|---|")
+    print("| format | tiktoken | first sight | times tiktoken | at a cut | a step later | times faster | a question |")
+    print("|---|---|---|---|---|---|---|---|")
     for dialect in DIALECTS:
         bare = median(lambda _: [encode(text) for text in texts])
-        first, steps = first_sight(dialect, agent(dialect)), later_steps(dialect)
-        later = statistics.median(steps)
+        requests = [agent(dialect, steps) for steps in range(STEPS - LATER_STEPS, STEPS + 1)]
+        cutting = [each for each in requests if any(cut.new for cut in plan(each, BUDGET, dialect.api).cuts)]
+        usual = next(each for each in reversed(requests) if each not in cutting)
+        first, at_a_cut = first_sight(dialect, usual), first_sight(dialect, cutting[-1], times=5)
+        later, asking = (statistics.median(later_steps(dialect, asks=asks)) for asks in (False, True))
         print(
-            f"| {dialect.api} | {bare:.1f} ms | {first:.1f} ms | {first / bare:.2f} | {later:.2f} ms | "
-            f"{bare / later:.1f} | {max(steps):.1f} ms |"
+            f"| {dialect.api} | {bare:.1f} ms | {first:.0f} ms | {first / bare:.1f} | {at_a_cut:.0f} ms | "
+            f"{later:.1f} ms | {bare / later:.1f} | {asking:.1f} ms |"
         )
+    print(f"\nA step among 200 conversations takes {step_among(200) / step_among(10):.1f} times as long as among 10.")
 
 
 def print_growth() -> None:

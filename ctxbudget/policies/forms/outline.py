@@ -6,6 +6,7 @@ needs for its meaning, such as the key that it stands under.
 """
 
 import bisect
+import itertools
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -24,6 +25,9 @@ _NO_MORE_THAN_A_MARK = 26
 """Characters up to which a gap is shown, as its mark would take as much."""
 _DEEPEST, _MOST_FOUND = 10, 50
 """How far JSON is followed, and how often each word for a failure is looked up."""
+
+_REACH_PER_FAILURE = 40
+"""The less of a text is read, the fewer words for a failure are followed up in its middle. The last come first."""
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
@@ -81,11 +85,11 @@ class Outline:
     ) -> None:
         self._reach, self._tail, self._divides_words = reach, len(text) - reach, divides_words
         self.root, self.excerpts = Excerpt(text), list[Excerpt]()
-        if len(text) <= SHORT and kind == "result" and not divides_words:
+        if not text or (len(text) <= SHORT and kind == "result" and not divides_words):
             return
         self._mentions = sorted(_found(text, names, 1))
         self._failures = sorted(_found(text.lower(), FAILURE_WORDS, _MOST_FOUND))
-        self._wanted = sorted(self._mentions + self._failures)
+        self._wanted = sorted(self._mentions + self._failures[-max(reach // _REACH_PER_FAILURE, 1) :])
         if kind == "reply":
             blocks = enumerate(CODE_BLOCK.split(text))
             units = [unit for n, block in blocks for unit in ([block] if n % 2 else block.splitlines(keepends=True))]
@@ -112,26 +116,30 @@ class Outline:
             excerpt.fails = _count(self._failures, start, end) > 0 and reports_failure(excerpt.text)
 
     def _add_lines(self, container: Excerpt, lines: list[str], start: int, depth: int, has_code: bool = False) -> None:
-        """A line needs the less indented one above it, which says what it is part of."""
-        container.text, number = "", 0
-        above: list[tuple[int, str, int, int, int]] = []  # The indent, text, offset and numbers of each such line.
-        made: list[Excerpt] = []  # The first of those, as far as they have been read.
-        for line in lines:
-            end, last = start + len(line), number + (max(len(line.splitlines()), 1) if has_code else 1)
-            if stripped := line.lstrip():
-                indent = len(line) - len(stripped) + stripped.startswith(("- ", "* "))
-                while above and above[-1][0] >= indent:
-                    above.pop()
-                del made[len(above) :]
-                above.append((indent, line, start, number, last))
-                for _, text, offset, first, after in above[len(made) :] if self._is_read(start, end) else ():
-                    made.append(self._add(container, Excerpt(text, first, after, made[-1:] or [container])))
-                    self._divide(made[-1], offset, depth + 1, has_code)
-            elif container.parts and (before := container.parts[-1]).end == number:  # Blank lines go with it.
-                before.end = last
-                before.closing += line
-            start, number = end, last
-        container.total = number
+        """Add the lines that are read. Each needs the less indented one above it, which says what it is part of."""
+        offsets = list(itertools.accumulate(map(len, lines), initial=start))
+        heights = (max(len(each.splitlines()), 1) for each in lines) if has_code else itertools.repeat(1, len(lines))
+        numbers = list(itertools.accumulate(heights, initial=0))
+        container.text, container.total = "", numbers[-1]
+        above: list[tuple[int, Excerpt]] = []  # With their indents.
+        for place, indent in _with_parents(lines, self._places_read(offsets)):
+            while above and above[-1][0] >= indent:
+                above.pop()
+            end = place + 1
+            while end < len(lines) and lines[end].isspace():  # Blank lines go with the one before.
+                end += 1
+            line = Excerpt(lines[place], numbers[place], numbers[end], [above[-1][1] if above else container])
+            above.append((indent, line))
+            self._divide(self._add(container, line), offsets[place], depth + 1, has_code)
+            line.closing += "".join(lines[place + 1 : end])
+
+    def _places_read(self, offsets: list[int]) -> list[int]:
+        """Which lines are read, given where each starts and the last ends."""
+        count, wanted = len(offsets) - 1, self._wanted
+        first, last = bisect.bisect_left(offsets, self._reach), bisect.bisect_right(offsets, self._tail) - 1
+        inside = wanted[bisect.bisect_left(wanted, offsets[0]) : bisect.bisect_left(wanted, offsets[-1])]
+        between = [bisect.bisect_right(offsets, each) - 1 for each in inside]
+        return sorted({*range(min(first, count)), *between, *range(max(last, 0), count)})
 
     def _divide(self, line: Excerpt, start: int, depth: int, has_code: bool) -> None:
         text = line.text
@@ -202,6 +210,22 @@ class Outline:
         container.total = number  # A key may be repeated.
 
 
+def _with_parents(lines: list[str], places: list[int]) -> Iterator[tuple[int, int]]:
+    """Those of some lines that are not blank, and the less indented ones above them, each with its indent."""
+    previous = -1
+    for place in places:
+        found: list[tuple[int, int]] = []
+        for each in range(place, previous, -1):
+            if stripped := lines[each].lstrip():
+                indent = len(lines[each]) - len(stripped) + stripped.startswith(("- ", "* "))
+                if not found or indent < found[-1][1]:
+                    found.append((each, indent))
+                if not indent:
+                    break
+        yield from reversed(found)
+        previous = place
+
+
 def _shown(excerpt: Excerpt, shown: Collection[Excerpt], why: list[str]) -> Iterator[str]:
     if excerpt.is_code:
         yield notes.CODE + quoted("".join(_parts_shown(excerpt, shown, why))) + "\n"
@@ -255,4 +279,5 @@ def _found(text: str, words: Iterable[str], most: int) -> Iterator[int]:
         while position >= 0 and (left := left - 1):
             yield position
             position = text.find(word, position + 1)
-        yield from [text.rfind(word)] * (position >= 0 and most > 1)
+        if position >= 0 and most > 1:
+            yield text.rfind(word)

@@ -45,8 +45,8 @@ _ANNOUNCEMENT = re.compile(
 )
 _BETWEEN_NAMES = str.maketrans(dict.fromkeys(set(string.punctuation) - set("_./:@-#"), " "))
 _NAME = re.compile(r"(?=.*?(?:[\d_/]|\.\w|[a-z][A-Z]))[\w./:@#-]{5,120}|#\d+", re.ASCII)
-_NO_NAME = re.compile(r"\\+[nrt]|\"[a-z_]{1,40}\\*\":|T?\d\d:\d\d:\d\d[.\d]*Z?")
-"""An escape, a key of JSON, and a time of day."""
+_ESCAPE_OR_KEY = re.compile(r"\\+[nrt]|\"[a-z_]{1,40}\\*\":")
+_TIME_OF_DAY = re.compile(r"T?\d\d:\d\d:\d\d[.\d]*Z?")
 _ID = re.compile(r"[A-Za-z_]\d|\d[A-Z]|\d{5}|/")
 _AMOUNT = re.compile(r"-?\d*\.\d+|\d\d?/\d\d?/\d+")
 """A decimal or a date, which means little away from its row."""
@@ -56,11 +56,15 @@ _LONGEST_SEARCHED = 40_000
 
 def names_in(text: str, *, whole: bool = False) -> list[str]:
     """The words that look like a path, an id or an identifier, which a model cannot write from memory. Each once."""
-    words = _NO_NAME.sub(" ", text if whole else text[:_LONGEST_SEARCHED]).translate(_BETWEEN_NAMES).split()
+    read = text if whole else text[:_LONGEST_SEARCHED]
+    if "\\" in read or '":' in read:
+        read = _ESCAPE_OR_KEY.sub(" ", read)
+    words = read.translate(_BETWEEN_NAMES).split()
     if not whole and len(text) > _LONGEST_SEARCHED:
         del words[-1:]  # It may be cut in two.
-    unusual = [word.rstrip(".:-") for word in dict.fromkeys(words) if not (word.isalpha() and word[1:].islower())]
-    return list(dict.fromkeys(filter(_NAME.fullmatch, unusual)))
+    unusual = [word for word in dict.fromkeys(words) if not (word.isalpha() and word.islower())]
+    bare = [(_TIME_OF_DAY.sub("", word) if ":" in word else word).rstrip(".:-") for word in unusual]
+    return list(dict.fromkeys(filter(_NAME.fullmatch, bare)))
 
 
 def is_id(name: str) -> bool:

@@ -34,8 +34,8 @@ _ID_FACTOR, _COMMA = 2, 6
 _REWRITTEN_FACTOR = 2.2
 """For a line of code that the model wrote twice. It is likely to write it again."""
 _LEAST_REACH, _REACH = 100, 4
-"""The characters read at each end of a text: the first, and the second for each token of an equal share."""
-_REACH_OF_WORDS = 800
+"""The characters read at each end of a result: the first, and up to the second for each token of an equal share."""
+_REACH_OF_WORDS = 1400
 """More of what the model wrote is read, as more of that is kept."""
 
 
@@ -108,7 +108,7 @@ class RecapWriter:
 
     def __init__(self, steps: list[DroppedStep], later: set[str], refs_tool: str, size: Size) -> None:
         self._size, self._refs_tool = size, refs_tool
-        self._reach = _LEAST_REACH + _REACH * size.tokens // max(len(steps), 1)
+        self._reach = _REACH * size.tokens // max(len(steps), 1)
         calls = [call for step in steps for call in step.calls]
         self._made = Counter(_subject(call) for call in calls)
         self._alike = Counter((_subject(call), call.result, call.failed) for call in calls)
@@ -124,7 +124,8 @@ class RecapWriter:
         times = Counter(each.text.strip() for each in self._code)
         for line in self._code:
             line.priority *= _REWRITTEN_FACTOR if times[line.text.strip()] > 1 else 1
-        self._names = by_priority(Excerpt(name, end=1, priority=self._priority_of(name)) for name in self._name_worth)
+        names = [Excerpt(name, end=1, priority=self._priority_of(name)) for name in self._name_worth]
+        self._names = sorted(names, key=lambda each: -each.priority)
         self._ranked = sorted(by_priority(self._excerpts) + self._names, key=lambda each: -each.priority)
 
     def write(self, measure: Callable[[Recap], Size], measures: tuple[str, ...]) -> Recap:
@@ -161,7 +162,8 @@ class RecapWriter:
         self._in_results.update(names)
         for name in names:
             self._name_worth[name] += (_SEEN_NAME * recency) ** 2 * min(_NAMES_IN_A_SHORT_RESULT / len(names), 4)
-        result = Outline(call.result, self._reach, [name for name in names if name in self._used_later])
+        reach = _LEAST_REACH + int(self._reach * recency)
+        result = Outline(call.result, reach, [name for name in names if name in self._used_later])
         outcome = priorities.rank_result(result)
         notes_on_it = [f"step {told.number}"] * bool(call.tool) + ["failed"] * call.failed
         if (times := self._made[subject]) > 1:

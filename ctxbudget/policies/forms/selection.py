@@ -16,8 +16,8 @@ _CHARACTERS_PER_TOKEN = 3.4
 """The first guess. Code and names are denser than prose."""
 _CAREFUL_ATTEMPTS, _ATTEMPTS = 4, 16
 # Each guess aims a little low. Where tokens are spread too unevenly for that to settle, it aims much lower.
-_CAREFUL_AIM, _BLUNT_AIM = 0.985, 0.7
-_CLOSE_ENOUGH, _NOT_WORTH_AN_ATTEMPT = 1.05, 15
+_CAREFUL_AIM, _BLUNT_AIM = 0.97, 0.7
+_CLOSE_ENOUGH, _NOT_WORTH_AN_ATTEMPT = 1.06, 15
 """A text is full enough within this factor of its size, or within this many tokens."""
 
 
@@ -67,17 +67,20 @@ def choose(
     for excerpt in ranked:
         if excerpt in shown or (len(excerpt.text) + mark > characters and not stops):
             continue
-        together, pending = {excerpt}, [excerpt]
-        while pending:
-            more = [each for each in pending.pop().needs if each not in shown and each not in together]
-            together.update(more)
-            pending += more
-        if (
-            cost := sum([len(each.text) + len(each.closing) + mark * bool(each.needs) for each in together if each.end])
-        ) <= characters:
-            shown |= together
+        together, cost = [excerpt], 0
+        shown.add(excerpt)
+        for each in together:  # It grows as it is read.
+            if each.end:
+                cost += len(each.text) + len(each.closing) + mark * bool(each.needs)
+            for needed in each.needs:
+                if needed not in shown:
+                    shown.add(needed)
+                    together.append(needed)
+        if cost <= characters:
             characters -= cost
-        elif stops:
+            continue
+        shown.difference_update(together)
+        if stops:
             break
     return shown, characters
 
