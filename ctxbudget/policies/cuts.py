@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ctxbudget.core.count import apportion
@@ -57,31 +58,33 @@ def new_changes(now: Mapping[Hashable, Change], before: Mapping[Hashable, Change
     return made + [change._replace(tokens=0, items=0) for change in undone]
 
 
-def as_cuts(changes: Iterable[Change], total: int, removed: Mapping[str, int], cache_lost: int | None) -> list[Cut]:
-    """Changes by kind, with their tokens brought to what was really taken out, in all and by section.
+def by_kind(changes: Iterable[Change]) -> list[Cut]:
+    """Changes added up by kind. Notes that were added count only if nothing was taken out."""
+    kinds: dict[tuple[str, Action, Reason], list[Change]] = defaultdict(list)
+    for change in changes:
+        kinds[change.kind].append(change)
+    cuts = []
+    for kind, own in kinds.items():
+        counted = [each for each in own if each.items]
+        # Message 0 is the top-level system prompt, which is not in the caller's list.
+        places = [each.message - 1 for each in counted or own]
+        cuts.append(Cut(*kind, sum(each.tokens for each in own), len(counted), min(places), max(places), False))
+    return [cut for cut in cuts if cut.count] or cuts
+
+
+def measured(cuts: list[Cut], total: int, removed: Mapping[str, int], cache_lost: int | None) -> list[Cut]:
+    """Cuts with their tokens brought to what was really taken out, in all and by section.
 
     Args:
         cache_lost: None if they are not new.
     """
-    kinds: dict[tuple[str, Action, Reason], list[Change]] = defaultdict(list)
-    for change in changes:
-        kinds[change.kind].append(change)
-    if real := {kind: own for kind, own in kinds.items() if any(change.items for change in own)}:
-        kinds = real
-    sections = {section: max(removed[section], 1) for section, _, _ in kinds}
-    cuts = []
-    for section, tokens in apportion(sections, total).items() if kinds else ():
-        weights = {
-            kind: max(sum([each.tokens for each in own]), 1) for kind, own in kinds.items() if kind[0] == section
-        }
-        for kind, share in apportion(weights, tokens).items():
-            counted = [each.message for each in kinds[kind] if each.items]
-            # Message 0 is the top-level system prompt, which is not in the caller's list.
-            places = [index - 1 for index in counted or [each.message for each in kinds[kind]]]
-            cuts.append(
-                Cut(*kind, share, len(counted), min(places), max(places), cache_lost is not None, cache_lost or 0)
-            )
-    return cuts
+    sections, exact = {cut.section: max(removed[cut.section], 1) for cut in cuts}, []
+    for section, tokens in apportion(sections, total).items() if cuts else ():
+        for cut, share in apportion(
+            {cut: max(cut.tokens, 1) for cut in cuts if cut.section == section}, tokens
+        ).items():
+            exact.append(replace(cut, tokens=share, new=cache_lost is not None, cache_lost=cache_lost or 0))
+    return exact
 
 
 def in_order(cuts: Iterable[Cut]) -> tuple[Cut, ...]:

@@ -1,6 +1,5 @@
 """The cuts for a request: replay its conversation, going on from its last call if this process has seen that."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from ctxbudget.budget.writing.bring_back import bring_back
@@ -12,7 +11,7 @@ from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.message import Message
 from ctxbudget.core.size import Size
-from ctxbudget.policies.cuts import Change, as_cuts, changes_in, in_order, new_changes
+from ctxbudget.policies.cuts import Change, by_kind, changes_in, in_order, measured, new_changes
 from ctxbudget.policies.cutter import Overflow
 from ctxbudget.policies.draft import Draft
 from ctxbudget.policies.fresh import fit_fresh
@@ -31,14 +30,14 @@ class Decision:
 
     Attributes:
         before: Those of the call before, if there was one.
-        changes: What `draft` changes.
+        cuts: Those of `draft`, with their tokens as it estimates them.
         overflow: The limit that this call cannot meet.
         room_wanted: The upper bound that it would have had, if the room as a hard limit made it cut.
     """
 
     draft: Draft
     before: Draft | None
-    changes: dict[Hashable, Change]
+    cuts: list[Cut]
     overflow: Overflow | None
     room_wanted: int | None
 
@@ -85,8 +84,8 @@ def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
     is_same = (
         last and draft.has_cuts_of(last.draft) and (draft.gone, draft.demoted) == (last.draft.gone, last.draft.demoted)
     )
-    changes = last.changes if last and is_same else changes_in(draft)
-    return Decision(draft, last.draft if last else None, changes, replay.overflow, replay.room_wanted)
+    cuts = last.cuts if last and is_same else by_kind(changes_in(draft).values())
+    return Decision(draft, last.draft if last else None, cuts, replay.overflow, replay.room_wanted)
 
 
 def _leads_to(old: list[Message], conversation: Conversation) -> bool:
@@ -109,26 +108,22 @@ def list_cuts(texts: Texts, decision: Decision, outgoing: Outgoing, summary: str
     """The cuts in force. Their tokens add up to what the request has lost, and the new ones to what this call took."""
     draft, before, request = decision.draft, decision.before, texts.request
     total, removed = _removed(request.count, outgoing.count)
-    now, earlier = decision.changes, changes_in(before) if before and not draft.has_cuts_of(before) else None
     if before is None:
-        return in_order(as_cuts(now.values(), total, removed, 0))
-    new = [] if earlier is None else new_changes(now, earlier)
+        return in_order(measured(decision.cuts, total, removed, 0))
+    new = [] if draft.has_cuts_of(before) else new_changes(changes_in(draft), changes_in(before))
     if before.brought_back and before.question and before.brought_back != draft.brought_back:
         new.append(Change(("history", "dropped", "room"), before.question.message, 0, 0))
     if not new:
-        return in_order(as_cuts(now.values(), total, removed, None))
-    sent = rewrite(texts, before, summary)
+        return in_order(measured(decision.cuts, total, removed, None))
+    # Only the previous prompt as it was written can say exactly what this call has taken from it.
+    sent, now = rewrite(texts, before, summary), changes_in(draft)
     whole = request.conversation.with_messages(request.messages[: before.position])
     old_total, old_removed = _removed(Count.of(request.head.size_for(whole) + whole.size), sent.count)
-    old = [
-        change
-        for key, change in (now if earlier is None else earlier).items()
-        if key in now or change.message in draft.gone
-    ]
+    old = [change for key, change in changes_in(before).items() if key in now or change.message in draft.gone]
     old_total = min(old_total, total) if any(change.items for change in old) else 0
     new_removed = {name: tokens - old_removed[name] for name, tokens in removed.items()}
-    cuts = as_cuts(new, total - old_total, new_removed, _cache_lost(sent.conversation, outgoing.conversation))
-    return in_order(as_cuts(old, old_total, old_removed, None) + cuts)
+    cuts = measured(by_kind(new), total - old_total, new_removed, _cache_lost(sent.conversation, outgoing.conversation))
+    return in_order(measured(by_kind(old), old_total, old_removed, None) + cuts)
 
 
 def _removed(whole: Count, cut: Count) -> tuple[int, dict[str, int]]:

@@ -314,8 +314,8 @@ class _Fitter:
 
 def _question_tokens(request: CountedRequest) -> int | None:
     """The size of the person's newest message without its retrieval, which is the part of history that is never cut."""
-    users = (index for index in range(len(request.messages) - 1, 0, -1) if request.messages[index].role == "user")
-    newest = next((index for index in users if not request.conversation.is_tool_output(index)), None)
+    users = [index for index, message in enumerate(request.messages) if message.role == "user"]
+    newest = next((index for index in reversed(users) if not request.conversation.is_tool_output(index)), None)
     return request.messages[newest].size["history"] if newest else None
 
 
