@@ -29,7 +29,7 @@ _MOST_TOKENS = 10**10
 # JSON does not tell 8000.0 from 8000.
 _WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
 Tokens = Annotated[int, Field(strict=True, ge=0, le=_MOST_TOKENS), _WHOLE]
-Size = Annotated[int, Field(strict=True, gt=0, le=_MOST_TOKENS), _WHOLE]
+SomeTokens = Annotated[int, Field(strict=True, gt=0, le=_MOST_TOKENS), _WHOLE]
 Share = Annotated[float, Field(strict=True, gt=0, le=1)]
 Dollars = Annotated[Decimal, Field(ge=0)]
 
@@ -87,9 +87,9 @@ class ModelSettings(_Settings):
 
     like: StrictStr | None = None
     """The known model that this name stands for, as with an Azure deployment."""
-    window: Size | None = None
+    window: SomeTokens | None = None
     """Tokens for prompt and reply together."""
-    input_cap: Size | None = None
+    input_cap: SomeTokens | None = None
     """The most that the prompt may be."""
     reserved_output: Tokens | None = None
     """In place of the budget's own."""
@@ -114,7 +114,7 @@ class Budget(_Settings):
 
     schema_: Annotated[StrictStr | None, Field(alias="$schema", repr=False, exclude=True)] = None
     """Where editors find the JSON Schema."""
-    window: Size | None = None
+    window: SomeTokens | None = None
     """Tokens for prompt and reply together. The default is the model's own."""
     reserved_output: Tokens
     """Tokens kept free for the reply."""
@@ -138,14 +138,14 @@ class Budget(_Settings):
     """The most dollars that one call may cost in the worst case."""
     stay_under_price_cliff: StrictBool = False
     """Keep the prompt below the size at which the model's prices go up."""
-    summary_tokens: Size = 1000
+    summary_tokens: SomeTokens = 1000
     """The longest summary. It is also held to a tenth of the room and a fifth of the history ceiling."""
     recall_tokens: Tokens | None = None
     """The most dropped history that a new question brings back. The default is the lesser of 2,000 and a tenth of the
     room, and 0 turns it off."""
     reorder_retrieval: StrictBool = False
     """Put the best chunks of a message at both of its ends."""
-    repeat_pinned_every: Size | None = None
+    repeat_pinned_every: SomeTokens | None = None
     """Repeat pinned text at the end of the conversation whenever this many tokens have followed its last copy."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     """Limits, prices and a tokenizer by model name."""

@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import math
 import re
-from typing import Any, Literal, NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 Mark = Literal["retrieval", "memory", "pinned"]
 
@@ -60,19 +60,6 @@ def unmarked(text: str) -> str:
     """The text without markers, whole or cut short. Any that the removal would bring together are broken up."""
     text, found = _MARKER_OR_ITS_START.subn("", text)
     return _MARKER_OR_ITS_START.sub(lambda match: f"[ {match[0][1:]}", text) if found else text
-
-
-def unmarked_json(value: Any) -> Any:
-    """A copy of JSON data without markers. Signed thinking may not be changed, so it is left as it is."""
-    if isinstance(value, str):
-        return unmarked(value) if PREFIX in value else value
-    if isinstance(value, dict):
-        if value.get("signature") and value.get("type") in ("thinking", "reasoning.text"):
-            return value
-        return {unmarked_json(key): unmarked_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [unmarked_json(item) for item in value]
-    return value
 
 
 def spans(text: str) -> list[Span]:

@@ -14,13 +14,6 @@ from ctxbudget.core.parts import JSON, Path
 MAX_DEPTH = 200
 REMOVE = object()
 TOO_DEEP = f"The request is nested more than {MAX_DEPTH} levels deep, or contains itself."
-_OPAQUE_KEYS = {
-    "signature", "thoughtSignature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout",
-    "cache_control", "id", "call_id", "tool_use_id", "status", "type",
-}  # fmt: skip
-_MEDIA_KEYS = {"data", "file_data", "image_url", "b64_json"}
-_SHORTEST_MEDIA = 256
-"""Characters without a space from which a value is taken for base64."""
 
 
 def obj(value: Any) -> JSON:
@@ -102,16 +95,6 @@ def as_text(value: Any, *, spaced: bool = False) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, default=str) if spaced else dump(value).decode()
-
-
-def readable(value: Any, key: str = "") -> str:
-    """The words in a block of unknown shape, without its ids, signatures and encoded media."""
-    if isinstance(value, dict):
-        return " ".join(f"{k} {readable(item, k)}" for k, item in value.items() if k not in _OPAQUE_KEYS)
-    if isinstance(value, list | tuple):
-        return " ".join(readable(item, key) for item in value)
-    text = "" if value is None else str(value)
-    return "" if key in _MEDIA_KEYS and len(text) > _SHORTEST_MEDIA and " " not in text[:_SHORTEST_MEDIA] else text
 
 
 def at(value: Any, path: Path) -> Any:

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
-from ctxbudget.core.markers import unmarked, unmarked_json
+from ctxbudget.core.markers import unmarked
 from ctxbudget.core.parts import Settings
 from ctxbudget.core.recall import is_recall_tool
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq, without
 from ctxbudget.counters.cached import CachedCounter, check_text
 from ctxbudget.counters.messages import MARKER_BYTES
+from ctxbudget.formats.opaque import unmarked_json
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """The facts that calls teach, as the store keeps them. None holds prompt text.
 
 Each is a JSON object. A reader ignores keys that it does not know, and an entry that it cannot read.
-`budget/learning.py` writes them, and `budget/calibration.py` reads them and says which may refuse a call.
+`budget/learning/` writes and reads them, and `Calibration.only_certain` says which may refuse a call.
 """
 
 import statistics

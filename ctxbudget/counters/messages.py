@@ -14,6 +14,7 @@ from ctxbudget.counters.profile import Profile
 from ctxbudget.counters.renderers import RENDERERS
 from ctxbudget.counters.tally import Tally
 from ctxbudget.formats.base import Format
+from ctxbudget.formats.opaque import unmarked_json
 
 MARKER_BYTES = markers.PREFIX.encode()
 _SECTION = {"system": "system", "results": "tool_results"}
@@ -68,7 +69,7 @@ class MessageCounter:
             treatments: That of each of its results or, for a user message, its own. Empty if all are "".
         """
         fmt, marked = self.fmt, MARKER_BYTES in data
-        clean = markers.unmarked_json(item) if marked else item
+        clean = unmarked_json(item) if marked else item
         originals, content = content.parts, fmt.read(clean) if marked else content
         has_mark = bool(self._mark_key) and self._mark_key in data
         canonical = fmt.canonical(clean) if has_mark or b'"text":' in data else clean

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
-from ctxbudget.core.tree import at, number, obj, plain, readable, seq, string, without
+from ctxbudget.core.tree import at, number, obj, plain, seq, string, without
+from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.rejections import Rejection, read_rejection
 from ctxbudget.formats.sse import Framing, ServerSentEvents
 from ctxbudget.formats.usage import Reply, Usage
@@ -55,6 +56,7 @@ class Format(ABC):
         models: Matches the models that are usually called in it.
         ends_with_event: A stream that is whole has a closing event.
         signs_thinking: Its reasoning can be bound to the prefix that it was written after.
+        has_deployments: Its `model` may be a name that the caller chose, as on Azure.
         joins_strings: Messages that are plain strings are joined into a string, and not into blocks.
     """
 
@@ -70,6 +72,7 @@ class Format(ABC):
     breakpoint_key: ClassVar[str | None] = None
     ends_with_event: ClassVar[bool] = True
     signs_thinking: ClassVar[bool] = False
+    has_deployments: ClassVar[bool] = False
     joins_strings: ClassVar[bool] = False
 
     # Routes and detection

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
-from ctxbudget.core.tree import as_text, number, obj, readable, seq, string, without
+from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_parts
+from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.usage import Reply, Usage
 
 _POINT = "cachePoint"

@@ -11,8 +11,9 @@ from typing import Any
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.markers import PREFIX
 from ctxbudget.core.parts import JSON, UNSTREAMED, Content, Media, Part, Path, Settings, Tool
-from ctxbudget.core.tree import REMOVE, as_text, at, leaves, number, obj, readable, seq, string, without
+from ctxbudget.core.tree import REMOVE, as_text, at, leaves, number, obj, seq, string, without
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lower_case
+from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.usage import Reply, Usage
 
 _COUNTED = ("contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "cachedContent")

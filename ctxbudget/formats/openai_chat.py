@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings
-from ctxbudget.core.tree import at, number, obj, readable, seq, string
+from ctxbudget.core.tree import at, number, obj, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gemini import UNSIGNED
+from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply
 from ctxbudget.formats.usage import Reply

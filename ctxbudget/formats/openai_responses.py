@@ -3,8 +3,9 @@
 from typing import Any
 
 from ctxbudget.core.parts import FAILED, JSON, Content, Media, Part, Path, Settings
-from ctxbudget.core.tree import number, obj, readable, seq, string, without
+from ctxbudget.core.tree import number, obj, seq, string, without
 from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant
+from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply
 from ctxbudget.formats.usage import Reply

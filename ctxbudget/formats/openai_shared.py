@@ -15,7 +15,7 @@ class OpenAIFormat(Format):
     """Content blocks and tool definitions, which Chat nests one level deeper than Responses."""
 
     provider = "openai"
-    joins_strings = True
+    has_deployments = joins_strings = True
     models = r"gpt|\bo\d"
     breakpoint_key = "prompt_cache_breakpoint"
 

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ctxbudget.core import markers
 from ctxbudget.core.parts import JSON, Part
 from ctxbudget.formats import format_named
+from ctxbudget.formats.opaque import unmarked_json
 
 _CONTEXT = 2
 """How many unchanged lines are shown beside a change."""
@@ -55,7 +55,7 @@ class Rewrite:
     def _lines_of(self, index: int) -> list[_Line]:
         fmt, item = format_named(self.api), self.originals[index]
         heading = f"{fmt.messages_key}[{index - 1}] {fmt.read(item).role}" if index else "system"
-        return [(heading, line) for line in self._text_of(markers.unmarked_json(item))]
+        return [(heading, line) for line in self._text_of(unmarked_json(item))]
 
     def _text_of(self, item: JSON) -> list[str]:
         parts = format_named(self.api).read(item).parts

@@ -15,7 +15,7 @@ from ctxbudget.budget.exchange.follower import Follower, Source
 from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import dump, parsed
-from ctxbudget.formats import format_named
+from ctxbudget.formats import asks_for_summary, format_named
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.rejections import HTTPStatusError
 from ctxbudget.ledger.tags import tags
@@ -55,9 +55,7 @@ class ModelCall:
         """Make the call. An upstream's error is the reply, and the budget's own is raised."""
         client, exchange = self._client, self._exchange
         self._original = await read_body(client.request, client.patience)
-        # GitHub Copilot's agent marks the requests in which it asks for a summary of its own history.
-        wants_summary = client.request.headers.get("x-interaction-type") == "conversation-compaction"
-        facts = {"verbatim": True} if wants_summary else {}
+        facts = {"verbatim": True} if asks_for_summary(client.request.headers) else {}
         try:
             response = await self._driver.arun(exchange.send(self._original[1], **facts), plans=True)
             reply = await client.begin(response.status, self._reply_headers(response))

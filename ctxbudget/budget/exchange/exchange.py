@@ -12,11 +12,11 @@ from ctxbudget.budget.exchange.planning import Planning
 from ctxbudget.budget.learning.usage import learn
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import BudgetExceeded, InvalidBudget, InvalidRequest, describe, status_of
-from ctxbudget.core.markers import unmarked_json
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
 from ctxbudget.counters.local import read_request
 from ctxbudget.formats import format_named
+from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.formats.streams import ReplyStream, SdkEvents
 from ctxbudget.formats.usage import Reply
@@ -236,7 +236,7 @@ class Exchange:
 
     def _learn(self, reply: Reply) -> Job[None]:
         progress, expected = self._progress, self._progress.expectation
-        if self._api.startswith("openai."):
+        if self._api and format_named(self._api).has_deployments:
             self._shared.deployments.note(self._server, self._model, reply.model)
         if reply.usage and reply.size is None:
             progress.events.append("usage_includes_server_work")

@@ -5,10 +5,10 @@ They are worked out only once the present keys have missed.
 
 from ctxbudget.budget.effects import Job, Load
 from ctxbudget.budget.store.keys import PREFIX, Keys, hashes_of_prefixes
-from ctxbudget.core.markers import unmarked_json
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.learned import PastCall
 from ctxbudget.counters.local import CountedRequest
+from ctxbudget.formats.opaque import unmarked_json
 
 
 def _identities(request: CountedRequest, start: int, end: int) -> list[bytes]:

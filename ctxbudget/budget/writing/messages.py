@@ -12,6 +12,7 @@ from ctxbudget.core.size import Size
 from ctxbudget.core.tree import at
 from ctxbudget.counters.pieces import SEAM_TOKENS
 from ctxbudget.formats.edits import MessageEditor
+from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies import notes
 from ctxbudget.policies.draft import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
@@ -57,7 +58,7 @@ class MessageWriter:
             if part.kind == "thinking" and part.block:
                 editor.remove(part.block, notes.THINKING)
         item = editor.result()
-        return markers.unmarked_json(item) if self._request.messages[self._index].traits.marked else item
+        return unmarked_json(item) if self._request.messages[self._index].traits.marked else item
 
     def carried(self, piece: Piece, edit: Edit | None) -> str:
         """The text of a piece that outlives the message."""

@@ -27,6 +27,7 @@ from ctxbudget.counters.local import CountedRequest, treated
 from ctxbudget.counters.messages import MARKER_BYTES, MessageCounter
 from ctxbudget.counters.profile import Profile
 from ctxbudget.formats.base import Format
+from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies import notes
 from ctxbudget.policies.draft import Draft, Edit
 from ctxbudget.policies.rules import NoteSizes
@@ -102,7 +103,7 @@ def rewrite(texts: Texts, draft: Draft | None, summary: str | None = None) -> Ou
     items = request.items[: draft.position if draft else None]
     for index in conversation.marked:
         if index < len(items) and not (draft and index in draft.dropped_messages):
-            items[index] = markers.unmarked_json(items[index])
+            items[index] = unmarked_json(items[index])
     if draft is None:
         return Outgoing(_assemble(request, items), request.count, conversation, items, list(range(len(items))))
     start, end = conversation.dialogue_start, _end_of_cuts(draft, conversation.dialogue_start)
@@ -139,7 +140,7 @@ def _assemble(request: CountedRequest, items: list[JSON]) -> JSON:
     # Markers can be anywhere else too, such as in a stored prompt's variables.
     counted = {request.fmt.messages_key, request.fmt.system_key_in(body), *(() if request.head.marked else ("tools",))}
     others = {key: value for key, value in body.items() if key not in counted and not isinstance(value, int | float)}
-    return body | markers.unmarked_json(plain(others)) if _has_marker(others) else body
+    return body | unmarked_json(plain(others)) if _has_marker(others) else body
 
 
 def _has_marker(value: JSON) -> bool:
@@ -210,7 +211,7 @@ def _write_cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | N
             layout.add(index, item, is_own=index not in changed, ends_slot=index == request_at_the_cut)
     rewritten = {position: slot for position, slot in enumerate(layout.slots) if not slot.is_own}
     items = [
-        markers.unmarked_json(request.fmt.joined(each.items)) if len(each.items) > 1 else each.items[0]
+        unmarked_json(request.fmt.joined(each.items)) if len(each.items) > 1 else each.items[0]
         for each in rewritten.values()
     ]
     sources, corrections = [slot.source for slot in layout.slots], Counter[str]()
