@@ -26,6 +26,8 @@ _WORTH_A_DIGEST = 2
 """A piece is cut only if it is this many times the size of its digest."""
 _SMALLEST_RECAP = 100
 """Tokens. Less would hold little but the heading."""
+_WORTH_A_FIRST_DROP = 250
+"""Tokens. The first drop adds notes and a heading, which would take back much of a smaller gain."""
 
 
 class Goal(NamedTuple):
@@ -103,7 +105,8 @@ class Ladder:
         if self._recap_tokens(goal, recap_room) > 2 * self._draft.recap.tokens:  # It was squeezed at an earlier cut.
             self.reserve_notes(goal, recap_room)
         excess = self.now(goal) - goal.target
-        if self.now(goal) > goal.limit or (goal.measure in WITH_HISTORY and excess > goal.space * shares.WORTH_A_DROP):
+        least = max(goal.space * shares.WORTH_A_DROP, 0 if self._draft.dropped else _WORTH_A_FIRST_DROP)
+        if self.now(goal) > goal.limit or (goal.measure in WITH_HISTORY and excess > least):
             self.drop_history(goal, recap_room)
 
     def take(self, rung: Rung, goal: Goal, is_done: Callable[[], bool] | None = None) -> None:

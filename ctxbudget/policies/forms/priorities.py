@@ -86,6 +86,7 @@ def rank_result(outline: Outline) -> list[Excerpt]:
     ends = leaves[:_FEW_LINES] + leaves[-2 * _FEW_LINES :]
     stating = outline.root.parts if outline.root.unit == "field" else ends
     outcome = [each for each in stating if len(each.text) <= SHORT and not each.total and _STATUS.match(each.text)]
+    outcome = list({each.text: each for each in outcome}.values())
     outcome += [each for each in failures if each in ends][-1:]
     if not outcome:
         telling = (
