@@ -51,6 +51,11 @@ def test_an_example_runs(folder, name, shows):
     assert shows in subprocess.check_output([sys.executable, ROOT / "examples" / f"{name}.py"], text=True)
 
 
+def test_the_readme_shows_real_output():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/before_and_after.py"], text=True)
+    assert snippets(ROOT / "README.md", "text") == [output]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "frameworks"], ids=lambda page: page.name)
 def test_a_pages_snippets_run(folder, monkeypatch, page):
     """The Python snippets of a page run in order, with the SDKs' clients on the fake provider."""
