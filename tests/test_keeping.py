@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from ctxbudget import Budget, count, plan, retrieval
+from ctxbudget.core.tools import purpose_of
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, agent, chat, prose, text
 from tests.support.provider import Provider
@@ -295,6 +296,11 @@ def test_the_newest_todo_list_stays_and_older_ones_go(dialect):
 def test_a_skill_and_an_answer_through_a_tool_stay(dialect, tool):
     step = dialect.step("s", "\n".join(f"Rule {n}: {prose(15, n)}." for n in range(30)), tool)
     assert text(step)[1:-1] in sent(dialect, dialect.user("TASK") + step + working(dialect), 6000)
+
+
+@pytest.mark.parametrize("tool", ["convert_to_docx", "add_todo", "search_candidates_by_skill", "get_task_user"])
+def test_an_ordinary_tool_is_not_taken_for_one_of_those(tool):
+    assert purpose_of(tool, "") == ""
 
 
 def test_protected_tools_keep_their_arguments_too(dialect):

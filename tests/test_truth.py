@@ -59,6 +59,31 @@ def test_nothing_that_a_tool_returns_can_pass_for_a_line_of_the_recap():
     assert not any(line.startswith("> wire") for line in lines)
 
 
+def test_an_argument_cannot_pass_for_two():
+    said = after_much_work(CHAT, CHAT.step("r", "Removed.", "rm", {"path": 'a", force="true'}))
+    assert """> rm(path='a", force="true')""" in said["result"]
+
+
+def test_steps_too_large_to_stay_still_leave_a_recap():
+    messages = CHAT.user("TASK")
+    for step in range(20):
+        ids = [f"c{step}_{n}" for n in range(12)]
+        messages += CHAT.calls(ids, f"tool{step}") + CHAT.results({each: f"{each} {prose(30)}" for each in ids})
+    assert "> tool14(" in text(plan(CHAT.request(messages), room(3500)).request)
+
+
+def test_a_digest_is_not_shared_with_a_conversation_that_went_on_differently():
+    orders = "\n".join(f"order ORD{10_000 + n} is waiting in the queue for its payment" for n in range(200))
+    opening = (
+        CHAT.user("TASK")
+        + [each for n in range(6) for each in CHAT.step(f"s{n}", "ok")]
+        + CHAT.step("a", orders, "list")
+    )
+    for order in ("ORD10070", "ORD10090"):
+        messages = opening + CHAT.step("b", prose(600), "pay", {"order": order})
+        assert f"order {order} is waiting" in text(plan(CHAT.request(messages), room(4200)).request)
+
+
 def test_rows_are_whole_and_verbatim_and_the_missing_ones_are_counted():
     rows = [f'{{"id": "A-{4400 + n}", "price": 19.90, "note": "{prose(15, n)}"}}' for n in range(80)]
     digest = digest_of(f'{{"orders": [{", ".join(rows)}]}}').partition("\n[Names")[0]

@@ -105,6 +105,11 @@ def _check_room(key: str, reserved: int, window: int | None) -> None:
         raise ValueError(f"{key}: {reserved:,} leaves no room in a window of {window:,}. Lower it, or raise window.")
 
 
+def default_compact_to(compact_at: float) -> float:
+    """It keeps the room about two thirds full, with a cut every few dozen steps."""
+    return round(compact_at * 0.7, 6)
+
+
 class Budget(_Settings):
     """Limits on what is sent to a model.
 
@@ -121,7 +126,7 @@ class Budget(_Settings):
     budget: Ceilings = Field(default_factory=Ceilings)
     compact_at: Share = 0.8
     """The share of the room at which compaction starts."""
-    compact_to: Share = Field(default_factory=lambda keys: round(keys.get("compact_at", 0.8) * 0.7, 6))
+    compact_to: Share = Field(default_factory=lambda keys: default_compact_to(keys.get("compact_at", 0.8)))
     """The share of the room at which compaction stops. The default is 70% of `compact_at`, and
     less while a conversation is too short to repay the cache that a cut loses."""
     mode: Mode = "trim"

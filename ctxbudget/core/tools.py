@@ -7,12 +7,19 @@ from typing import Literal
 Purpose = Literal["", "plan", "instructions", "answer"]
 """A call may set out the `plan` that replaces the last one, load `instructions`, or get an `answer` from the person."""
 
-# Searched for in the name, in lower case and with nothing between its words. Agents put prefixes before these.
+# Each matches the last words of a name, with nothing between them. Agents put prefixes before these.
 _PURPOSES: dict[Purpose, str] = {
-    "plan": r"todo|(update|write|create|set|submit)plan|exitplanmode|planningtool|tasktracker|tasklist|updatetasks",
-    "instructions": r"skill|taskcreate|createtask|fetch(rules|instructions)",
-    "answer": r"ask(the)?(user|human|followup|question|clarif)|(user|human)(input|feedback)|^(question|human|clarify)$",
+    "plan": r"todo(write|update|list)|(write|update|manage|set)todo(s|list)|(update|write|create|set|submit)plan"
+    r"|exitplanmode|planningtool|tasktracker|tasklist|updatetasks",
+    "instructions": r"(load|use|get|read|invoke|activate|run)skills?|skill(view|tool)"
+    r"|taskcreate|fetch(rules|instructions)",
+    "answer": r"ask(the)?(user|human|followup|question|(for)?clarif).*|(user|human)(input|feedback)",
 }
+_BY_WHOLE_NAME: dict[str, Purpose] = {
+    "todo": "plan", "todos": "plan", "skill": "instructions", "skills": "instructions",
+    "question": "answer", "human": "answer", "clarify": "answer",
+}  # fmt: skip
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SKILL_FILE = "SKILL.md"
 _POINTS_BACK = re.compile(
     r"unchanged|not (?:been )?(?:changed|modified)|already (?:been )?(?:read|shown|loaded|in )|same as|identical to"
@@ -46,8 +53,10 @@ def purpose_of(name: str, arguments: str) -> Purpose:
 
 @functools.lru_cache(maxsize=1024)
 def _purpose_by_name(name: str) -> Purpose:
-    bare = re.sub(r"[\W_]", "", name.lower())
-    return next((purpose for purpose, pattern in _PURPOSES.items() if re.search(pattern, bare)), "")
+    words = [word.lower() for word in _WORD.findall(re.split(r"__|[.:/]", name[-_LOOKED_AT:])[-1])]
+    endings = ["".join(words[start:]) for start in range(len(words))]
+    found = (each for each, pattern in _PURPOSES.items() if any(re.fullmatch(pattern, end) for end in endings))
+    return next(found, _BY_WHOLE_NAME.get("".join(words), ""))
 
 
 def points_back(result: str) -> bool:

@@ -12,8 +12,9 @@ from ctxbudget.policies import shares
 from ctxbudget.policies.bill import Bill
 from ctxbudget.policies.draft import Draft, Item
 from ctxbudget.policies.fresh import shorten_evenly
-from ctxbudget.policies.ladder import WITH_HISTORY, Goal, Ladder
+from ctxbudget.policies.ladder import Ladder
 from ctxbudget.policies.rules import Thresholds, reason_for
+from ctxbudget.policies.rungs import WITH_HISTORY, Goal
 from ctxbudget.policies.working_set import WorkingSet
 
 _SPACE_PER_SHARE = 4
@@ -40,12 +41,12 @@ class Cutter:
         self._usual_recap_room = self._kept(self._space, 0, 0)
 
     @functools.cached_property
-    def _held(self) -> set[Item]:
-        return self._work.needed() | self._work.held(self._space)
+    def _working(self) -> set[Item]:
+        return self._work.needed() | self._work.keep_within(self._space)
 
     @functools.cached_property
     def _spared(self) -> set[Item]:
-        return self._held | self._work.recent(self._space)
+        return self._working | self._work.recent(self._space)
 
     def run(self) -> Overflow | None:
         """Make this call's cuts, and give the limit that they cannot meet."""
@@ -54,7 +55,7 @@ class Cutter:
             return Overflow(over[0], self._floor)
         self._restore()
         for measure in hard.passed_by(draft.size) if draft.fresh else ():  # Old retrieval makes way for fresh.
-            self._ladder.take(self._ladder.retrieval, self._goal(measure, 0, 0, self._work.needed()))
+            self._ladder.retrieval.take(self._goal(measure, self._work.needed()))
         for _ in range(2):  # Meeting one limit can add a note to the section of another.
             for measure in hard.passed_by(draft.settled):
                 self._meet(measure)
@@ -65,12 +66,13 @@ class Cutter:
 
     def repeat_cut(self, end: int) -> None:
         """Take the ladder as far as a message, as this call once did."""
-        ladder, goal = self._ladder, self._goal(TOKENS, 0, 0, self._spared)
+        ladder, goal = self._ladder, self._goal(TOKENS, self._spared)
         for rung in (ladder.retrieval, ladder.results, ladder.arguments):
-            ladder.take(rung, goal)
-        ladder.drop_history(goal._replace(spared=self._held), self._usual_recap_room, end)
+            rung.take(goal)
+        ladder.history.drop(goal._replace(spared=self._working), self._usual_recap_room, end)
 
-    def _goal(self, measure: str, limit: float, target: float, spared: set[Item]) -> Goal:
+    def _goal(self, measure: str, spared: set[Item], *, limit: float = 0, target: float = 0) -> Goal:
+        """With no target, all goes that is not spared."""
         reason: Reason = "compaction" if measure == TOKENS else reason_for(measure)
         return Goal(measure, limit, target, reason, self._space, self._words, spared)
 
@@ -85,68 +87,73 @@ class Cutter:
         wanted, work.wanted_back = work.wanted_back, []
         ties = work.response.tied if work.response else []
         for item in wanted:
-            if item in ties or item in self._held:
+            if item in ties or item in self._working:
                 ladder.restore(item)
-        if ladder.displaced and not work.responses:
-            ladder.restore_displaced()
-            ladder.reserve_notes(self._goal(TOKENS, 0, 0, set()), self._usual_recap_room if draft.dropped else 0)
+        if ladder.history.gave_way and not work.responses:
+            ladder.history.restore_words()
+            ladder.history.reserve_notes(self._goal(TOKENS, set()), self._usual_recap_room if draft.dropped else 0)
 
     def _compact(self) -> None:
         """Go down the ladder early, if all but fresh retrieval has passed `compact_at`."""
         thresholds, at, settled = self._thresholds, self._draft.rules.compact_at, self._draft.settled
+        # Where the upper bound is far above the count, it is the bound that comes near the room first.
         room = min(thresholds.soft_room, thresholds.near / at * settled.tokens / max(settled.upper, 1))
         if settled.tokens <= at * room or (spared := self._work.floor_with(self._spared).tokens) >= room:
             return
         # Both shares are of what is not spared, so that a cut lasts however much that is.
         # It also waits for as long as the last few results are what fills the room, though it will not spare them all.
-        recent = min(self._work.floor_with(self._held | self._work.recent(math.inf)).tokens, room)
+        recent = min(self._work.floor_with(self._working | self._work.recent(math.inf)).tokens, room)
         start, kept = recent + at * (room - recent), self._kept(room, spared, self._floor.tokens)
-        self._ladder.descend(self._goal(TOKENS, start, spared + kept, self._spared), recap_room=kept)
+        self._ladder.descend(self._goal(TOKENS, self._spared, limit=start, target=spared + kept), recap_room=kept)
 
     def _meet(self, measure: str) -> None:
         """Meet a hard limit. The first try goes as deep as compaction, and each later one only as far as it must."""
-        draft, ladder, limit = self._draft, self._ladder, self._hard[measure]
+        draft, ladder, history, limit = self._draft, self._ladder, self._ladder.history, self._hard[measure]
         free = limit - self._floor[measure]
+        newest_share = int(free * shares.OVERSIZED)
         if draft.total(self._work.newest())[measure] > free * shares.NEWEST:
             for rung in (ladder.retrieval, ladder.results):
-                ladder.take(rung, self._goal(measure, limit, 0, self._held))
-            self._cut_newest(measure, int(free * shares.OVERSIZED))
+                rung.take(self._goal(measure, self._working))
+            self._cut_newest(measure, newest_share)
         spared = min(self._work.floor_with(self._spared)[measure], limit)
-        kept = self._kept(limit, spared, self._floor[measure]) / (1 if measure == UPPER else draft.rules.compact_at)
-        is_of_tokens = measure in (*WITH_HISTORY, "tool_results")
-        recap_room = min(kept, self._space) if is_of_tokens else self._usual_recap_room
-        needed, request = self._work.needed(), self._work.never_dropped()
-        goal = self._goal(measure, limit, limit, self._held)
+        kept = self._kept(limit, spared, self._floor[measure])
+        if measure != UPPER:  # A cut starts at the whole of a ceiling, where it starts at `compact_at` of the room.
+            kept /= draft.rules.compact_at
+        recap_room = min(kept, self._space) if measure in (*WITH_HISTORY, "tool_results") else self._usual_recap_room
 
-        def newest_down_to(least: int) -> None:
-            excess = ladder.now(goal) - limit
+        def sparing(items: set[Item], target: float = limit) -> Goal:
+            return self._goal(measure, items, limit=limit, target=target)
+
+        def cut_newest(least: int) -> None:
+            excess = draft.settled[measure] - limit
             self._cut_newest(measure, max(draft.total(self._work.newest())[measure] - excess, least))
 
-        tries: list[Callable[[], object]] = [
-            lambda: ladder.descend(goal._replace(target=spared + kept, spared=self._spared), recap_room=recap_room),
-            lambda: ladder.descend(goal, recap_room=recap_room),
-            lambda: newest_down_to(int(free * shares.OVERSIZED)),
-            lambda: ladder.drop_recap(goal),
-            lambda: ladder.descend(goal._replace(spared=needed), recap_room=0),
-            lambda: newest_down_to(0),
-            lambda: ladder.descend(goal._replace(spared=request), recap_room=0),
-            lambda: ladder.drop_recap(goal._replace(spared=request)),
-            lambda: draft.reserve(NOTHING, NOTHING),
-            lambda: ladder.cut_words(goal._replace(spared=request)),
-        ]
-        for attempt in tries:
-            if ladder.now(goal) > limit:
-                attempt()
+        needed, request = self._work.needed(), self._work.never_dropped()
+        what_goes: dict[str, Callable[[], object]] = {
+            "what is old": lambda: ladder.descend(sparing(self._spared, spared + kept), recap_room=recap_room),
+            "recent results": lambda: ladder.descend(sparing(self._working), recap_room=recap_room),
+            "the newest results, down to their share": lambda: cut_newest(newest_share),
+            "the recap": lambda: history.drop_recap(sparing(self._working)),
+            "the working set": lambda: ladder.descend(sparing(needed), recap_room=0),
+            "the rest of the newest results": lambda: cut_newest(0),
+            "steps that others need": lambda: ladder.descend(sparing(request), recap_room=0),
+            "the recap's host": lambda: history.drop_recap(sparing(request)),
+            "the summary": lambda: draft.reserve(NOTHING, NOTHING),
+            "the person's earlier words": lambda: history.cut_words(sparing(request)),
+        }
+        for cut in what_goes.values():
+            if draft.settled[measure] > limit:
+                cut()
 
     def _cut_newest(self, measure: str, most: int) -> None:
         """Hold the newest step's pieces to a size. The model needs a result more than what it wrote itself."""
-        draft, goal = self._draft, self._goal(measure, 0, 0, set())
+        draft, goal = self._draft, self._goal(measure, set())
         newest = [each for each in self._work.newest() if each[1].size[measure]]
         texts = [each for each in newest if each[1].kind in ("result", "words") and not _is_cleared(draft, each)]
         others = sorted((each for each in newest if each not in texts), key=lambda each: -each[1].size.tokens)
         for position, placed in enumerate(others):
             if draft.total(others[position:])[measure] > most // 2:
-                self._ladder.fold(placed, goal._replace(space=min(self._space, most * _SPACE_PER_SHARE)))
+                self._ladder.digest(placed, goal._replace(space=min(self._space, most * _SPACE_PER_SHARE)))
         rest = draft.settled - draft.total(newest)
         shorten_evenly(draft, texts, Caps({measure: rest[measure] + most}), goal.reason)
 

@@ -56,7 +56,8 @@ class Draft:
         cut_points: Each time that history was dropped.
         revision: A hash of the cuts, under which what is written from them can be cached.
         last_changed: The index of the last message that they touch. `touched` has those of the cuts of this call.
-        refitted: The pieces that `fresh.py` has edited. Neither of the above covers them.
+        changed_at_call: The `position` of the latest cut. What is written may depend on any message before it.
+        refitted: The pieces that `fresh.py` has edited. None of the above covers them.
     """
 
     rules: Rules
@@ -87,6 +88,7 @@ class Draft:
     cut_points: list[CutPoint] = field(default_factory=list)
     revision: int = 0
     last_changed: int = 0
+    changed_at_call: int = 0
     first_dropped: int = 0
     touched: set[int] = field(default_factory=set)
     refitted: list[Placed] = field(default_factory=list)
@@ -180,7 +182,7 @@ class Draft:
         """Let a lasting piece go with its message."""
         if placed in self.lasting and placed[0] in self.gone:
             self.size -= self.size_of(placed) + _SEPARATOR
-            self.changed_at(placed[0], "released", placed[1].span)
+            self._changed(placed[0], "released", placed[1].span)
         self.lasting.pop(placed, None)
 
     def edit(self, placed: Placed, action: Action | None, size: Size, reason: Reason) -> None:
@@ -191,7 +193,7 @@ class Draft:
         self.edits[placed] = Edit(action, size, reason, self.position)
         for chunk in piece.chunks:
             self.edit((index, chunk), None, NOTHING, reason)
-        self.changed_at(index, piece.path, piece.span, action, size, self.position)
+        self._changed(index, piece.path, piece.span, action, size, self.position)
 
     def drop(self, step: Step, reason: Reason) -> None:
         """Drop a step. System messages inside it stay, and its lasting pieces are carried."""
@@ -204,6 +206,8 @@ class Draft:
         self.dropped_messages.update(self._droppable(step))
         self.gone.update(self._droppable(step))
         self.last_changed = max(self.last_changed, step.end - 1)
+        if self.host and self.host[0] in step.indexes:
+            self.host = None
         self._history_changed("dropped", step.start)
 
     def restore(self, item: Item) -> None:
@@ -218,7 +222,7 @@ class Draft:
             self._grow_piece(item, self.size_of(item) - edit.size)
             for chunk in item[1].chunks:
                 self.restore((item[0], chunk))
-            self.changed_at(item[0], "restored", item[1].path, item[1].span)
+            self._changed(item[0], "restored", item[1].path, item[1].span)
 
     def reserve(self, summary: Size, recap: Size) -> None:
         """Set aside this much for a summary and for a recap."""
@@ -227,11 +231,16 @@ class Draft:
             self.summary, self.recap = summary, recap
             self._history_changed(summary, recap)
 
-    def changed_at(self, index: int, *how: object) -> None:
-        """Note a change in a message, and take out the signed reasoning after it, which is now invalid."""
-        if how:
-            self.touched.add(index)
-            self.revision, self.last_changed = hash((self.revision, index, how)), max(self.last_changed, index)
+    def set_host(self, result: Placed | None) -> None:
+        """Choose the result that the recap heads."""
+        if result != self.host:
+            self.host = result
+            self._history_changed("host", result and (result[0], result[1].path))
+            if result:
+                self.unsign_after(result[0])
+
+    def unsign_after(self, index: int) -> None:
+        """Take out the signed reasoning after a message that has changed, as that is now invalid."""
         while self.signed and self.signed[-1] > index:
             self.unsign(self.signed.pop())
 
@@ -241,12 +250,19 @@ class Draft:
         self.grow(index, -self.messages[index].traits.thinking)
         self.revision, self.last_changed = hash((self.revision, index)), max(self.last_changed, index)
 
+    def _changed(self, index: int, *how: object) -> None:
+        self.touched.add(index)
+        self.revision, self.last_changed = hash((self.revision, index, how)), max(self.last_changed, index)
+        self.changed_at_call = self.position
+        self.unsign_after(index)
+
     def _history_changed(self, *how: object) -> None:
         """The recap is spread over all gaps, so it changes from the first on."""
         self.revision = hash((self.revision, how))
         if self.dropped:
             self.touched.add(self.first_dropped)
-            self.changed_at(self.first_dropped - 1)
+            self.changed_at_call = self.position
+            self.unsign_after(self.first_dropped - 1)
 
     def _saved_by_dropping(self, step: Step) -> Size:
         """A step that goes opens a gap, unless it extends one, and the gap after it no longer needs its own note."""

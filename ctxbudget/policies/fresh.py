@@ -20,7 +20,7 @@ def fit_fresh(draft: Draft, oversized: list[Placed], caps: Caps) -> None:
     """Fit a copy of the replay's draft. Its `revision` stays that of the cuts that last."""
     if not oversized and caps.allow(draft.size):
         return
-    lasting, edits = (draft.revision, draft.last_changed), draft.edits.copy()
+    lasting, edits = (draft.revision, draft.last_changed, draft.changed_at_call), draft.edits.copy()
     draft.signed = []  # The replay has already taken out all reasoning that this could make invalid.
     if over := caps.passed_by(draft.size):
         _choose_chunks(draft, caps, reason_for(over[0]))
@@ -29,7 +29,7 @@ def fit_fresh(draft: Draft, oversized: list[Placed], caps: Caps) -> None:
     if oversized:
         shorten_evenly(draft, oversized, caps, draft.edits[oversized[0]].reason)
     draft.refitted = [each for each in edits | draft.edits if edits.get(each) != draft.edits.get(each)]
-    draft.revision, draft.last_changed = lasting
+    draft.revision, draft.last_changed, draft.changed_at_call = lasting
 
 
 def most_tokens(most: int, fits: Callable[[int], bool]) -> int:

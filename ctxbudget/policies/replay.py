@@ -17,12 +17,13 @@ from ctxbudget.policies.cutter import Cutter, Overflow
 from ctxbudget.policies.draft import Draft, Question
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
 from ctxbudget.policies.fresh import most_tokens
-from ctxbudget.policies.ladder import LONG_WORDS, Ladder, largest_first
+from ctxbudget.policies.history import LONG_WORDS
+from ctxbudget.policies.ladder import Ladder, largest_first
 from ctxbudget.policies.rules import Rules, Thresholds, reason_for
 from ctxbudget.policies.working_set import WorkingSet
 
 
-class _Squeeze(NamedTuple):
+class _FreshFit(NamedTuple):
     """All that decides how fresh content is fitted, at a call at which it may not fit whole."""
 
     measures: list[str]
@@ -49,7 +50,7 @@ class Replay:
         self._work, self._ladder = WorkingSet(self.draft), Ladder(self.draft)
         self._patterns: set[bytes] = set()  # Those of the captions and reminders so far.
         self._chunks: dict[str, list[Placed]] = {"user": [], "model": []}  # The fresh ones, by their kind of step.
-        self._squeeze: _Squeeze | None = None
+        self._fresh_fit: _FreshFit | None = None
         self._pins: dict[bytes, Size] = {}
         self._since_pins = 0
 
@@ -87,7 +88,7 @@ class Replay:
                 self._age_chunks("user")
             work.add_question(step)
         if step.kind != "fixed":
-            ladder.steps.queue.append(step)
+            ladder.history.steps.queue.append(step)
         never_cut = {placed for use in protected for placed in use.pieces}
         for index in step.indexes:
             message = draft.messages[index]
@@ -106,7 +107,7 @@ class Replay:
     def _admit_piece(self, placed: Placed, step: Step, is_output: bool) -> None:
         """Put a piece in line on its rung."""
         draft, ladder, (index, piece) = self.draft, self._ladder, placed
-        chunks = [(index, chunk) for chunk in piece.chunks] or [placed] * (piece.section == "retrieval")
+        chunks = [(index, chunk) for chunk in piece.chunks] or ([placed] if piece.section == "retrieval" else [])
         for chunk in chunks:
             self._add_chunk(chunk, step)
         if piece.kind in ("pinned", "memory"):
@@ -130,7 +131,7 @@ class Replay:
         if key or step.kind == "model":
             self.draft.lasting[placed] = None
         if placed[1].size.tokens > LONG_WORDS:
-            self._ladder.pastes.queue.append(placed)
+            self._ladder.history.pastes.queue.append(placed)
 
     def _add_chunk(self, placed: Placed, step: Step) -> None:
         """Those of the system prompt are fresh for good. One that is smaller than its note is never cut."""
@@ -145,8 +146,8 @@ class Replay:
         """Chunks that have been answered are old. If they did not all fit while they were fresh, they go at once."""
         draft, chunks, self._chunks[kind] = self.draft, self._chunks[kind], []
         for placed in chunks:
-            if self._squeeze and self._squeeze.measures and placed in draft.fresh:
-                draft.edit(placed, *least_size(placed[1], self._rules.notes), reason_for(self._squeeze.measures[0]))
+            if self._fresh_fit and self._fresh_fit.measures and placed in draft.fresh:
+                draft.edit(placed, *least_size(placed[1], self._rules.notes), reason_for(self._fresh_fit.measures[0]))
             else:
                 draft.settle(placed)
                 self._ladder.retrieval.queue.append(placed)
@@ -157,7 +158,8 @@ class Replay:
         if piece is None:
             message = draft.messages[index]
             pins = Size.total(each.size for each in message.pieces if each.kind != "chunk")
-            self._work.fixed -= (message.core + pins) * expiry.hidden
+            if expiry.hidden:
+                self._work.fixed -= message.core + pins
             draft.expire(expiry)
         elif piece.kind == "memory":
             draft.demote((index, piece))
@@ -177,7 +179,7 @@ class Replay:
                 self.thresholds = Thresholds(rules, change)
         for after, before in rules.invalid_thinking:
             if previous < before <= position:
-                draft.changed_at(after)
+                draft.unsign_after(after)
         if rules.cut_point and previous < rules.cut_point.position:
             if position < rules.cut_point.position:
                 self._bill.calls += 1
@@ -186,7 +188,7 @@ class Replay:
         over = self.thresholds.hard.passed_by(draft.size)
         self.room_wanted = draft.size.upper if UPPER in over else None
         is_quiet = self.thresholds.quiet.allow(draft.settled) and not (over and self._ladder.retrieval.queue)
-        if not is_quiet or work.wanted_back or (self._ladder.displaced and not work.responses):
+        if not is_quiet or work.wanted_back or (self._ladder.history.gave_way and not work.responses):
             self._limit_pins()
             self.overflow = self._cutter().run()
         self._bill.add_call(draft, previous)
@@ -208,7 +210,7 @@ class Replay:
                 tokens -= placed[1].size.tokens
                 draft.release(placed)
                 draft.demote(placed)
-                self._ladder.pastes.queue.append(placed)
+                self._ladder.history.pastes.queue.append(placed)
 
     def _remind(self) -> None:
         """Repeat pinned text at the end of a call, once enough has followed its last copy and if there is room."""
@@ -229,7 +231,7 @@ class Replay:
             ended = (*draft.past_questions, (draft.question, draft.position))
             draft.past_questions = [each for each in ended if draft.signed and draft.signed[0] < each[1]]
             draft.question = None
-        if work.request and not work.responses and (draft.dropped or self._ladder.has_shortened_words):
+        if work.request and not work.responses and (draft.dropped or self._ladder.history.has_shortened_words):
             sized = functools.partial(self._rules.notes.excerpt.shrunk_to, "history")
             if not hard.allow(draft.settled + sized(tokens := self._rules.recall_tokens)):
                 tokens = most_tokens(tokens, lambda tokens: hard.allow(draft.settled + sized(tokens)))
@@ -237,11 +239,11 @@ class Replay:
 
     def _follow_fresh(self, oversized: list[Placed]) -> None:
         """Take out the reasoning after what `fresh.py` may have fitted otherwise at this call than at the last."""
-        draft, before = self.draft, self._squeeze
+        draft, before = self.draft, self._fresh_fit
         size = draft.size + draft.question.room if draft.question else draft.size
         over = self.thresholds.hard.passed_by(size) if draft.fresh else []
         pieces = [next(iter(draft.fresh)), next(reversed(draft.fresh)), *oversized] if over else oversized
-        left = [draft.settled[measure] for measure in over] + [draft.position] * bool(oversized)
-        self._squeeze = _Squeeze(over, left, pieces) if pieces else None
-        if self._squeeze != before:
-            draft.changed_at(min(index for each in (before, self._squeeze) if each for index, _ in each.pieces))
+        left = [draft.settled[measure] for measure in over] + ([draft.position] if oversized else [])
+        self._fresh_fit = _FreshFit(over, left, pieces) if pieces else None
+        if self._fresh_fit != before:
+            draft.unsign_after(min(index for each in (before, self._fresh_fit) if each for index, _ in each.pieces))

@@ -23,7 +23,7 @@ class RoomChange(NamedTuple):
 
 
 class CutPoint(NamedTuple):
-    """The call with `position` messages dropped the history before message `end`, and a summary of it exists."""
+    """The call with `position` messages dropped the history before message `end`."""
 
     position: int
     end: int
@@ -55,7 +55,7 @@ class Rules:
 
     Attributes:
         ceilings: Pairs of a measure and its cap.
-        minds_bill: A cut may go below `compact_to`, as the user has not set that. See `bill.py`.
+        minds_bill: A cut may go below `compact_to`, as that is the default. See `bill.py`.
         compacts: False where the server has been asked to do that.
         remind_every: The tokens after which pinned text is repeated, or 0.
         recall_tokens: The most that a new question may bring back.

@@ -1,4 +1,8 @@
-"""What a cut has to spare: the person's request, the newest step, and what the agent is working from."""
+"""What a cut has to spare: the person's request, the newest step, and what the agent is working from.
+
+Each of these takes in the one before it, and a hard limit gives them up from the last:
+`never_dropped`, `needed`, the holds of `keep_within`, and `recent`.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
@@ -15,7 +19,8 @@ _NUDGE = 12
 """Tokens up to which it only says to go on, so that the offer which was accepted before it still holds."""
 _STEPS_LOOKED_BACK = 200
 """For the last few results. Those further back are not recent."""
-_TASK, _OFFER = ("task", ""), ("offer", "")
+# A hold is known by its kind and its subject. These are the only ones of their kind.
+_TASK, _LAST_SAID, _OFFER, _OFFER_TO_GO_ON = ((kind, "") for kind in ("task", "last said", "offer", "offer to go on"))
 _OUTLIVE_A_TASK = ("plan", "tool")
 
 
@@ -64,20 +69,26 @@ class WorkingSet:
         task = self._with_pieces([each for each in earlier if each not in self.request])
         is_short = message.size["history"] <= _SHORT_REPLY
         interrupts = bool(self.responses and response and response.has_results)
-        if self.responses and not interrupts and not is_short:
+        follows_a_reply = bool(self.responses) and not interrupts
+        if follows_a_reply and not is_short:  # Other work begins.
             self._holds = {key: hold for key, hold in self._holds.items() if key[0] in _OUTLIVE_A_TASK}
         elif task:
-            # Of the messages that lead to one piece of work, the largest is taken for the task.
-            is_task = _TASK not in self._holds or self._tokens_of(task) > self._tokens_of(self._holds[_TASK].items)
-            share = shares.TASK if interrupts and is_task else shares.WORKING_SET
-            self._hold(*(_TASK if is_task else ("said", "last")), task, share)
-        if is_short and self.responses and response and not interrupts:
-            is_nudge = message.size["history"] <= _NUDGE and _OFFER in self._holds
-            self._hold(*(("offer", "to go on") if is_nudge else _OFFER), self._with_pieces([response]))
-            if not is_nudge:
-                self._holds.pop(("offer", "to go on"), None)
+            self._hold_task(task, shares.TASK if interrupts else shares.WORKING_SET)
+        if follows_a_reply and is_short and response:
+            self._hold_offer(response, is_nudge=message.size["history"] <= _NUDGE)
         self.request.append(step)
         self.responses, self._words = 0, None
+
+    def _hold_task(self, items: list[Item], share: float) -> None:
+        """Of the messages that lead to one piece of work, the largest is taken for the task."""
+        if _TASK in self._holds and self._tokens_of(items) <= self._tokens_of(self._holds[_TASK].items):
+            self._hold(_LAST_SAID, items)
+        else:
+            self._hold(_TASK, items, share)
+
+    def _hold_offer(self, response: Step, *, is_nudge: bool) -> None:
+        self._holds.pop(_OFFER_TO_GO_ON, None)
+        self._hold(_OFFER_TO_GO_ON if is_nudge and _OFFER in self._holds else _OFFER, self._with_pieces([response]))
 
     def add_words(self, words: Placed) -> None:
         """Take in words of the person's that stand beside a result."""
@@ -96,7 +107,7 @@ class WorkingSet:
         for use in step.uses:
             self._open[use] = None
             if loader := self._loaders.get(use.call.name):
-                self._hold("tool", use.call.name, [loader])
+                self._hold(("tool", use.call.name), [loader])
         self.wanted_back += step.tied
         for use in step.answers:
             yield from self._add_result(use)
@@ -109,19 +120,19 @@ class WorkingSet:
         subject = call.name if call.purpose == "plan" else call.subject
         if (earlier := self._latest.get(subject)) and earlier is not use and result:
             if result.points_back and call.purpose != "plan":
-                self._hold("pointed to", subject, [earlier.step, *earlier.pieces])
+                self._hold(("pointed to", subject), [earlier.step, *earlier.pieces])
                 return []
             if result.piece and result.piece.failed:  # What the earlier call gave or set still holds.
                 return []
         self._latest[subject] = use
         self._holds.pop(("pointed to", subject), None)
         if call.purpose:
-            self._hold(call.purpose, use if call.purpose == "answer" else subject, [use.step, *use.pieces])
+            self._hold((call.purpose, use if call.purpose == "answer" else subject), [use.step, *use.pieces])
         return earlier.pieces if earlier and earlier is not use else []
 
-    def _hold(self, kind: str, subject: Hashable, items: list[Item], share: float = shares.WORKING_SET) -> None:
-        self._holds.pop((kind, subject), None)
-        self._holds[kind, subject] = _Hold(items, share)
+    def _hold(self, key: tuple[str, Hashable], items: list[Item], share: float = shares.WORKING_SET) -> None:
+        self._holds.pop(key, None)
+        self._holds[key] = _Hold(items, share)
         self.wanted_back += [each for each in items if each in self._draft.dropped or each in self._draft.edits]
 
     # What is spared
@@ -164,7 +175,7 @@ class WorkingSet:
         openers = [each for each in list(draft.openers)[-1:] if self._is_in_request(each)]
         return {*self.never_dropped(), *last, *self.newest(), *openers, *(use.step for use in self._open)}
 
-    def held(self, space: float) -> set[Item]:
+    def keep_within(self, space: float) -> set[Item]:
         """What the agent is working from, newest first and as far as it fits. What does not is let go for good."""
         held: set[Item] = set()
         taken = 0
@@ -175,7 +186,7 @@ class WorkingSet:
                 del self._holds[key]
             else:
                 held.update(more)
-                taken += tokens * (key != _TASK)
+                taken += 0 if key == _TASK else tokens
         return held
 
     def recent(self, space: float) -> set[Item]:

@@ -1,4 +1,4 @@
-"""From a counted request, a budget and what was learned, to what would be sent. It does no I/O and keeps nothing."""
+"""From a counted request, a budget and what was learned, to what would be sent. It does no I/O and reads no clock."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from ctxbudget.budget.fitting.signatures import first_invalid_thinking
 from ctxbudget.budget.writing.arrange import arrange
 from ctxbudget.budget.writing.rewrite import Outgoing, note_sizes, rewrite
 from ctxbudget.budget.writing.texts import Texts
-from ctxbudget.config.budget import Budget
+from ctxbudget.config.budget import Budget, default_compact_to
 from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.errors import BudgetExceeded
@@ -203,7 +203,7 @@ class _Fitter:
             ceilings=tuple(self._limits.ceilings.items()),
             compact_at=budget.compact_at,
             compact_to=budget.compact_to,
-            minds_bill="compact_to" not in budget.model_fields_set,
+            minds_bill=budget.compact_to == default_compact_to(budget.compact_at),
             keep_results=budget.keep_tool_results,
             compacts=not request.settings.managed,
             notes=note_sizes(request.fmt, request.profile, request.head.recall_tool),

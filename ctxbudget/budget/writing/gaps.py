@@ -1,6 +1,7 @@
 """Write what stands where steps were dropped: the recap, a note, carried text and the summary."""
 
 import itertools
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -44,7 +45,9 @@ def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[in
             recap.turns.get(number, []),
             next(filter(None, (messages[i].traits.cache_mark for i in indexes)), None),
         )
-        extras = [*_carried(texts, draft, run), *[notes.SUMMARY.format(summary)] * bool(summary and run is runs[-1])]
+        extras = list(_carried(texts, draft, run))
+        if summary and run is runs[-1]:
+            extras.append(notes.SUMMARY.format(summary))
         # No user message may stand between a response that has to open its turn and the rest of that turn.
         opener = next((each for each, end in draft.openers.items() if each.start < run[0].start < end), None)
         before = opener.start if opener and opener not in draft.dropped else run[0].start
@@ -129,7 +132,7 @@ def _call(texts: Texts, use: ToolUse) -> DroppedCall | None:
         if len(text := as_text(value)) > _LONGEST_IN_A_CALL and "\n" in text:
             written[name] = text
         else:
-            inline.append(f'{name}="{text}"' if isinstance(value, str) else f"{name}={text}")
+            inline.append(f"{name}={_in_quotes(text) if isinstance(value, str) else text}")
     is_retrieval = use.result.piece and use.result.piece.section == "retrieval"
     return DroppedCall(
         call.name,
@@ -139,3 +142,9 @@ def _call(texts: Texts, use: ToolUse) -> DroppedCall | None:
         result.value == FAILED,
         texts.ref(use.called_at, use.call.position) if texts.request.head.recall_tool else "",
     )
+
+
+def _in_quotes(text: str) -> str:
+    """Verbatim where some kind of quotation mark allows that, so that the model can copy it."""
+    mark = next((each for each in ('"', "'", "`") if each not in text), None)
+    return f"{mark}{text}{mark}" if mark else json.dumps(text, ensure_ascii=False)

@@ -183,7 +183,8 @@ def _end_of_cuts(draft: Draft, start: int) -> int:
 def _cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | None) -> tuple[_CutPart, list[JSON]]:
     """The cut part and its rewritten items, from the cache if an earlier call had the same cuts."""
     refitted = [(each, draft.edits.get(each, ())[:2]) for each in draft.refitted if each[0] in indexes]
-    key = hash((draft.revision, indexes, texts.hash_of(indexes.start, indexes.stop), summary, *refitted))
+    read = texts.hash_of(indexes.start, max(indexes.stop, draft.changed_at_call))
+    key = hash((draft.revision, indexes, read, summary, *refitted))
     if (cached := cut_parts.get(key)) and cached[0].originals == texts.request.messages[indexes.start : indexes.stop]:
         return cached[0], orjson.loads(cached[1])
     part, items = _write_cut_part(texts, draft, indexes, summary)

@@ -25,6 +25,8 @@ _HEADING = 50
 """Characters up to which a line that ends in a colon only announces what follows."""
 _TELLING_LINE = 30
 """Characters from which a line of code is worth copying."""
+_OPENING_FACTOR, _SHORT_LINE_FACTOR = 1.5, 0.4
+"""For the lines that say what some code is, and for those too short to say much."""
 _GIST = 700
 """Characters from the start of a reply, or half as many from its end, at which a line's priority has halved."""
 
@@ -109,10 +111,10 @@ def rank_written(excerpts: list[Excerpt], name: str = "") -> None:
     """Set the priorities in a large argument or a block of code. What an edit replaced is no longer anywhere."""
     base = REPLACED_LINE if name.lower().startswith(("old", "search")) else WRITTEN_LINE
     for position, excerpt in enumerate(each for each in excerpts if not each.total):
-        is_telling = len(excerpt.text.strip()) >= _TELLING_LINE
-        excerpt.priority = base * (
-            1.5 if position < _FEW_LINES or _DEFINITION.match(excerpt.text) else is_telling or 0.4
-        )
+        if position < _FEW_LINES or _DEFINITION.match(excerpt.text):
+            excerpt.priority = base * _OPENING_FACTOR
+        else:
+            excerpt.priority = base if len(excerpt.text.strip()) >= _TELLING_LINE else base * _SHORT_LINE_FACTOR
 
 
 def rank_words(outline: Outline) -> None:

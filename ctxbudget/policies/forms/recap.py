@@ -27,15 +27,16 @@ _HALF_LIFE = 8
 calls and of the model's words fall more slowly."""
 _NAME = 380
 """The priority of a loose name that the model has just used, times its length."""
-_SEEN_NAME, _NAMES_IN_A_SHORT_RESULT = 0.3, 12
-"""What a name in a short result is worth, where one that the model has just used is worth 1."""
+_SEEN_NAME, _NAMES_IN_A_SHORT_RESULT, _ONLY_NAME_FACTOR = 0.3, 12, 4
+"""What a name in a short result is worth, where one that the model has just used is worth 1. With fewer
+names beside it, it is worth more, up to that factor."""
 _ID_FACTOR, _COMMA = 2, 6
 """How much more an id is worth, and the characters that a name costs besides its own."""
 _REWRITTEN_FACTOR = 2.2
 """For a line of code that the model wrote twice. It is likely to write it again."""
 _LEAST_REACH, _REACH = 100, 4
 """The characters read at each end of a result: the first, and up to the second for each token of an equal share."""
-_REACH_OF_WORDS = 1400
+_REACH_OF_WRITTEN, _WRITTEN_FACTOR = 1400, 6
 """More of what the model wrote is read, as more of that is kept."""
 
 
@@ -91,7 +92,7 @@ class _Entry:
 
 
 @dataclass
-class _Told:
+class _RankedStep:
     number: int
     gap: int
     words: Outline
@@ -109,6 +110,7 @@ class RecapWriter:
     def __init__(self, steps: list[DroppedStep], later: set[str], refs_tool: str, size: Size) -> None:
         self._size, self._refs_tool = size, refs_tool
         self._reach = _REACH * size.tokens // max(len(steps), 1)
+        self._reach_of_written = _REACH_OF_WRITTEN + _WRITTEN_FACTOR * self._reach
         calls = [call for step in steps for call in step.calls]
         self._made = Counter(_subject(call) for call in calls)
         self._alike = Counter((_subject(call), call.result, call.failed) for call in calls)
@@ -120,7 +122,7 @@ class RecapWriter:
         self._in_results: set[str] = set()
         self._excerpts: list[Excerpt] = []
         self._code: list[Excerpt] = []
-        self._told = [self._tell(number, step) for number, step in reversed(list(enumerate(steps, 1)))][::-1]
+        self._steps = [self._rank(number, step) for number, step in reversed(list(enumerate(steps, 1)))][::-1]
         times = Counter(each.text.strip() for each in self._code)
         for line in self._code:
             line.priority *= _REWRITTEN_FACTOR if times[line.text.strip()] > 1 else 1
@@ -134,24 +136,24 @@ class RecapWriter:
 
     # Ranking, from the newest step back
 
-    def _tell(self, number: int, step: DroppedStep) -> _Told:
+    def _rank(self, number: int, step: DroppedStep) -> _RankedStep:
         recency = 1 / (1 + step.tokens_since / (_HALF_LIFE * self._size.tokens))
-        told = _Told(number, step.gap, Outline(step.words, _REACH_OF_WORDS + 8 * self._reach, kind="reply"))
-        priorities.rank_words(told.words)
-        self._offer(told.words.excerpts, math.sqrt(recency))
+        ranked = _RankedStep(number, step.gap, Outline(step.words, self._reach_of_written, kind="reply"))
+        priorities.rank_words(ranked.words)
+        self._offer(ranked.words.excerpts, math.sqrt(recency))
         for call in reversed(step.calls):
-            told.entries[:0] = self._entry(call, told, recency)
+            ranked.entries[:0] = self._entry(call, ranked, recency)
         used = names_in("\n".join(text for call in step.calls for text in (call.arguments, *call.written.values())))
         said = names_in(step.words)
         for name in dict.fromkeys(used + said):
             self._name_worth[name] += recency**2
         self._in_results.update(used if any(call.tool for call in step.calls) else ())
         self._used_later.update(used, said)
-        return told
+        return ranked
 
-    def _entry(self, call: DroppedCall, told: _Told, recency: float) -> list[_Entry]:
-        """None for a call that was later made again with the same result."""
-        subject, commands = _subject(call), [] if call.tool else _commands(told.words)
+    def _entry(self, call: DroppedCall, ranked: _RankedStep, recency: float) -> list[_Entry]:
+        """Empty for a call that was later made again with the same result."""
+        subject, commands = _subject(call), [] if call.tool else _commands(ranked.words)
         if (key := (subject, call.result, call.failed)) in self._repeated:
             for excerpt in (each for command in commands for each in (command, *command.parts)):
                 excerpt.priority = 0
@@ -161,22 +163,21 @@ class RecapWriter:
         names = names_in(call.result)
         self._in_results.update(names)
         for name in names:
-            self._name_worth[name] += (_SEEN_NAME * recency) ** 2 * min(_NAMES_IN_A_SHORT_RESULT / len(names), 4)
+            self._name_worth[name] += (_SEEN_NAME * recency) ** 2 * min(
+                _NAMES_IN_A_SHORT_RESULT / len(names), _ONLY_NAME_FACTOR
+            )
         reach = _LEAST_REACH + int(self._reach * recency)
         result = Outline(call.result, reach, [name for name in names if name in self._used_later])
         outcome = priorities.rank_result(result)
-        notes_on_it = [f"step {told.number}"] * bool(call.tool) + ["failed"] * call.failed
+        notes_on_it = [f"step {ranked.number}"] * bool(call.tool) + ["failed"] * call.failed
         if (times := self._made[subject]) > 1:
             same = self._alike[key]
             notes_on_it.append(f"made {times} times, {'each' if same == times else same} with this result")
         note = "; ".join(notes_on_it + [f"ref {call.ref}"] * bool(call.ref))
-        line = f"> {_shown_call(call)} [{note}]" if call.tool else f"{told.number} {note}"
+        line = f"> {_shown_call(call)} [{note}]" if call.tool else f"{ranked.number} {note}"
         head = Excerpt(line + result.root.text * (not result.root.total), end=1, needs=[result.root, *outcome])
         head.needs += [each for command in commands[-1:] for each in (command, *command.parts[:1])]
-        written = {
-            name: Outline(text, _REACH_OF_WORDS + 4 * self._reach, kind="argument")
-            for name, text in call.written.items()
-        }
+        written = {name: Outline(text, self._reach_of_written, kind="argument") for name, text in call.written.items()}
         for name, outline in written.items():
             priorities.rank_written(outline.excerpts, name)
         self._code += [line for each in (*commands, *(o.root for o in written.values())) for line in each.parts]
@@ -208,12 +209,14 @@ class RecapWriter:
     def _written(self, characters: float) -> Recap:
         shown, _ = choose(self._ranked, characters)
         names = [each.text for each in self._names if each in shown]
-        entries = [entry for told in self._told for entry in told.entries if entry.head in shown and entry.call.tool]
+        entries = [
+            entry for ranked in self._steps for entry in ranked.entries if entry.head in shown and entry.call.tool
+        ]
         calls = "".join(f"\n{line}" for entry in entries for line in _lines_of(entry, shown))
         turns: dict[int, list[Turn]] = defaultdict(list)
-        for told in self._told:
-            turns[told.gap] += self._turns_of(told, shown)
-        last, visible = self._told[-1].gap, calls + "".join(turn.text for each in turns.values() for turn in each)
+        for ranked in self._steps:
+            turns[ranked.gap] += self._turns_of(ranked, shown)
+        last, visible = self._steps[-1].gap, calls + "".join(turn.text for each in turns.values() for turn in each)
         if self._tool_calls:
             calls += loose_names(filter(self._in_results.__contains__, names), visible)
             refs = notes.RECAP_REFS.format(self._refs_tool) if self._refs_tool else ""
@@ -226,11 +229,11 @@ class RecapWriter:
                 turns[last] += [Turn(is_models, listing)] * bool(listing)
         return Recap(calls, {gap: own for gap, own in turns.items() if own})
 
-    def _turns_of(self, told: _Told, shown: set[Excerpt]) -> Iterator[Turn]:
-        if told.words.root in shown:
-            label = f"{notes.STEP.format(told.number)} " if self._steps_in[told.gap] > 1 or told.entries else ""
-            yield Turn(True, label + told.words.show(shown))
-        for entry in told.entries:
+    def _turns_of(self, ranked: _RankedStep, shown: set[Excerpt]) -> Iterator[Turn]:
+        if ranked.words.root in shown:
+            label = f"{notes.STEP.format(ranked.number)} " if self._steps_in[ranked.gap] > 1 or ranked.entries else ""
+            yield Turn(True, label + ranked.words.show(shown))
+        for entry in ranked.entries:
             if entry.head in shown and not entry.call.tool:
                 yield Turn(False, f"[{entry.note}]\n" * bool(entry.note) + entry.result.show(shown))
 

@@ -36,5 +36,6 @@ def cut_size(piece: Piece, notes: NoteSizes, space: float) -> tuple[Action, Size
         return action, least
     of_original, of_space = shares.RESULT_DIGEST if piece.kind in ("result", "words") else shares.ARGUMENTS_DIGEST
     fewest = _FOR_A_FAILURE if piece.failed else _FOR_AN_OUTCOME
-    tokens = max(int(min(piece.size.tokens * of_original, space * of_space)) * (not piece.is_one_line), fewest)
+    quotable = 0 if piece.is_one_line else piece.size.tokens
+    tokens = max(int(min(quotable * of_original, space * of_space)), fewest)
     return action, least + piece.size.shrunk_to(piece.section, tokens)
