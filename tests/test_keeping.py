@@ -303,6 +303,25 @@ def test_an_ordinary_tool_is_not_taken_for_one_of_those(tool):
     assert purpose_of(tool, "") == ""
 
 
+def test_a_todo_list_stays_though_it_mentions_a_failure_or_came_beside_a_large_read():
+    echoed = [CHAT.step(f"t{n}", f"Updated to: fix the failed test {n}", "write_todos", todos(n)) for n in range(2)]
+    assert text(echoed[1][0]) in sent(CHAT, CHAT.user("TASK") + echoed[0] + echoed[1] + working(CHAT), 6000)
+    both = CHAT.calls(["t"], "TodoWrite", todos(1))
+    both[0]["tool_calls"] += CHAT.calls(["r"])[0]["tool_calls"]
+    messages = CHAT.user("TASK") + both + CHAT.results({"t": "ok", "r": CODE * 3}) + working(CHAT)
+    assert text(both[0]) in sent(CHAT, messages, 6000)
+
+
+def test_what_the_person_answers_through_a_command_in_text_is_theirs():
+    answer = "[ask_followup_question for 'Which?'] Result:\n<answer>\nNever write to production.\n</answer>"
+    messages = (
+        CHAT.user("TASK") + CHAT.reply("<ask_followup_question>Which?</ask_followup_question>") + CHAT.user(answer)
+    )
+    for number in range(80):
+        messages += CHAT.reply(f"<read_file>{number}</read_file>") + CHAT.user(f"[read_file] Result:\n{CODE[:1500]}")
+    assert text(answer)[1:-1] in text(plan(CHAT.request(messages, tools=()), room(4000)).request)
+
+
 def test_protected_tools_keep_their_arguments_too(dialect):
     step = writing(dialect, 1, CODE[:3000])
     kept = sent(dialect, dialect.user("TASK") + step + working(dialect), 6000, protected_tools=["write_file"])
@@ -326,7 +345,7 @@ def test_the_agents_reminders_do_not_displace_the_task():
 
 def test_a_result_that_a_later_one_only_points_to_stays(dialect):
     first = dialect.step("first", CODE[:2500], "read")
-    again = dialect.step("again", "File unchanged since the last read.", "read")
+    again = dialect.step("again", "File unchanged since the last read.", "read", {"query": "orders", "offset": 1})
     assert text(first)[1:-1] in sent(dialect, dialect.user("TASK") + first + working(dialect) + again, 7000)
 
 

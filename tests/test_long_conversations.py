@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from benchmarks.caching import Bill, agent_calls, rag_calls
-from ctxbudget import Enforcer, pinned, plan, retrieval
+from ctxbudget import Enforcer, count, pinned, plan, retrieval
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, INTERACTIONS, RESPONSES, agent, chat, prose, text
 from tests.support.provider import Provider, comparable, error, send
@@ -59,6 +59,22 @@ def test_fresh_retrieval_does_not_move_them(keeps):
 def test_ceilings_cut_rarely_too(ceilings):
     budget = room(200_000, budget=ceilings)
     assert Bill.of(agent_calls(CHAT), lambda request: plan(request, budget)).prefix_share >= 0.9
+
+
+@pytest.mark.parametrize("scale", [1.0, 1.5, 1.8])
+def test_an_unknown_model_in_a_small_room_is_cut_neither_bare_nor_on_every_call(scale):
+    enforcer, sizes = Enforcer(room(3800)), []
+    for steps in range(1, 90):
+        made = enforcer.preflight(ANTHROPIC.request(ANTHROPIC.user("TASK") + logs(steps), model="smol"), ANTHROPIC.api)
+        sizes.append(int(count(made.request, ANTHROPIC.api).tokens * scale))
+        enforcer.reconcile(made, {"input_tokens": sizes[-1], "output_tokens": 1})
+    assert min(sizes[20:]) > 1000
+    assert sum(later <= earlier for earlier, later in itertools.pairwise(sizes[40:])) <= 10
+
+
+def logs(steps):
+    pages = ("\n".join(f"order {n}-{row} {prose(8, row)}" for row in range(8)) for n in range(steps))
+    return [each for n, page in enumerate(pages) for each in ANTHROPIC.step(f"c{n}", page)]
 
 
 def test_another_process_makes_the_same_cuts():

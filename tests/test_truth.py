@@ -59,6 +59,31 @@ def test_nothing_that_a_tool_returns_can_pass_for_a_line_of_the_recap():
     assert not any(line.startswith("> wire") for line in lines)
 
 
+LINES = [f"uploaded part {n} of the release without any trouble" for n in range(150)]
+FAILURES = {
+    "Process exited with code 1": "\n".join(["Wall time: 3 s", "Chunk: a", "Process exited with code 1", *LINES]),
+    '"exit_code": 137': json.dumps({"output": "\n".join(LINES), "metadata": {"exit_code": 137}}),
+    "FAIL tax": "\n".join([*(f"ok  pkg{n}" for n in range(200)), "FAIL tax", *(f"ok  z{n}" for n in range(200))]),
+    '"succeeded": false': json.dumps({"job": {"log": LINES, "outcome": {"succeeded": False}, "more": LINES}}),
+    "pay.NoFunds: low": "\n".join(
+        ["All checks passed", "Traceback (most recent call last):", *LINES, "pay.NoFunds: low"]
+    ),
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_failure_among_lines_of_success_is_kept(failure):
+    assert failure in digest_of(FAILURES[failure])
+    assert failure in after_much_work(CHAT, CHAT.step("r", FAILURES[failure], "deploy"))["result"]
+
+
+def test_names_do_not_crowd_out_the_calls():
+    files = ["\n".join(f"def fn_{step}_{n}(x): pass" for n in range(60)) for step in range(25)]
+    steps = [each for n, code in enumerate(files) for each in CHAT.step(f"c{n}", code, arguments={"page": n})]
+    refund = CHAT.step("r", "Error: the card has expired.", "refund")
+    assert "card has expired" in text(plan(CHAT.request(CHAT.user("TASK") + refund + steps), room(6000)).request)
+
+
 def test_an_argument_cannot_pass_for_two():
     said = after_much_work(CHAT, CHAT.step("r", "Removed.", "rm", {"path": 'a", force="true'}))
     assert """> rm(path='a", force="true')""" in said["result"]

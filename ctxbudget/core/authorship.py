@@ -20,12 +20,18 @@ _AGENTS_TAG = r"(?:[\w-]{0,30}(?:reminder|environment|notification|hook)|system[
 _OUTPUT = r"(?:observation|result|output|return_?code|exit[ _]?code|stdout|stderr|(?:tool|function)[ _]?response)s?"
 _OUTPUT_TAG = re.compile(rf"\s*<\|?\w*{_OUTPUT}\b", re.IGNORECASE)
 _TAGGED = re.compile(rf"<({_AGENTS_TAG})[ >].*?(?:</\1>|\Z)", re.DOTALL)
+_PERSONS_TAG = re.compile(
+    r"\A\W*\[(?:ask_followup_question|attempt_completion|plan_mode_respond)\b.*<(?:answer|feedback|user_message)>", re.S
+)
+"""Cline and its kin send what the person answered as the result of the command that asked."""
 _OBSERVATION = re.compile(r"\s*observation\s*\d*\s*:", re.IGNORECASE)
 _OUTPUT_LABEL = re.compile(
     rf"\W*(?:\[[^\]\n]*\] |(?:command|tool|execution|code|shell|function|action) ){{0,2}}"
     rf"{_OUTPUT}(?: of \S+)?\W{{0,2}}[:\]=]",
     re.IGNORECASE,
 )
+_BARE_LABEL = re.compile(r"(?:Output|Result): [a-z]+ [a-z]+ [a-z]+")
+"""People write this too, and go on in words."""
 _ANNOUNCEMENT = re.compile(r"\W*(?:\w+\W+){0,3}(?:file|image|screenshot|attach|tool|result)|\W*$", re.IGNORECASE)
 _COMMAND = re.compile(r"```|</\w+>")
 _ACTION = re.compile(r"^(?:Action|Calling tools)\b", re.MULTILINE)
@@ -52,6 +58,8 @@ def appearance_of_model(text: str) -> Appearance:
 def appearance_of_user(text: str, *, has_media: bool) -> Appearance:
     """What a user message shows."""
     opening, last_line = text[:_LOOKED_AT], text[-_LOOKED_AT:].rstrip().rpartition("\n")[2]
+    if _PERSONS_TAG.match(text[: 3 * _LOOKED_AT]):
+        return ""
     if _OUTPUT_TAG.match(opening):
         return "output tag"
     if is_reminder(text):
@@ -59,7 +67,7 @@ def appearance_of_user(text: str, *, has_media: bool) -> Appearance:
     if has_media and not _OBSERVATION.match(opening):
         return "attachment" if len(text) <= _CAPTION and _ANNOUNCEMENT.match(text) else "captioned"
     if _OUTPUT_LABEL.match(opening):
-        return "output label"
+        return "long text" if _BARE_LABEL.match(opening) else "output label"
     # A person who pastes a log says something before it or after it.
     ends = opening.lstrip().partition("\n")[0], last_line
     if text.count("\n") >= _RAW_LINES and not any(map(_PROSE.match, ends)):

@@ -54,6 +54,7 @@ class Call(NamedTuple):
     Attributes:
         position: That among the parts of its message.
         subject: Equal for calls of one tool with the same arguments.
+        target: Equal for those whose first text among the arguments is the same.
         arguments: The large ones, if it has any.
     """
 
@@ -61,6 +62,7 @@ class Call(NamedTuple):
     name: str
     position: int
     subject: int
+    target: int
     purpose: Purpose
     arguments: Piece | None
 

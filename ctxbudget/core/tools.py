@@ -20,10 +20,11 @@ _BY_WHOLE_NAME: dict[str, Purpose] = {
     "question": "answer", "human": "answer", "clarify": "answer",
 }  # fmt: skip
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_FIRST_TEXT = re.compile(r'":\s*"([^"]*)')
 _SKILL_FILE = "SKILL.md"
 _POINTS_BACK = re.compile(
-    r"unchanged|not (?:been )?(?:changed|modified)|already (?:been )?(?:read|shown|loaded|in )|same as|identical to"
-    r"|(?:see|refer to)\b.{0,40}\b(?:above|earlier|previous)",
+    r"(?<!left )unchanged|not (?:been )?(?:changed|modified)|already (?:been )?(?:read|shown|loaded|in )|same as"
+    r"|identical to|(?:see|refer to)\b.{0,40}\b(?:above|earlier|previous)",
     re.IGNORECASE,
 )
 _LONGEST_POINTER = 400
@@ -31,13 +32,15 @@ _LONGEST_POINTER = 400
 
 FAILURE_WORDS = (
     "error", "fail", "exception", "fatal", "panic", "denied", "declined", "refused", "rejected", "forbidden",
-    "not found", "no such", "timed out", "cannot ", "could not", "unable to", "false",
+    "not found", "no such", "timed out", "cannot ", "could not", "unable to", "false", "exit",
+    "returncode", "traceback",
 )  # fmt: skip
 """Each line that reports a failure has one of these, in lower case. They are far quicker to find than `_FAILURE`."""
 _FAILURE = re.compile(
     r"(?:Error|Exception):|AssertionError|[Ee]rror(?:\[\w+\]| \w+|\W{1,3})?:(?!\s*(?:null|false|None|0\b|\W{2}[,}]))"
     r"|ERROR|FAIL|FATAL|(?<!\b0 )[Ff]ailed\b|\bfatal:|\bpanic|\b(?:denied|declined|refused|rejected|[Ff]orbidden)\b"
-    r"|[Nn]ot [Ff]ound|No such|timed out|^\W*(?:Cannot|Could not|Unable to) |\b(?:ok|success)\W{1,4}[Ff]alse"
+    r"|[Nn]ot [Ff]ound|No such|timed out|^\W*(?:Cannot|Could not|Unable to) |\b(?:ok|succe\w+)\W{1,4}[Ff]alse"
+    r"|(?i:exit(?:ed with)?[ _]?(?:code|status)|returncode)\W{1,4}[1-9]|Traceback \("
 )
 LONGEST_ROW = 600
 """Characters up to which a line, a block of code or an item of a list is shown whole or not at all."""
@@ -57,6 +60,12 @@ def _purpose_by_name(name: str) -> Purpose:
     endings = ["".join(words[start:]) for start in range(len(words))]
     found = (each for each, pattern in _PURPOSES.items() if any(re.fullmatch(pattern, end) for end in endings))
     return next(found, _BY_WHOLE_NAME.get("".join(words), ""))
+
+
+def target_of(arguments: str) -> str:
+    """The first text among a call's arguments, which as a rule names what it reads."""
+    first = _FIRST_TEXT.search(arguments, 0, _LOOKED_AT)
+    return first[1] if first else ""
 
 
 def points_back(result: str) -> bool:

@@ -10,7 +10,7 @@ from ctxbudget.core.authorship import Appearance, is_reminder, pattern_of
 from ctxbudget.core.message import Call, Piece, Result
 from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, RUNNING, Content, Part, Path
 from ctxbudget.core.size import NOTHING, Size
-from ctxbudget.core.tools import ends_in_failure, is_one_line, points_back, purpose_of
+from ctxbudget.core.tools import ends_in_failure, is_one_line, points_back, purpose_of, target_of
 from ctxbudget.core.tree import dump, fingerprint
 
 Treatment = Literal["", "retrieval", "unread", "tool output"]
@@ -93,8 +93,10 @@ class PieceFinder:
             size, large = _divide(size, self._counter.parts([with_note(call, arguments.small, "")], "history"))
             self.pieces.append(piece := Piece("arguments", "history", large, call.path))
         self.core += size
-        subject = zlib.crc32(f"{call.name} {call.text}".encode(errors="replace"))
-        self.calls.append(Call(call.id, call.name, position, subject, purpose_of(call.name, call.text), piece))
+        subject, target = (
+            zlib.crc32(f"{call.name} {text}".encode(errors="replace")) for text in (call.text, target_of(call.text))
+        )
+        self.calls.append(Call(call.id, call.name, position, subject, target, purpose_of(call.name, call.text), piece))
 
     def _result(self, part: Part, position: int, treatment: Treatment) -> None:
         section = "retrieval" if treatment == "retrieval" else "tool_results"

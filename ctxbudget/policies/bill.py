@@ -13,6 +13,9 @@ _READ, _WRITE = 0.1, 1.25
 """The usual prices of a cached token and of one that is written to the cache, where a plain one costs 1."""
 _SHORT, _TO_COME = 22, 0.9
 """Most conversations end within the first many calls. For each call beyond those, this many more are expected."""
+_CALLS_BETWEEN_CUTS, _OF_ALL_CALLS = 7, 0.1
+"""A cut should last that many calls or, while that is less, this share of those so far. Then even in a small room
+most of each prompt comes from the cache."""
 
 
 @dataclass(slots=True)
@@ -36,6 +39,10 @@ class Bill:
             again += draft.recap * (first in draft.gone)
             self.saved -= (_WRITE - _READ) * (again.tokens - again["retrieval"])
         draft.touched.clear()
+
+    def growth_between_cuts(self, floor: int) -> float:
+        """The tokens that a cut should leave free."""
+        return (self.whole - floor) * min(_CALLS_BETWEEN_CUTS / max(self.calls, 1), _OF_ALL_CALLS)
 
     def affordable(self, floor: int) -> float:
         """The tokens that a cut may leave beside those that it cannot touch."""

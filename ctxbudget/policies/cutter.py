@@ -37,12 +37,16 @@ class Cutter:
         self._space = thresholds.space_beside(self._floor)
         # A large request does not take the share of earlier words, which would then be lost for good.
         self._words = thresholds.space_beside(self._floor - draft.total(work.asked())) * shares.WORDS
-        self._affordable = bill.affordable(self._floor.tokens) if draft.rules.minds_bill else math.inf
+        self._bill = bill
         self._usual_recap_room = self._kept(self._space, 0, 0)
 
     @functools.cached_property
+    def _holds(self) -> set[Item]:
+        return self._work.keep_within(self._space)
+
+    @functools.cached_property
     def _working(self) -> set[Item]:
-        return self._work.needed() | self._work.keep_within(self._space)
+        return self._work.needed() | self._holds
 
     @functools.cached_property
     def _spared(self) -> set[Item]:
@@ -56,11 +60,11 @@ class Cutter:
         self._restore()
         for measure in hard.passed_by(draft.size) if draft.fresh else ():  # Old retrieval makes way for fresh.
             self._ladder.retrieval.take(self._goal(measure, self._work.needed()))
-        for _ in range(2):  # Meeting one limit can add a note to the section of another.
-            for measure in hard.passed_by(draft.settled):
-                self._meet(measure)
+        self._meet_all()
         if draft.rules.compacts:
             self._compact()
+        for _ in range(2):  # A cut for one limit can add a note, or a larger recap, that passes another.
+            self._meet_all()
         over = hard.passed_by(draft.settled)
         return Overflow(over[0], draft.settled) if over else None
 
@@ -78,8 +82,12 @@ class Cutter:
 
     def _kept(self, limit: float, spared: int, floor: int) -> float:
         """What a cut leaves beside the spared steps. Those too are written to the cache again."""
-        repaid = self._affordable - (spared - floor)
-        return min(self._draft.rules.compact_to * (limit - spared), max(repaid, shares.DEEPEST * (limit - spared)))
+        rules, free = self._draft.rules, limit - spared
+        if not rules.minds_bill:
+            return rules.compact_to * free
+        repaid = self._bill.affordable(self._floor.tokens) - (spared - floor)
+        lasting = rules.compact_at * free - self._bill.growth_between_cuts(self._floor.tokens)
+        return min(rules.compact_to * free, max(min(repaid, lasting), shares.DEEPEST * free))
 
     def _restore(self) -> None:
         """Bring back what is needed again, and what gave way to a large request that is now over."""
@@ -106,6 +114,10 @@ class Cutter:
         start, kept = recent + at * (room - recent), self._kept(room, spared, self._floor.tokens)
         self._ladder.descend(self._goal(TOKENS, self._spared, limit=start, target=spared + kept), recap_room=kept)
 
+    def _meet_all(self) -> None:
+        for measure in self._hard.passed_by(self._draft.settled):
+            self._meet(measure)
+
     def _meet(self, measure: str) -> None:
         """Meet a hard limit. The first try goes as deep as compaction, and each later one only as far as it must."""
         draft, ladder, history, limit = self._draft, self._ladder, self._ladder.history, self._hard[measure]
@@ -114,28 +126,33 @@ class Cutter:
         if draft.total(self._work.newest())[measure] > free * shares.NEWEST:
             for rung in (ladder.retrieval, ladder.results):
                 rung.take(self._goal(measure, self._working))
-            self._cut_newest(measure, newest_share)
+            self._cut_newest(measure, newest_share, self._holds)
         spared = min(self._work.floor_with(self._spared)[measure], limit)
         kept = self._kept(limit, spared, self._floor[measure])
-        if measure != UPPER:  # A cut starts at the whole of a ceiling, where it starts at `compact_at` of the room.
-            kept /= draft.rules.compact_at
-        recap_room = min(kept, self._space) if measure in (*WITH_HISTORY, "tool_results") else self._usual_recap_room
+        if measure == UPPER:
+            recap_room = kept * draft.rules.notes.excerpt.tokens / draft.rules.notes.excerpt.upper
+        else:
+            kept /= (
+                draft.rules.compact_at
+            )  # A cut starts at the whole of a ceiling, and only at this share of the room.
+            recap_room = kept if measure in (*WITH_HISTORY, "tool_results") else self._usual_recap_room
+        recap_room = min(recap_room, self._space)
 
         def sparing(items: set[Item], target: float = limit) -> Goal:
             return self._goal(measure, items, limit=limit, target=target)
 
-        def cut_newest(least: int) -> None:
+        def cut_newest(least: int, spared: set[Item]) -> None:
             excess = draft.settled[measure] - limit
-            self._cut_newest(measure, max(draft.total(self._work.newest())[measure] - excess, least))
+            self._cut_newest(measure, max(draft.total(self._work.newest())[measure] - excess, least), spared)
 
         needed, request = self._work.needed(), self._work.never_dropped()
         what_goes: dict[str, Callable[[], object]] = {
             "what is old": lambda: ladder.descend(sparing(self._spared, spared + kept), recap_room=recap_room),
             "recent results": lambda: ladder.descend(sparing(self._working), recap_room=recap_room),
-            "the newest results, down to their share": lambda: cut_newest(newest_share),
+            "the newest results, down to their share": lambda: cut_newest(newest_share, self._holds),
             "the recap": lambda: history.drop_recap(sparing(self._working)),
             "the working set": lambda: ladder.descend(sparing(needed), recap_room=0),
-            "the rest of the newest results": lambda: cut_newest(0),
+            "the rest of the newest results": lambda: cut_newest(0, set()),
             "steps that others need": lambda: ladder.descend(sparing(request), recap_room=0),
             "the recap's host": lambda: history.drop_recap(sparing(request)),
             "the summary": lambda: draft.reserve(NOTHING, NOTHING),
@@ -145,10 +162,10 @@ class Cutter:
             if draft.settled[measure] > limit:
                 cut()
 
-    def _cut_newest(self, measure: str, most: int) -> None:
+    def _cut_newest(self, measure: str, most: int, spared: set[Item]) -> None:
         """Hold the newest step's pieces to a size. The model needs a result more than what it wrote itself."""
         draft, goal = self._draft, self._goal(measure, set())
-        newest = [each for each in self._work.newest() if each[1].size[measure]]
+        newest = [each for each in self._work.newest() if each[1].size[measure] and each not in spared]
         texts = [each for each in newest if each[1].kind in ("result", "words") and not _is_cleared(draft, each)]
         others = sorted((each for each in newest if each not in texts), key=lambda each: -each[1].size.tokens)
         for position, placed in enumerate(others):

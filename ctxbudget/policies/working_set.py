@@ -13,7 +13,7 @@ from ctxbudget.core.steps import Step, ToolUse
 from ctxbudget.policies import shares
 from ctxbudget.policies.draft import Draft, Item
 
-_SHORT_REPLY = 40
+_SHORT_REPLY = 80
 """Tokens up to which a user message is taken to answer the model, and not to begin other work."""
 _NUDGE = 12
 """Tokens up to which it only says to go on, so that the offer which was accepted before it still holds."""
@@ -53,6 +53,7 @@ class WorkingSet:
         self._holds: dict[tuple[str, Hashable], _Hold] = {}
         self._open: dict[ToolUse, None] = {}
         self._latest: dict[Hashable, ToolUse] = {}
+        self._on_target: dict[int, ToolUse] = {}
         self._loaders: dict[str, Step] = {}
         self._fixed_pieces: set[Placed] = set()
 
@@ -74,8 +75,8 @@ class WorkingSet:
             self._holds = {key: hold for key, hold in self._holds.items() if key[0] in _OUTLIVE_A_TASK}
         elif task:
             self._hold_task(task, shares.TASK if interrupts else shares.WORKING_SET)
-        if follows_a_reply and is_short and response:
-            self._hold_offer(response, is_nudge=message.size["history"] <= _NUDGE)
+        if self.responses and is_short and response:
+            self._hold_offer(response, is_nudge=interrupts or message.size["history"] <= _NUDGE)
         self.request.append(step)
         self.responses, self._words = 0, None
 
@@ -87,8 +88,10 @@ class WorkingSet:
             self._hold(_TASK, items, share)
 
     def _hold_offer(self, response: Step, *, is_nudge: bool) -> None:
+        """It may stand in a call, where the model talks to the person through a tool."""
         self._holds.pop(_OFFER_TO_GO_ON, None)
-        self._hold(_OFFER_TO_GO_ON if is_nudge and _OFFER in self._holds else _OFFER, self._with_pieces([response]))
+        said = [each for each in self._with_pieces([response]) if isinstance(each, Step) or each[1].kind != "result"]
+        self._hold(_OFFER_TO_GO_ON if is_nudge and _OFFER in self._holds else _OFFER, said)
 
     def add_words(self, words: Placed) -> None:
         """Take in words of the person's that stand beside a result."""
@@ -118,14 +121,18 @@ class WorkingSet:
     def _add_result(self, use: ToolUse) -> list[Placed]:
         call, result = use.call, use.result
         subject = call.name if call.purpose == "plan" else call.subject
-        if (earlier := self._latest.get(subject)) and earlier is not use and result:
-            if result.points_back and call.purpose != "plan":
-                self._hold(("pointed to", subject), [earlier.step, *earlier.pieces])
-                return []
-            if result.piece and result.piece.failed:  # What the earlier call gave or set still holds.
-                return []
-        self._latest[subject] = use
-        self._holds.pop(("pointed to", subject), None)
+        earlier, pointed_to = self._latest.get(subject), self._latest.get(subject) or self._on_target.get(call.target)
+        if result and result.points_back and pointed_to and pointed_to is not use and call.purpose != "plan":
+            self._hold(("pointed to", call.target), [pointed_to.step, *pointed_to.pieces])
+            return []
+        if earlier and earlier is not use and result and result.piece and result.piece.failed:
+            # What the earlier call gave or set still holds. But a list that is echoed may only mention a failure.
+            if call.purpose:
+                self._hold((call.purpose, (subject, "failed")), [use.step, *use.pieces])
+            return []
+        self._latest[subject] = self._on_target[call.target] = use
+        self._holds.pop(("pointed to", call.target), None)
+        self._holds.pop((call.purpose, (subject, "failed")), None)
         if call.purpose:
             self._hold((call.purpose, use if call.purpose == "answer" else subject), [use.step, *use.pieces])
         return earlier.pieces if earlier and earlier is not use else []

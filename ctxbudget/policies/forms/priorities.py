@@ -17,10 +17,10 @@ RESULT_LINE = 0.9
 """For the first line of a short result. It falls with the length of the result, and with the place in it."""
 WRITTEN_LINE, REPLACED_LINE = 1.6, 0.3
 DEFINITION = 0.3
-CONCLUSION, ANNOUNCEMENT = 2.4, 0.3
+CONCLUSION, ANNOUNCEMENT = 2.3, 0.3
 """For what the model said, unless that was only what it was about to do."""
 
-_FEW_FAILURES, _FEW_LINES, _SHORT_RESULT = 3, 3, 10
+_FEW_FAILURES, _FEW_LINES, _LINES_AT_AN_END, _SHORT_RESULT = 3, 3, 5, 10
 _HEADING = 50
 """Characters up to which a line that ends in a colon only announces what follows."""
 _TELLING_LINE = 30
@@ -31,10 +31,12 @@ _GIST = 700
 """Characters from the start of a reply, or half as many from its end, at which a line's priority has halved."""
 
 _STATUS = re.compile(
-    r"\W*(?:(?:exit|return|status)[ _]?(?:code|status)?|ok|success|state|is_?error|errors?|message)\W{1,4}\w"
-    r"|\W*\d+ (?:passed|failed|tests? )|Ran \d+ test|</?\w+>\s*$",
+    r"\W*(?:status|ok|succe\w+|state|is_?error|errors?|message)\W{0,2}[:=>]\W{0,3}\w|</?\w+>\s*$"
+    r"|\W*\d+ (?:passed|failed|tests? )|Ran \d+ test"
+    r"|.{0,30}(?:exit(?:ed with)?|return|status)[ _]?(?:code|status)\W{1,4}\w",
     re.IGNORECASE,
 )
+_OPENS_WITH_FAILURE = re.compile(r"\W*(?:FAIL|ERROR|FATAL|Traceback|[Ee]rror\b|fatal|panic)")
 _HANDLES_AN_ERROR = re.compile(r"[\s\d:|+-]*(?:except|raise|catch|throw|class|def|import|from|with|#|//|\} catch)\b")
 _DEFINITION = re.compile(
     r"[\s\d:|]*(?:(?:export|pub|async|public|static) )*(?:def|class|func|function|fn|interface|struct|#+) "
@@ -85,19 +87,27 @@ def rank_result(outline: Outline) -> list[Excerpt]:
     failures = [each for each in leaves if each.fails and not _HANDLES_AN_ERROR.match(each.text)]
     for position, excerpt in enumerate(failures):
         excerpt.priority = max(excerpt.priority, FAILURE if position < _FEW_FAILURES else LATER_FAILURE)
-    ends = leaves[:_FEW_LINES] + leaves[-2 * _FEW_LINES :]
-    stating = outline.root.parts if outline.root.unit == "field" else ends
-    outcome = [each for each in stating if len(each.text) <= SHORT and not each.total and _STATUS.match(each.text)]
-    outcome = list({each.text: each for each in outcome}.values())
-    outcome += [each for each in failures if each in ends][-1:]
-    if not outcome:
-        telling = (
-            each for each in leaves[:_FEW_LINES] if len(each.text) > _HEADING or not each.text.rstrip().endswith(":")
-        )
-        outcome = [each for each in itertools.islice(telling, 1) if len(each.text) <= 2 * SHORT]
+    outcome = _outcome(outline, leaves, failures)
     for excerpt in outcome:
         excerpt.priority = OUTCOME + excerpt.fails
     return outcome
+
+
+def _outcome(outline: Outline, leaves: list[Excerpt], failures: list[Excerpt]) -> list[Excerpt]:
+    """A result's status and a failure, if it has either, or else its first line that says anything."""
+    is_text, ends = outline.root.unit == "line", leaves[:_LINES_AT_AN_END] + leaves[-_LINES_AT_AN_END:]
+    stating = outline.root.parts if outline.root.unit == "field" else ends
+    status = {each.text: each for each in stating if len(each.text) <= SHORT and _STATUS.match(each.text)}
+    outcome = [each for each in status.values() if not each.total]
+    # In the middle of a text, most lines that mention a failure are code or prose that was only read.
+    reported = [each for each in failures if each in ends or not is_text or _OPENS_WITH_FAILURE.match(each.text)]
+    if reported:
+        last = leaves[-1:] if is_text and len(leaves[-1].text) <= SHORT else []
+        return outcome + reported[-1:] + last
+    telling = (
+        each for each in leaves[:_FEW_LINES] if len(each.text) > _HEADING or not each.text.rstrip().endswith(":")
+    )
+    return outcome or [each for each in itertools.islice(telling, 1) if len(each.text) <= 2 * SHORT]
 
 
 def rank_definitions(outline: Outline) -> None:

@@ -19,7 +19,7 @@ from ctxbudget.policies.forms.selection import by_priority, choose, largest_that
 
 _CALL, _USUAL_CALL = 2.3, 200
 """The priority of a call that takes this many characters with its outcome. A shorter one has more."""
-_FAILED_FACTOR, _STALE_FACTOR = 1.3, 0.5
+_FAILED_FACTOR, _STALE_FACTOR = 1.4, 0.5
 _RARE_FACTOR = 4
 """The most by which a call counts for more as its tool is rare. The one refund matters more than the fiftieth read."""
 _HALF_LIFE = 8
@@ -27,6 +27,8 @@ _HALF_LIFE = 8
 calls and of the model's words fall more slowly."""
 _NAME = 380
 """The priority of a loose name that the model has just used, times its length."""
+_NOT_FOR_NAMES = 0.35
+"""This share of the recap goes to calls and lines, however many names there are."""
 _SEEN_NAME, _NAMES_IN_A_SHORT_RESULT, _ONLY_NAME_FACTOR = 0.3, 12, 4
 """What a name in a short result is worth, where one that the model has just used is worth 1. With fewer
 names beside it, it is worth more, up to that factor."""
@@ -128,7 +130,8 @@ class RecapWriter:
             line.priority *= _REWRITTEN_FACTOR if times[line.text.strip()] > 1 else 1
         names = [Excerpt(name, end=1, priority=self._priority_of(name)) for name in self._name_worth]
         self._names = sorted(names, key=lambda each: -each.priority)
-        self._ranked = sorted(by_priority(self._excerpts) + self._names, key=lambda each: -each.priority)
+        self._lines = by_priority(self._excerpts)
+        self._ranked = sorted(self._lines + self._names, key=lambda each: -each.priority)
 
     def write(self, measure: Callable[[Recap], Size], measures: tuple[str, ...]) -> Recap:
         """The best of it that fits."""
@@ -207,7 +210,8 @@ class RecapWriter:
     # Writing
 
     def _written(self, characters: float) -> Recap:
-        shown, _ = choose(self._ranked, characters)
+        shown, left = choose(self._lines, characters * _NOT_FOR_NAMES)
+        shown, _ = choose(self._ranked, left + characters * (1 - _NOT_FOR_NAMES), beside=shown)
         names = [each.text for each in self._names if each in shown]
         entries = [
             entry for ranked in self._steps for entry in ranked.entries if entry.head in shown and entry.call.tool

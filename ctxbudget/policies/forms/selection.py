@@ -56,14 +56,15 @@ def by_priority(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
 
 
 def choose(
-    ranked: list[Excerpt], characters: float, mark: int = _MARK, *, stops: bool = False
+    ranked: list[Excerpt], characters: float, mark: int = _MARK, *, stops: bool = False, beside: Iterable[Excerpt] = ()
 ) -> tuple[set[Excerpt], float]:
     """The best excerpts that fit, each with all that it needs, and the characters that are left.
 
     Args:
         stops: The first that does not fit is the end, so that no small ones are picked from beyond it.
+        beside: Those that are shown already.
     """
-    shown: set[Excerpt] = set()
+    shown = set(beside)
     for excerpt in ranked:
         if excerpt in shown or (len(excerpt.text) + mark > characters and not stops):
             continue
