@@ -94,7 +94,7 @@ def test_steps_too_large_to_stay_still_leave_a_recap():
     for step in range(20):
         ids = [f"c{step}_{n}" for n in range(12)]
         messages += CHAT.calls(ids, f"tool{step}") + CHAT.results({each: f"{each} {prose(30)}" for each in ids})
-    assert "> tool14(" in text(plan(CHAT.request(messages), room(3500)).request)
+    assert "> tool18(" in text(plan(CHAT.request(messages), room(3500)).request)
 
 
 def test_a_digest_is_not_shared_with_a_conversation_that_went_on_differently():
