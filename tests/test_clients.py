@@ -254,7 +254,9 @@ def test_anthropics_tool_runner_is_enforced_at_each_step(thread):
     assert max(rig.provider.sizes) <= 9000
     assert not rig.provider.rejections
     assert thread or rig.provider.bodies[1]["thread"]["type"] == "continue"
-    assert rig.records[4].plan.after.tokens == pytest.approx(rig.provider.sizes[4], rel=0.1)
+    # The fake provider's tokenizer is not this model's, so the count needs a few calls to close in.
+    assert rig.records[2].plan.after.tokens == pytest.approx(rig.provider.sizes[2], rel=0.25)
+    assert rig.records[-1].plan.after.tokens == pytest.approx(rig.provider.sizes[-1], rel=0.1)
 
 
 def test_anthropics_thread_helper_starts_a_trimmed_thread_when_one_fills():
