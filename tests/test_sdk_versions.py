@@ -11,7 +11,7 @@ from google import genai
 
 from ctxbudget import BudgetExceeded, UnsupportedClient, clients, wrap
 from tests.conftest import room
-from tests.support.dialects import ANTHROPIC, INTERACTIONS, agent, prose
+from tests.support.dialects import ANTHROPIC, INTERACTIONS, RESPONSES, agent, prose
 from tests.support.provider import Provider, send
 from tests.support.upstream import handler_for, in_thread, listening
 
@@ -49,7 +49,8 @@ def test_calls_are_counted_cut_retried_and_refused(dialect, is_async, stream):
         with pytest.raises(BudgetExceeded):
             await call(dialect.user(prose(30_000)))
 
-    provider, records = Provider(limit=4000), []
+    # The Responses API states no limit, and then 70% of the prompt is sent again.
+    provider, records = Provider(limit=6500 if dialect is RESPONSES else 4000), []
     with in_thread(listening(handler_for(provider))) as url:
         client = wrap(client_at(url, dialect, is_async), room(20_000, ask_provider="always"), on_call=records.append)
         asyncio.run(main())
