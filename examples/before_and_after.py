@@ -20,7 +20,7 @@ messages = [
     *step("refund", {"order": "A-4471"}, "Error: the card has expired.", "The order was charged twice."),
     *step("read_inbox", {}, "No reply yet.") * 100,
 ]
-budget = ctxbudget.Budget(window=600, reserved_output=100)
+budget = ctxbudget.Budget(window=900, reserved_output=100)
 plan = ctxbudget.plan({"model": "gpt-5.6-terra", "messages": messages}, budget)
 
 print(f"{plan.before.tokens:,} tokens became {plan.after.tokens:,}, which begin:\n")
