@@ -76,7 +76,8 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_each_message_is_paid_for_once_whatever_changes_between_calls(change):
     budget = Budget(reserved_output=500, models={CHAT.model: {"window": 8500}})
-    enforcer, rng, messages = Enforcer(budget, summarizer=(writer := Writer())), random.Random(1), []
+    named = {"conversation": "c-17"} if "start" in change or change == "middle" else {}
+    enforcer, rng, messages = Enforcer(budget, summarizer=(writer := Writer()), tags=named), random.Random(1), []
     for turn in range(120):
         messages += CHAT.user(f"ASK{turn}: {prose(100, turn)}")
         made = enforcer.preflight(CHANGES[change](messages, rng), CHAT.api)
@@ -102,6 +103,20 @@ def test_a_summary_is_not_given_to_a_conversation_that_only_ends_alike(differenc
         "another start": CHAT.user("Hi") + messages[3:],
     }
     assert "it: False" in text(enforcer.preflight(CHAT.request(other[difference])).request)
+
+
+@pytest.mark.parametrize("labels", [{}, {"tenant": "acme"}, {"user": "shared"}])
+def test_people_who_follow_one_script_share_no_summary(labels):
+    enforcer = Enforcer(BUDGET, summarizer=lambda given: "SECRET" if "SECRET" in given else "Nothing.", tags=labels)
+
+    def course(messages, ending):
+        for turn in range(16):
+            messages = messages + CHAT.user("next" if turn < 11 else f"{ending}?")
+            yield text(enforcer.preflight(CHAT.request(messages)).request)
+            messages += CHAT.reply(prose(230, turn))
+
+    assert "<summary>\\nSECRET" in list(course(CHAT.user("My card is SECRET.") + CHAT.reply(prose(600)), "Why"))[-1]
+    assert not any("SECRET" in sent for sent in course([], "How"))
 
 
 def test_finished_batches_are_kept_when_a_later_one_fails():

@@ -1,8 +1,9 @@
 """Put a summary in the place of dropped history. Each message is paid for once.
 
 A summary covers all of a conversation before some message, and is kept under the fingerprint of those messages.
-Each call also leaves a bookmark at its latest messages, by which the next finds the summary and its cut point even
-if the system prompt, the room or the start of the history has changed.
+Each call also leaves a bookmark, by which the next finds the summary and its cut point even if the system prompt or
+the room has changed. Only where a tag names the conversation may the start of the history have changed too: people
+who follow one script send the same latest messages.
 """
 
 from collections.abc import Awaitable, Callable
@@ -25,7 +26,8 @@ from ctxbudget.ledger.record import SummaryCall
 from ctxbudget.policies.rules import CutPoint
 
 _BOOKMARK_MESSAGES = 4
-_OWNER_TAGS = ("conversation", "session", "tenant", "user")
+_NAMING_TAGS = ("conversation", "session")
+_OWNER_TAGS = (*_NAMING_TAGS, "tenant", "user")
 """Calls that differ in one of these tags share no bookmark."""
 _KEPT_OPENING = 4
 """The most messages that an app keeps at the start while it slides over the rest."""
@@ -108,6 +110,7 @@ class Summaries:
         self._request, self._keys, self._room, self._calls = request, keys, room, calls
         self._identities, self._start = transcribed_identities(request), request.conversation.dialogue_start
         self._owner = dump([tags.get(name) for name in _OWNER_TAGS])
+        self._is_named = any(map(tags.get, _NAMING_TAGS))
         self._latest: _Found | None = None
         self.made_progress = False
 
@@ -235,7 +238,9 @@ class Summaries:
         return places
 
     def _bookmark_key(self, place: int) -> str:
-        return self._keys.bookmark([self._owner, *self._identities[place - _BOOKMARK_MESSAGES : place]])
+        if self._is_named:
+            return self._keys.bookmark([self._owner, *self._identities[place - _BOOKMARK_MESSAGES : place]])
+        return self._keys.bookmark([self._owner, b"whole", *self._identities[self._start : place]])
 
     def _fingerprint(self, start: int, end: int) -> str:
         return fingerprint(b"".join(self._identities[start:end])).hex()
