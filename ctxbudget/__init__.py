@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ctxbudget.budget.enforcer import Enforcer
     from ctxbudget.budget.fitting.fit import plan
     from ctxbudget.budget.overrides import override
-    from ctxbudget.budget.summaries.summaries import Summary
+    from ctxbudget.budget.summaries.transcript import Summary
     from ctxbudget.clients import wrap
     from ctxbudget.clients.summarizer import summarize_with
     from ctxbudget.config.budget import Budget
@@ -67,7 +67,7 @@ _HOMES = {
     "budget.overrides": ("override",),
     "ledger.last_call": ("last_call",),
     "ledger.plan": ("Plan",),
-    "budget.summaries.summaries": ("Summary",),
+    "budget.summaries.transcript": ("Summary",),
     "clients": ("wrap",),
     "clients.summarizer": ("summarize_with",),
     "config.budget": ("Budget",),

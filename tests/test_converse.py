@@ -110,6 +110,8 @@ def test_media_markers_overflows_and_summaries(bedrock):
     assert "[[ctxbudget" not in text(bedrock.bodies)
     wrap(bedrock.client, room(4000), summarizer=summarize_with(bedrock.client, MODEL)).converse(**request(60))
     assert "THE SUMMARY" in text(bedrock.bodies[-1])
+    wrap(bedrock.client, room(4000, summary_model="same")).converse(**request(61))
+    assert "THE SUMMARY" in text(bedrock.bodies[-1])
 
 
 def test_refusals_closed_streams_and_other_services(bedrock):

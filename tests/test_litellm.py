@@ -8,7 +8,7 @@ import pytest
 from benchmarks.peers import offline_litellm
 from ctxbudget import BudgetExceeded, retrieval, wrap
 from tests.conftest import room
-from tests.support.dialects import CHAT, agent, prose
+from tests.support.dialects import CHAT, agent, chat, prose, text
 from tests.support.provider import Provider
 from tests.support.upstream import handler_for, in_thread, listening
 
@@ -54,3 +54,14 @@ def test_every_provider_is_cut_and_recorded(litellm, model, way):
     assert records[0].usage.prompt == provider.sizes[0]
     assert records[0].cost > 0
     assert "dummy" not in str(records[0].plan.request)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("name", ["same", "anthropic/claude-haiku-4-5"])
+def test_a_summary_goes_to_the_same_provider_with_the_same_key(litellm, name, is_async):
+    provider, wrapped = Provider(text="WRITTEN"), wrap(litellm, room(3000, summary_model=name))
+    with in_thread(listening(handler_for(provider))) as url:
+        request = CHAT.request(chat(CHAT, 14), model="anthropic/claude-sonnet-4-6", api_key="dummy", api_base=url)
+        asyncio.run(wrapped.acompletion(**request)) if is_async else wrapped.completion(**request)
+    assert "WRITTEN" in text(provider.bodies[-1])
+    assert ("haiku" in provider.bodies[0]["model"]) == ("haiku" in name)

@@ -42,9 +42,10 @@ class CountTokens:
 
 @dataclass(frozen=True, slots=True)
 class Summarize:
-    """Call the summarizer. The answer is what it returned."""
+    """Call the summarizer or, if there is none, a model by way of the caller's client. The answer is a summary."""
 
     transcript: str
+    model: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,5 +65,5 @@ class Deliver:
 Effect = Load | Save | SaveFirst | CountTokens | Summarize | Send | Deliver
 Job = Generator[Effect, Any, T]
 
-COUNT_TIMEOUT = 3.0
-"""Seconds to wait for the count endpoint."""
+COUNT_TIMEOUT, SUMMARY_TIMEOUT = 3.0, 120.0
+"""Seconds to wait for the count endpoint, and for a model that writes a summary."""

@@ -11,7 +11,7 @@ from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.overrides import overridden
 from ctxbudget.budget.store.backends import Store, open_store
-from ctxbudget.budget.summaries.summaries import Summarizer
+from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats.base import Route
@@ -63,7 +63,7 @@ class Enforcer:
         self.sinks = Sinks(log, on_call)
         self.tags = {str(key): str(value) for key, value in (tags or {}).items()}
         self.store, self.summarizer = open_store(store), summarizer
-        self._shared = Shared(summarizer is not None, getattr(summarizer, "room", None), store is not None)
+        self._shared = Shared(summarizer, store_has_past=store is not None)
 
     @property
     def options(self) -> Options:
@@ -82,19 +82,13 @@ class Enforcer:
         heir.sinks = Sinks(self.sinks.path or earlier.sinks.path, self.sinks.callbacks or earlier.sinks.callbacks)
         return heir
 
-    def begin(self, destination: Destination, plan: Plan | None = None, summarizer: Summarizer | None = None) -> Driver:
-        """A driver with a new `Exchange`, or with one that takes up a plan. It is how clients make a call.
-
-        Args:
-            summarizer: One for this call alone, such as one that has the caller's credentials.
-        """
+    def begin(self, destination: Destination, plan: Plan | None = None) -> Driver:
+        """A driver with a new `Exchange`, or with one that takes up a plan. It is how clients make a call."""
         pending = note_new_call()
         progress = (plan and plan.progress) or Progress(self.tags | current_tags())
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
-        if summarizer:
-            shared = replace(shared, can_summarize=True, summarizer_room=getattr(summarizer, "room", None))
         exchange = Exchange(plan.budget if plan else overridden(self.budget), shared, destination, progress, plan)
-        return Driver(exchange, self.store, self.sinks, summarizer or self.summarizer, pending)
+        return Driver(exchange, self.store, self.sinks, self.summarizer, pending)
 
     def preflight(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> Plan:
         """Plan a call, with what earlier calls have taught. Send `plan.request`, then call `reconcile`.

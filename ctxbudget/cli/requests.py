@@ -142,7 +142,7 @@ def plan(arguments: argparse.Namespace) -> int:
 
 
 def replay(arguments: argparse.Namespace) -> int:
-    """Simulate a saved conversation call by call: untrimmed, in a sliding window and under a budget."""
+    """Simulate a saved conversation's bill: untrimmed, in a sliding window, under a budget, and with summaries."""
     budget = Budget.load(arguments.budget)
     request = _load(arguments, budget)
     calls, runs = simulate(request.body, budget, request.fmt.api, request.model)
@@ -162,6 +162,7 @@ def replay(arguments: argparse.Namespace) -> int:
     show(Table(columns, rows))
     say(
         f"A simulation of {counted(calls, 'call')}, from local counts and the provider's documented cache rules. "
-        "It assumes the same replies each way, and that the cache never expires between calls."
+        "It assumes the same replies each way, and that the cache never expires between calls. "
+        "Summaries are priced on `summary_model`, or else on this model, with no reasoning."
     )
     return 0

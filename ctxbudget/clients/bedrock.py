@@ -32,6 +32,7 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
         )
         driver = enforcer.begin(Destination(route, client.meta.endpoint_url, client=type(client).__name__))
         driver.send, driver.count = lambda body: forward(operation_name, body), forward
+        driver.ask = lambda _, body: forward("Converse", body)
         response = driver.run(driver.exchange.send(api_params))
         if "stream" in response:
             return {**response, "stream": _followed(response, driver)}

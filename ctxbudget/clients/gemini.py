@@ -47,8 +47,10 @@ def _begin(
         # The SDK would pass our timeout on as the server's deadline, which may not be under ten seconds.
         headers = {**(options.headers or {}), "X-Server-Timeout": "10"}
         once = {"timeout": int(COUNT_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
-        response = post("post", count_path, counted, options.model_copy(update={**once, "headers": headers}))
-        return _body_of(response) if inspect.isawaitable(response) else parsed(response.body)
+        return _json_of(post("post", count_path, counted, options.model_copy(update={**once, "headers": headers})))
+
+    def ask(model: str, asked: JSON) -> Any:
+        return _json_of(post("post", format_named(SUMMARY_API).path_for(path.partition("?")[0], model), asked, options))
 
     route = _route(path)
     assert route
@@ -56,11 +58,17 @@ def _begin(
         Destination(route, str(api._http_options.base_url), client="Vertex" if api.vertexai else "")
     )
     driver.send, driver.count = lambda sent: forward("post", path, sent, options), count
+    driver.ask = ask
     return driver, driver.exchange.send(body)
 
 
-async def _body_of(response: Any) -> JSON:
-    return parsed((await response).body)
+def _json_of(response: Any) -> Any:
+    """That of a response, or an awaitable of it."""
+
+    async def awaited() -> JSON:
+        return parsed((await response).body)
+
+    return awaited() if inspect.isawaitable(response) else parsed(response.body)
 
 
 def _begun(request_streamed: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:

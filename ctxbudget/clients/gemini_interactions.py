@@ -38,9 +38,25 @@ def _with_body(request: Any, original: JSON, body: JSON) -> Any:
     return type(request)(request.method, request.url, headers=headers, content=content, extensions=request.extensions)
 
 
-def _begin(enforcer: Enforcer, request: Any, forward: Callable[[JSON], Any]) -> Driver:
+def _unstreamed(request: Any, body: JSON) -> Any:
+    """A plain call with the same address and credentials."""
+    headers = [
+        (name, value) for name, value in request.headers.multi_items() if name not in ("content-length", "accept")
+    ]
+    return type(request)(
+        "POST", request.url.copy_remove_param("alt"), headers=headers, json=body, extensions=request.extensions
+    )
+
+
+def _json_of(response: Any) -> JSON:
+    if response.is_error:
+        raise HTTPStatusError(response.status_code, response.content, response)
+    return parsed(response.content)
+
+
+def _begin(enforcer: Enforcer, request: Any, forward: Callable[[JSON], Any], ask: Callable[[str, JSON], Any]) -> Driver:
     driver = enforcer.begin(Destination(Route(_API), request.url.host))
-    driver.send = forward
+    driver.send, driver.ask = forward, ask
     return driver
 
 
@@ -55,7 +71,7 @@ def _guarded(http: Any, enforcer: Enforcer) -> Any:
                 raise HTTPStatusError(response.status_code, response.read(), response)
             return response
 
-        driver = _begin(enforcer, request, forward)
+        driver = _begin(enforcer, request, forward, lambda _, asked: _json_of(http.send(_unstreamed(request, asked))))
         try:
             return driver.run(watch(driver, driver.run(driver.exchange.send(body)), stream=bool(body.get("stream"))))
         except HTTPStatusError as error:
@@ -75,7 +91,10 @@ def _guarded_async(http: Any, enforcer: Enforcer) -> Any:
                 raise HTTPStatusError(response.status_code, await response.aread(), response)
             return response
 
-        driver = _begin(enforcer, request, forward)
+        async def ask(_: str, asked: JSON) -> JSON:
+            return _json_of(await http.send(_unstreamed(request, asked)))
+
+        driver = _begin(enforcer, request, forward, ask)
         try:
             response = await driver.arun(driver.exchange.send(body), plans=True)
         except HTTPStatusError as error:

@@ -10,10 +10,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ctxbudget.budget.effects import COUNT_TIMEOUT, Job
+from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
-from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass
+from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass, unwrapped
 from ctxbudget.clients.streams import watch
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj
@@ -21,7 +21,7 @@ from ctxbudget.formats import route_of
 from ctxbudget.formats.base import Route
 
 _OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser"}
-_PER_REPLY_HEADERS = ("x-stainless-raw-response", "____stainless_override_cast_to", "accept")
+_PER_REPLY_HEADERS = ("x-stainless-raw-response", "____stainless_override_cast_to", "accept", "idempotency-key")
 
 
 class Request:
@@ -48,7 +48,7 @@ class Request:
         self.client, self.forward, self.options, self.stream = client, forward, options, stream
         self.body = self.merged_body()
         self.driver = enforcer.begin(Destination(route, str(client.base_url), client=type(client).__name__))
-        self.driver.send, self.driver.count = self._send, self._count
+        self.driver.send, self.driver.count, self.driver.ask = self._send, self._count, self._ask
         self._parsed: list[Any] = []
 
     @classmethod
@@ -134,13 +134,19 @@ class Request:
         return self.forward(options)
 
     def _count(self, path: str, body: JSON) -> Any:
-        """Post with the call's own headers and query, once and briefly."""
+        return self._post(self.client, path, body, timeout=COUNT_TIMEOUT, max_retries=0)
+
+    def _ask(self, model: str, body: JSON) -> Any:
+        return self._post(unwrapped(self.client), self.options.url.partition("?")[0], body, timeout=SUMMARY_TIMEOUT)
+
+    def _post(self, client: Any, path: str, body: JSON, **options: Any) -> Any:
+        """Post with the call's own headers and query."""
         headers = {k: v for k, v in (self.options.headers or {}).items() if k.lower() not in _PER_REPLY_HEADERS}
-        options = {"headers": headers, "params": self.options.params, "timeout": COUNT_TIMEOUT, "max_retries": 0}
+        options |= {"headers": headers, "params": self.options.params}
         if security := getattr(self.options, "security", None):
             options["security"] = security
         query = self.options.url.partition("?")[2]
-        return self.client.post(f"{path}?{query}" if query else path, body=body, cast_to=object, options=options)
+        return client.post(f"{path}?{query}" if query else path, body=body, cast_to=object, options=options)
 
 
 def _copy_as(client: Any, kind: type) -> Any:

@@ -26,6 +26,11 @@ _OF_THE_REQUEST = {
     "stream_options",
 }  # fmt: skip
 """The other arguments, such as keys and clients, are LiteLLM's own. They stay out of the plan."""
+_ACCESS = {
+    "api_key", "api_base", "base_url", "api_version", "client", "custom_llm_provider", "extra_headers", "headers",
+    "organization", "timeout", "aws_access_key_id", "aws_secret_access_key", "aws_session_token", "aws_region_name",
+    "aws_profile_name", "vertex_project", "vertex_location", "vertex_credentials",
+}  # fmt: skip
 
 
 class _StandIn:
@@ -74,6 +79,15 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
     driver = enforcer.begin(Destination(Route(_API, deployment["model"]), server))
     own = {"response_format": schema} if isinstance(schema, type) else {}
     driver.send = lambda sent: forward(**(arguments | sent | own))
+
+    def ask(model: str, asked: JSON) -> Any:
+        """Keys and addresses are for this call's provider, so another's model goes without them."""
+        is_same = model == deployment["model"]
+        is_near = is_same or model.rpartition("/")[0] == deployment["model"].rpartition("/")[0]
+        access = {key: value for key, value in arguments.items() if key in _ACCESS and is_near}
+        return forward(**access, **(asked | {"model": arguments["model"] if is_same else model}))
+
+    driver.ask = ask
 
     def call() -> Job[Any]:
         reply = yield from driver.exchange.send(body)

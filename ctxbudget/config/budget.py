@@ -140,9 +140,11 @@ class Budget(_Settings):
     ask_provider: Literal["auto", "always", "never"] = "auto"
     """When to use the provider's count endpoint."""
     max_cost: Annotated[Decimal, Field(gt=0)] | None = None
-    """The most dollars that one call may cost in the worst case."""
+    """The most dollars that one call may cost in the worst case, with its summaries."""
     stay_under_price_cliff: StrictBool = False
     """Keep the prompt below the size at which the model's prices go up."""
+    summary_model: Annotated[StrictStr, Field(min_length=1)] | None = None
+    """A model that summarizes dropped history, or "same" for the conversation's own. Each summary is a paid call."""
     summary_tokens: SomeTokens = 1000
     """The longest summary. It is also held to a tenth of the room and a fifth of the history ceiling."""
     recall_tokens: Tokens | None = None

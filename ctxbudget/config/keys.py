@@ -48,6 +48,7 @@ class _OptionalKeys(TypedDict, total=False):
     ask_provider: Literal["auto", "always", "never"]
     max_cost: Amount | None
     stay_under_price_cliff: bool
+    summary_model: str | None
     summary_tokens: int
     recall_tokens: int | None
     reorder_retrieval: bool

@@ -5,7 +5,7 @@ from typing import Any
 from ctxbudget.config.catalog import host_id
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats import FORMATS
-from ctxbudget.ledger.record import CallRecord
+from ctxbudget.ledger.record import CallRecord, SummaryCall
 
 _PROVIDERS = {"aws": "aws.bedrock", "google": "gcp.gemini", "mistral": "mistral_ai", "x-ai": "x_ai"}
 """The conventions' names for hosts, where they are not the catalog's."""
@@ -37,7 +37,7 @@ class OpenTelemetry:
         self._sections = histogram("ctxbudget.section.tokens", "{token}", "Tokens per section of the prompt")
         self._calls = meter.create_counter("ctxbudget.calls", "{call}", "Calls by how they ended")
         self._cuts = meter.create_counter("ctxbudget.cut.tokens", "{token}", "Tokens taken out, when the cut is made")
-        self._cost = meter.create_counter("ctxbudget.cost", "USD", "Cost of calls with a known price")
+        self._cost = meter.create_counter("ctxbudget.cost", "USD", "Cost of calls and summaries with a known price")
 
     def __call__(self, record: CallRecord) -> None:
         """Report one call."""
@@ -58,6 +58,8 @@ class OpenTelemetry:
             self._usage.record(record.usage.output, {**common, "gen_ai.token.type": "output"})
         if record.cost is not None:
             self._cost.add(float(record.cost), common)
+        for summary in record.summaries:
+            self._summary(summary, common)
         for name, stage, tokens in _section_tokens(record):
             self._sections.record(tokens, {**common, "ctxbudget.section": name, "ctxbudget.stage": stage})
         for cut in record.plan.cuts if record.plan else ():
@@ -68,6 +70,15 @@ class OpenTelemetry:
                     "ctxbudget.mode": record.budget.mode,
                 }
                 self._cuts.add(cut.tokens, {**common, **labels})
+
+    def _summary(self, summary: SummaryCall, common: dict[str, str]) -> None:
+        labels = {name: value for name, value in common.items() if not name.endswith(".model")}
+        labels |= {"gen_ai.request.model": summary.model or "", "ctxbudget.purpose": "summary"}
+        if summary.usage:
+            self._usage.record(summary.usage.prompt, {**labels, "gen_ai.token.type": "input"})
+            self._usage.record(summary.usage.output, {**labels, "gen_ai.token.type": "output"})
+        if summary.cost is not None:
+            self._cost.add(float(summary.cost), labels)
 
     def _span(self, record: CallRecord, common: dict[str, str], error: str | None) -> None:
         usage = record.usage

@@ -8,11 +8,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from ctxbudget.budget.effects import COUNT_TIMEOUT
+from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.follower import Follower, Source
-from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import dump, parsed
 from ctxbudget.formats import asks_for_summary, format_named
@@ -23,7 +22,6 @@ from ctxbudget.proxy.admission import OWN_HEADERS, Target, scope_of, tags_of
 from ctxbudget.proxy.bodies import read_body
 from ctxbudget.proxy.relay import ABOUT_THE_BYTES, Downstream, passed_on
 
-_SUMMARY_SECONDS = 120
 _FIRST_FAILURE = 300
 """A redirect is handed to the client like an error, and never followed."""
 
@@ -42,11 +40,10 @@ class ModelCall:
     ) -> None:
         self._session, self._url, self._client, self._fmt = session, target.url, client, format_named(route.api)
         self._via = target.via
-        self._summary_model, request = summary_model or "", client.request
-        summarizer = ModelSummarizer(self._fmt, summary_model, self._summarize) if summary_model else None
-        with tags(**tags_of(request)):
-            self._driver = enforcer.begin(Destination(route, target.base, scope_of(request)), summarizer=summarizer)
-        self._driver.send, self._driver.count = self._send, self._count
+        destination = Destination(route, target.base, scope_of(client.request), summary_model=summary_model)
+        with tags(**tags_of(client.request)):
+            self._driver = enforcer.begin(destination)
+        self._driver.send, self._driver.count, self._driver.ask = self._send, self._count, self._summarize
         self._exchange = self._driver.exchange
         self._original: tuple[bytes, JSON] = b"", {}
         self._response: aiohttp.ClientResponse | None = None
@@ -68,7 +65,7 @@ class ModelCall:
             await client.write(data)
         finally:
             self._driver.run(exchange.abandon())  # It records nothing unless the client has gone.
-            self._driver.send = self._driver.count = self._driver.summarize = None
+            self._driver.send = self._driver.count = self._driver.ask = None
             if self._response:
                 self._response.release()
         return reply
@@ -125,5 +122,5 @@ class ModelCall:
     async def _count(self, path: str, body: JSON) -> JSON:
         return await self._ask(path, body, COUNT_TIMEOUT)
 
-    async def _summarize(self, body: JSON) -> JSON:
-        return await self._ask(self._fmt.path_for(self._url.path, self._summary_model), body, _SUMMARY_SECONDS)
+    async def _summarize(self, model: str, body: JSON) -> JSON:
+        return await self._ask(self._fmt.path_for(self._url.path, model), body, SUMMARY_TIMEOUT)

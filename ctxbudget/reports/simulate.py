@@ -1,12 +1,16 @@
 """Play a saved conversation call by call, to compare ways of fitting it. No model is called."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
+from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
 from ctxbudget.budget.fitting.fit import fit
 from ctxbudget.budget.fitting.limits import limits_for
+from ctxbudget.budget.summaries.model_summarizer import INSTRUCTIONS, SAME_MODEL, SummaryModel
+from ctxbudget.budget.summaries.transcript import batches
+from ctxbudget.budget.summaries.writer import Writer
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON
@@ -16,6 +20,9 @@ from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import cost
 from ctxbudget.reports.caching import cache_rule
+
+_SUMMARY_FILL = 0.75
+"""The share of its cap that a summary takes: it is asked for in half as many words, of a token and a half each."""
 
 
 @dataclass
@@ -90,6 +97,33 @@ _WAYS: dict[str, Callable[[CountedRequest, Budget], list[Message] | None]] = {
 }
 
 
+class _WithSummaries:
+    """The budget with `summary_model` on. Each summary is taken to be as long as it was asked to be."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._known = run, Calibration(can_summarize=True)
+
+    def __call__(self, request: CountedRequest, budget: Budget) -> list[Message] | None:
+        fitted = fit(request, budget, self._known)
+        if fitted.outgoing.lacks_summary and fitted.outgoing.draft and fitted.outgoing.draft.cut_points:
+            point, earlier = fitted.outgoing.draft.cut_points[-1], self._known.summary
+            name = request.model if budget.summary_model in (None, SAME_MODEL) else str(budget.summary_model)
+            limits = budget.limits_for(name)
+            writer = Writer(fitted, SummaryModel(name, limits.input_cap or limits.window), [])
+            start = earlier.cut_point.end if earlier else request.conversation.dialogue_start
+            text, output = earlier.text if earlier else "", int(fitted.limits.summary.tokens * _SUMMARY_FILL)
+            for batch in batches(fitted.request, range(start, point.end), writer.batch_tokens):
+                prompt, text = request.counter.text(INSTRUCTIONS + text + batch).tokens, " the" * output
+                dollars = cost(Usage(input=prompt, output=output), name, budget)
+                self._run.sent += prompt
+                self._run.dollars, self._run.dollars_cached = (
+                    _plus(each, dollars) for each in (self._run.dollars, self._run.dollars_cached)
+                )
+            self._known = replace(self._known, summary=KnownSummary(point, text))
+            fitted = fit(request, budget, self._known)
+        return None if fitted.refusal else fitted.outgoing.conversation.messages
+
+
 def _calls(whole: CountedRequest) -> Iterator[tuple[JSON, int]]:
     """Each call's request, and the tokens of the reply that it got."""
     for step in StepReader().read(whole.conversation):
@@ -105,6 +139,8 @@ def simulate(request: Any, budget: Budget, api: str | None, model: str | None) -
     budget = budget.replace(mode="trim")
     whole = read_request(request, api, model, budget)
     runs = [(Run(name), way, _Cache(budget.known_as(whole.model))) for name, way in _WAYS.items()]
+    summarized = Run("with summaries")
+    runs.append((summarized, _WithSummaries(summarized), _Cache(budget.known_as(whole.model))))
     calls, overhead = 0, whole.overhead.tokens
     for body, output in _calls(whole):
         calls += 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ctxbudget.budget.learning.breaks import BreakFinder
 from ctxbudget.budget.learning.deployments import Deployments
 from ctxbudget.budget.learning.usage import Expectation
+from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.core.backoff import Backoffs
 from ctxbudget.core.count import Count
 from ctxbudget.counters.learned import LearnedLimit
@@ -52,12 +53,14 @@ class Destination:
         server: Keeps apart what is learned about one model name on different servers.
         scope: Callers with different scopes share no summaries and nothing learned.
         client: The name of the SDK's client class, which may show the platform.
+        summary_model: In place of the budget's.
     """
 
     route: Route
     server: str = ""
     scope: str = ""
     client: str = ""
+    summary_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,13 +68,12 @@ class Shared:
     """What the calls of one enforcer have in common, besides the store.
 
     Attributes:
-        summarizer_room: The most tokens that the summarizer can read, if it says.
+        summarizer: The caller's own, which comes before any `summary_model`.
         store_has_past: The store is not this enforcer's own memory, so an earlier release may have written to it.
         keeps_records: Whether anything reads them.
     """
 
-    can_summarize: bool = False
-    summarizer_room: int | None = None
+    summarizer: Summarizer | None = None
     store_has_past: bool = False
     keeps_records: bool = False
     failures: Failures = field(default_factory=Failures)

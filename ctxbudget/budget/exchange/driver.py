@@ -1,6 +1,7 @@
 """Do the effects of an `Exchange`, on this thread or on an event loop."""
 
 import contextlib
+import functools
 import inspect
 import logging
 from collections.abc import Callable, Iterator
@@ -10,8 +11,11 @@ from ctxbudget.budget.effects import CountTokens, Deliver, Effect, Job, Load, Sa
 from ctxbudget.budget.exchange import loops
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.store.backends import MemoryStore, Store
-from ctxbudget.budget.summaries.summaries import Summarizer
+from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
+from ctxbudget.budget.summaries.transcript import Summarizer
+from ctxbudget.budget.summaries.writer import SummarySkipped
 from ctxbudget.core.parts import JSON
+from ctxbudget.formats import format_named
 from ctxbudget.ledger.last_call import PendingRecord, keeping_last_call
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.ledger.sinks import Sinks
@@ -25,6 +29,7 @@ class Driver:
 
     Attributes:
         send, count, summarize: What does those effects. Each may return an awaitable.
+        ask: Makes a plain call beside the exchange's own, in its format, given a model and a body. It gives the reply.
     """
 
     def __init__(
@@ -33,6 +38,7 @@ class Driver:
         self.exchange, self._store, self._sinks, self.summarize = exchange, store, sinks, summarize
         self.send: Callable[[JSON], Any] | None = None
         self.count: Callable[[str, JSON], Any] | None = None
+        self.ask: Callable[[str, JSON], Any] | None = None
         self._loop: loops.CallersLoop | None = None
         self._pending: PendingRecord | None = pending
 
@@ -92,7 +98,7 @@ class Driver:
             raise
         finally:
             if self.exchange.finished:  # A stream can outlive its call, and must not keep the prompt alive.
-                self.send = self.count = None
+                self.send = self.count = self.ask = None
 
     async def _resume(self, job: Job[Any], answer: Any, error: Exception | None, *, in_thread: bool) -> Any:
         if in_thread:
@@ -139,6 +145,11 @@ class Driver:
             return self.count(effect.path, effect.body)
         if isinstance(effect, Summarize) and self.summarize:
             return self.summarize(effect.transcript)
+        if isinstance(effect, Summarize) and self.ask:
+            ask = functools.partial(self.ask, effect.model)
+            return ModelSummarizer(format_named(self.exchange.api), effect.model, ask)(effect.transcript)
+        if isinstance(effect, Summarize):
+            raise SummarySkipped("an Enforcer has no client for summary_model: give it summarizer=summarize_with(...)")
         raise RuntimeError(f"This driver cannot do {type(effect).__name__}.")
 
     def _deliver(self, record: CallRecord) -> None:

@@ -56,6 +56,11 @@ class Exchange:
         return not self._unrecorded
 
     @property
+    def api(self) -> str:
+        """The call's format, once that is known."""
+        return self._api
+
+    @property
     def plan(self) -> Plan | None:
         """That of the request that was last sent, until the call has been recorded."""
         return self._plan

@@ -11,7 +11,9 @@ from ctxbudget.budget.fitting.limits import limits_for, with_reply_limit
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
 from ctxbudget.budget.learning.usage import expect, learn_from_overflow
 from ctxbudget.budget.store.keys import Keys
+from ctxbudget.budget.summaries.model_summarizer import SAME_MODEL, ModelSummarizer, SummaryModel
 from ctxbudget.budget.summaries.summaries import Summaries
+from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import describe, status_of
@@ -40,6 +42,8 @@ class Planning:
         self._keys = Keys.of(request, destination.server, destination.scope, has_past=shared.store_has_past)
         self._count_path = destination.route.count_path if budget.ask_provider != "never" else None
         self._edits = may_edit(request, budget)
+        self._summary_model = _summary_model(request, budget, shared, destination)
+        self._can_summarize = bool(shared.summarizer or self._summary_model)
         self._calibration, self._key = Calibration(), ""
         self._conversation_key = self._keys.model, request.conversation.checkpoint
 
@@ -51,7 +55,7 @@ class Planning:
         paused = failures.count_for_model.waiting(self._keys.model) or any(
             map(failures.count_in_conversation.waiting, recent)
         )
-        can_count, can_summarize = bool(self._count_path) and not paused, self._shared.can_summarize and self._edits
+        can_count, can_summarize = bool(self._count_path) and not paused, self._can_summarize and self._edits
         self._calibration = replace(calibration, can_count=can_count, can_summarize=can_summarize)
 
     def is_near_a_limit(self) -> bool:
@@ -97,13 +101,7 @@ class Planning:
             fitted = fit(self._request, self._budget, self._calibration)
             cut_point = next(reversed(fitted.outgoing.draft.cut_points), None) if fitted.outgoing.draft else None
             if fitted.outgoing.lacks_summary and summaries is None:
-                summaries = Summaries(
-                    fitted.request,
-                    self._keys,
-                    self._shared.summarizer_room,
-                    self._progress.tags,
-                    self._progress.summaries,
-                )
+                summaries = Summaries(fitted.request, self._keys, self._progress.tags)
                 self._calibration = replace(self._calibration, summary=(yield from summaries.bookmarked(fitted.limits)))
             elif fitted.worth_counting:
                 yield from self._count(fitted.worth_counting)
@@ -155,7 +153,14 @@ class Planning:
             self._progress.events.append("summary_failed: not tried again yet")
             return None
         try:
-            return (yield from summaries.write(end, fitted.limits))
+            return (
+                yield from summaries.write(
+                    end, fitted.limits, Writer(fitted, self._summary_model, self._progress.summaries)
+                )
+            )
+        except SummarySkipped as reason:
+            self._progress.events.append(f"summary_skipped: {reason}")
+            return None
         except Exception as error:
             logger.warning("The summarizer failed (%s). Sending the plain note instead.", describe(error))
             self._progress.events.append(f"summary_failed: {describe(error)}")
@@ -178,3 +183,16 @@ class Planning:
                 terms, expected_output=previous.output, expected_cached=(previous.actual or 0) * bool(is_cached)
             )
         return replace(plan, terms=terms, progress=progress)
+
+
+def _summary_model(
+    request: CountedRequest, budget: Budget, shared: Shared, destination: Destination
+) -> SummaryModel | None:
+    """The model that writes a call's summaries, if one is known to."""
+    if shared.summarizer:
+        return shared.summarizer.model if isinstance(shared.summarizer, ModelSummarizer) else None
+    if not (name := destination.summary_model or budget.summary_model):
+        return None
+    name = request.model if name == SAME_MODEL else name
+    limits = budget.limits_for(name)
+    return SummaryModel(name, limits.input_cap or limits.window)

@@ -2,15 +2,18 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
-from ctxbudget.budget.summaries.summaries import Summary
+from ctxbudget.budget.summaries.transcript import Summary
 from ctxbudget.config.models import known_limits
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import plain
 from ctxbudget.formats.base import Format
 
-_INSTRUCTIONS = (
+SAME_MODEL = "same"
+"""As `summary_model`, it stands for the conversation's own."""
+INSTRUCTIONS = (
     "You are given part of a conversation that no longer fits an assistant's context window, and perhaps a summary "
     "of what came before it. Write one summary that replaces both, in at most {words} words. Keep the user's goals "
     "and constraints, decisions made, facts found, names, paths and numbers, and what remains to be done. "
@@ -22,31 +25,43 @@ _THINKING_TOKENS, _WINDOW_FOR_THINKING = 4000, 32_000
 _DEFAULT_TOKENS, _FEWEST_WORDS = 1000, 10
 
 
+@dataclass(frozen=True)
+class SummaryModel:
+    """A model that writes summaries, and its window if that is known."""
+
+    name: str
+    window: int | None
+
+    @property
+    def room(self) -> int | None:
+        """The most tokens of transcript. Those are the conversation's, and this model may count half as many more."""
+        return self.window and self.window // 2
+
+    @property
+    def for_thinking(self) -> int:
+        """The output that it may use besides the summary."""
+        return _THINKING_TOKENS if self.window and self.window >= _WINDOW_FOR_THINKING else 0
+
+
 class ModelSummarizer:
     """What `summarize_with` returns.
 
     Args:
         send: Makes a call with a body, and gives the reply or an awaitable of it.
-
-    Attributes:
-        room: The most tokens of transcript per request, where the model's window is known.
     """
 
     def __init__(self, fmt: Format, model: str, send: Callable[[JSON], Any], window: int | None = None) -> None:
-        self._fmt, self._model, self._send = fmt, model, send
         limits = known_limits(model)
-        window = window or limits.input_cap or limits.window
-        # The transcript is measured in the conversation's tokenizer, and this model's may give half as many more.
-        self.room = window and window // 2
-        self._spare = _THINKING_TOKENS if window and window >= _WINDOW_FOR_THINKING else 0
+        self._fmt, self._send = fmt, send
+        self.model = SummaryModel(model, window or limits.input_cap or limits.window)
 
     def __call__(self, transcript: str) -> Summary | Awaitable[Summary]:
         """Summarize a transcript. With an async client the result is awaitable."""
-        cap = getattr(transcript, "max_tokens", _DEFAULT_TOKENS)
-        system = _INSTRUCTIONS.format(words=max(getattr(transcript, "words", cap // 2), _FEWEST_WORDS))
+        words = max(getattr(transcript, "words", _DEFAULT_TOKENS // 2), _FEWEST_WORDS)
+        output = getattr(transcript, "max_output", _DEFAULT_TOKENS + self.model.for_thinking)
         # Gemini's SDK silently sends nothing for a subclass of str.
-        body = self._fmt.text_request(self._model, system, str.__str__(transcript), cap + self._spare)
-        reply = self._send(body)
+        text = str.__str__(transcript)
+        reply = self._send(self._fmt.text_request(self.model.name, INSTRUCTIONS.format(words=words), text, output))
         return self._awaited(reply) if inspect.isawaitable(reply) else self._read(reply)
 
     async def _awaited(self, reply: Awaitable[Any]) -> Summary:
@@ -54,4 +69,4 @@ class ModelSummarizer:
 
     def _read(self, reply: Any) -> Summary:
         answer = self._fmt.answer(plain(reply))
-        return Summary(answer.text, self._model, self._fmt.reply(reply).usage, answer.complete)
+        return Summary(answer.text, self.model.name, self._fmt.reply(reply).usage, answer.complete)

@@ -6,23 +6,19 @@ the room has changed. Only where a tag names the conversation may the start of t
 who follow one script send the same latest messages.
 """
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from ctxbudget.budget.effects import Job, Load, Save, SaveFirst, Summarize
+from ctxbudget.budget.effects import Job, Load, Save, SaveFirst
 from ctxbudget.budget.fitting.calibration import KnownSummary
 from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
 from ctxbudget.budget.store import as_written
 from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
-from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities, transcript_of
+from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities
+from ctxbudget.budget.summaries.writer import Writer
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.learned import Entry
 from ctxbudget.counters.local import CountedRequest
-from ctxbudget.formats.usage import Usage
-from ctxbudget.ledger.bills import cost
-from ctxbudget.ledger.record import SummaryCall
 from ctxbudget.policies.rules import CutPoint
 
 _BOOKMARK_MESSAGES = 4
@@ -34,32 +30,6 @@ _KEPT_OPENING = 4
 _MESSAGES_LOOKED_BACK = 2048
 """How far back an earlier summary is looked for, and how many of the messages that it covers are compared."""
 _CHECKSUM_BYTES = 4
-_TOKENS_PER_WORD = 2, 4
-"""How much of the cap each word that is asked for is given, at first and after an answer was cut off."""
-_TRANSCRIPT_SHARE, _SHORTEST_BATCH = 3 / 4, 64
-"""The share of its room that a summarizer's request takes, which leaves the rest for its instructions."""
-
-
-@dataclass(frozen=True, slots=True)
-class Summary:
-    """What a summarizer may return in place of a bare string.
-
-    Attributes:
-        model, usage: So that its cost is logged.
-        complete: False if the model stopped at its output cap. Such a text is not used.
-    """
-
-    text: str
-    model: str | None = None
-    usage: Usage | None = None
-    complete: bool = True
-
-
-Summarizer = Callable[[str], str | Summary | Awaitable[str | Summary]]
-
-
-class SummaryCutOff(Exception):
-    """The summarizer stopped at its output cap, also when it was asked for less."""
 
 
 class StoredSummary(Entry):
@@ -96,18 +66,14 @@ class Summaries:
     """Finds or makes the summaries for one call.
 
     Args:
-        room: The most tokens that the summarizer itself can read.
         tags: Those of the call.
-        calls: Gets each call of the summarizer.
 
     Attributes:
         made_progress: A batch has been summarised and kept, whatever becomes of the rest.
     """
 
-    def __init__(
-        self, request: CountedRequest, keys: Keys, room: int | None, tags: dict[str, str], calls: list[SummaryCall]
-    ) -> None:
-        self._request, self._keys, self._room, self._calls = request, keys, room, calls
+    def __init__(self, request: CountedRequest, keys: Keys, tags: dict[str, str]) -> None:
+        self._request, self._keys = request, keys
         self._identities, self._start = transcribed_identities(request), request.conversation.dialogue_start
         self._owner = dump([tags.get(name) for name in _OWNER_TAGS])
         self._is_named = any(map(tags.get, _NAMING_TAGS))
@@ -173,22 +139,19 @@ class Summaries:
             return embeddable(self._request, self._latest.stored.text, limits.summary)
         return None
 
-    def write(self, end: int, limits: Limits) -> Job[str]:
+    def write(self, end: int, limits: Limits, writer: Writer) -> Job[str]:
         """Fold what `stored` did not find into a summary, in as many requests as its size takes."""
-        earlier, cap = self._latest, limits.summary.tokens
+        earlier = self._latest
         text, start = (earlier.stored.text, earlier.end) if earlier else ("", self._start)
-        # A function may send its text through the wrapped client, so it is given what that would let through.
-        room = min(limit for limit in (limits.room, limits.history_ceiling, self._room) if limit is not None)
-        tokens = max(int(room * _TRANSCRIPT_SHARE) - 2 * cap, _SHORTEST_BATCH)
-        pending = list(batches(self._request, range(start, end), tokens))
+        pending = list(batches(self._request, range(start, end), writer.batch_tokens))
         for batch in pending[:-1]:  # Each is kept, so that a later failure does not lose it.
             key = self._keys.summary("batch", text, batch)
             if (done := StoredSummary.read((yield Load([key]))[0])) is None:
-                done = yield from self._keep(key, StoredSummary(text=(yield from self._fold(text, batch, limits))))
+                done = yield from self._keep(key, StoredSummary(text=(yield from writer.fold(text, batch))))
                 self.made_progress = True
             text = done.text
         for batch in pending[-1:]:
-            text = yield from self._fold(text, batch, limits)
+            text = yield from writer.fold(text, batch)
         key, entry = self._entry(text, end)
         stored = yield from self._keep(key, entry)
         self._latest = _Found(key, end, stored)
@@ -209,18 +172,6 @@ class Summaries:
         return self._keys.summary(earlier.key, messages), StoredSummary(
             text=text, checksums=checksums, opening=earlier.stored.opening
         )
-
-    def _fold(self, summary: str, batch: str, limits: Limits) -> Job[str]:
-        for tokens_per_word in _TOKENS_PER_WORD:
-            answer = yield Summarize(transcript_of(summary, batch, limits.summary.tokens, tokens_per_word))
-            made = answer if isinstance(answer, Summary) else Summary(answer)
-            self._calls.append(SummaryCall(made.model, made.usage, cost(made.usage, made.model or "", limits.budget)))
-            if not made.complete:
-                continue
-            if not isinstance(made.text, str) or not made.text.strip():
-                raise ValueError("The summarizer returned no text.")
-            return embeddable(self._request, made.text, limits.summary)
-        raise SummaryCutOff
 
     @staticmethod
     def _keep(key: str, summary: StoredSummary) -> Job[StoredSummary]:

@@ -3,23 +3,49 @@
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
 
 from ctxbudget.budget.writing.texts import remembered
 from ctxbudget.core.markers import own_words, spans, unmarked
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.local import CountedRequest
+from ctxbudget.formats.usage import Usage
 from ctxbudget.policies.forms.digests import shortened
 
 _RESULT_CHARACTERS = 4000
 
 
-class Transcript(str):
-    """The text that a summarizer is given. Its answer may have `max_tokens`, and should have no more than `words`."""
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """What a summarizer may return in place of a bare string.
 
-    __slots__ = ("max_tokens", "words")
+    Attributes:
+        model, usage: So that its cost is logged.
+        complete: False if the model stopped at its output cap. Such a text is not used.
+    """
+
+    text: str
+    model: str | None = None
+    usage: Usage | None = None
+    complete: bool = True
+
+
+Summarizer = Callable[[str], str | Summary | Awaitable[str | Summary]]
+
+
+class Transcript(str):
+    """The text that a summarizer is given.
+
+    Attributes:
+        max_tokens, words: The most that its answer may have, and should have.
+        max_output: The most that a model may write for it, with any reasoning.
+    """
+
+    __slots__ = ("max_output", "max_tokens", "words")
     max_tokens: int
+    max_output: int
     words: int
 
 

@@ -1,0 +1,101 @@
+"""Ask the summarizer, within what one call may spend on it."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+from ctxbudget.budget.effects import Job, Summarize
+from ctxbudget.budget.fitting.fit import Fit
+from ctxbudget.budget.summaries.model_summarizer import INSTRUCTIONS, SummaryModel
+from ctxbudget.budget.summaries.transcript import Summary, Transcript, embeddable, transcript_of
+from ctxbudget.ledger.bills import cost
+from ctxbudget.ledger.forecast import Terms
+from ctxbudget.ledger.record import SummaryCall
+
+_MOST_REQUESTS = 8
+"""To the summarizer, for one call. What they have done is kept, and the next call goes on from there."""
+_TOKENS_PER_WORD = 2, 4
+"""How much of the cap each word that is asked for is given, at first and after an answer was cut off."""
+_TRANSCRIPT_SHARE, _SHORTEST_BATCH = 3 / 4, 64
+"""The share of its room that a summarizer's request takes, which leaves the rest for its instructions."""
+_OTHER_TOKENIZER = 1.5
+"""The most tokens that another model may count for each of the conversation's."""
+
+
+class SummaryCutOff(Exception):
+    """The summarizer stopped at its output cap, also when it was asked for less."""
+
+
+class SummarySkipped(Exception):
+    """The summarizer was not asked. The message says why."""
+
+
+class Writer:
+    """Has the summaries of one call written.
+
+    Args:
+        fitted: The call, with room set aside for a summary.
+        model: What writes them, unless that is a function of the caller's.
+        calls: Those of the summarizer so far. Each further one is added.
+    """
+
+    def __init__(self, fitted: Fit, model: SummaryModel | None, calls: list[SummaryCall]) -> None:
+        self._request, self._limits, self._model, self._calls = fitted.request, fitted.limits, model, calls
+        self._left = _dollars_beside(fitted)
+        if self._left is not None:
+            self._left -= sum(call.cost or 0 for call in calls)
+
+    @property
+    def batch_tokens(self) -> int:
+        """A function may send its text through the wrapped client, so it is given what that would let through."""
+        limits = self._limits
+        rooms = limits.room, limits.history_ceiling, self._model.room if self._model else None
+        room = min(each for each in rooms if each is not None)
+        return max(int(room * _TRANSCRIPT_SHARE) - 2 * limits.summary.tokens, _SHORTEST_BATCH)
+
+    def fold(self, summary: str, batch: str) -> Job[str]:
+        """One summary of an earlier one and of what followed it."""
+        for tokens_per_word in _TOKENS_PER_WORD:
+            transcript = transcript_of(summary, batch, self._limits.summary.tokens, tokens_per_word)
+            worst = self._hold_to_what_is_left(transcript)
+            answer = yield Summarize(transcript, self._model.name if self._model else "")
+            made = answer if isinstance(answer, Summary) else Summary(answer)
+            dollars = cost(made.usage, made.model or "", self._limits.budget)
+            self._calls.append(SummaryCall(made.model, made.usage, dollars))
+            if self._left is not None:
+                self._left -= worst if dollars is None else dollars
+            if made.complete:
+                if not isinstance(made.text, str) or not made.text.strip():
+                    raise ValueError("The summarizer returned no text.")
+                return embeddable(self._request, made.text, self._limits.summary)
+        raise SummaryCutOff
+
+    def _hold_to_what_is_left(self, transcript: Transcript) -> Decimal:
+        """Set the most that a model may write, and give the worst that it then costs. A function's is not known."""
+        model, left = self._model, self._left
+        transcript.max_output = transcript.max_tokens + (model.for_thinking if model else 0)
+        if len(self._calls) >= _MOST_REQUESTS:
+            raise SummarySkipped("the rest is left to the next call")
+        if left is not None and left <= 0:
+            raise SummarySkipped("max_cost")
+        if left is None or model is None:
+            return Decimal(0)
+        prompt = self._request.counter.text(INSTRUCTIONS + transcript).upper
+        prompt = prompt if model.name == self._request.model else int(prompt * _OTHER_TOKENIZER)
+        terms = Terms(0, frozenset(), 0, server=self._limits.terms.server)
+        for output in (transcript.max_output, 2 * transcript.max_tokens, transcript.max_tokens):
+            if (quote := replace(terms, max_output=output).quote(model.name, self._limits.budget)) is None:
+                raise SummarySkipped("max_cost is set, and its model has no price")
+            if output <= transcript.max_output and (worst := quote.forecast(prompt, prompt).worst) <= left:
+                transcript.max_output = output
+                return worst
+        raise SummarySkipped("max_cost")
+
+
+def _dollars_beside(fitted: Fit) -> Decimal | None:
+    """What `max_cost` leaves beside the worst that the call itself can cost with a summary."""
+    limits, count = fitted.limits, fitted.size.count
+    if not limits.budget.max_cost or not (quote := limits.terms.quote(fitted.request.model, limits.budget)):
+        return None
+    assert fitted.outgoing.draft
+    upper = count.upper + fitted.outgoing.draft.summary.upper
+    return limits.budget.max_cost - quote.forecast(count.tokens, upper).worst

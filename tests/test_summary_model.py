@@ -1,0 +1,111 @@
+"""`summary_model` through each kind of client, and what summaries may cost."""
+
+import asyncio
+import json
+from decimal import Decimal
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+from ctxbudget import Budget, Enforcer, OpenTelemetry, Summary, Usage
+from ctxbudget.reports.simulate import simulate
+from tests.conftest import room
+from tests.support.dialects import ANTHROPIC, CHAT, chat, text
+from tests.support.provider import Provider, send
+from tests.support.rig import Rig, drain
+from tests.support.upstream import handler_for, proxied
+from tests.test_proxy import client_of
+
+
+def models_asked(provider):
+    return [body.get("model") or sent.url.path for body, sent in zip(provider.bodies, provider.requests, strict=True)]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("name", ["same", "a-small-model"])
+def test_the_wrapped_client_itself_writes_the_summary(dialect, name, is_async, stream):
+    budget = room(3000, summary_model=name, ask_provider="never")
+    rig = Rig(dialect, budget, provider=Provider(text="WRITTEN"), is_async=is_async)
+    reply = rig.send(chat(dialect, 14), stream=stream)
+    assert asyncio.run(drain(reply) if stream else reply) if is_async else list(reply) if stream else reply
+    *asked, last = rig.provider.bodies
+    assert "SAY0" in text(asked[0])
+    assert not any(each.get("stream") or each.get("tools") for each in asked)
+    assert "<summary>\\nWRITTEN" in text(last)
+    assert (dialect.model if name == "same" else name) in models_asked(rig.provider)[0]
+    (record,) = rig.records
+    assert [each.usage.prompt for each in record.summaries] == rig.provider.sizes[:-1]
+
+
+@pytest.mark.parametrize(("flag", "writer"), [({}, "from-the-budget"), ({"": "from-the-flag"}, "from-the-flag")])
+def test_the_proxy_takes_it_from_the_budget_unless_its_own_option_is_given(flag, writer):
+    provider, budget = Provider(text="WRITTEN"), room(3000, summary_model="from-the-budget")
+    with proxied(handler_for(provider), budget, summary_models=flag) as (url, _):
+        send(client_of(CHAT, url), CHAT, CHAT.request(chat(CHAT, 14)))
+    assert provider.bodies[0]["model"] == writer
+    assert "WRITTEN" in text(provider.bodies[-1])
+
+
+def test_a_summarizer_comes_before_it():
+    rig = Rig(CHAT, room(3000, summary_model="same"), summarizer=lambda _: "OWN")
+    rig.send(chat(CHAT, 14))
+    assert ["OWN" in text(body) for body in rig.provider.bodies] == [True]
+
+
+def test_an_enforcer_with_no_client_says_what_it_needs():
+    enforcer = Enforcer(room(3000, summary_model="same"))
+    (event,) = enforcer.reconcile(enforcer.preflight(CHAT.request(chat(CHAT, 14))), {}).events
+    assert "summarize_with" in event
+
+
+def test_one_call_asks_a_few_times_and_later_ones_go_on_from_there():
+    rig = Rig(CHAT, room(3000, summary_model="same"), provider=Provider(text="WRITTEN"))
+    for _ in range(4):
+        rig.send(chat(CHAT, 150))
+    assert [len(record.summaries) for record in rig.records][:2] == [8, 8]
+    assert "WRITTEN" in text(rig.provider.bodies[-1])
+    assert sum("SAY3:" in text(body) and not body.get("tools") for body in rig.provider.bodies) == 1
+
+
+@pytest.mark.parametrize("dialect", [CHAT, ANTHROPIC], ids=repr)
+@pytest.mark.parametrize("dollars", ["0.01", "0.02", "0.05"])
+@pytest.mark.parametrize("name", ["same", "gpt-5-nano"])
+def test_max_cost_covers_the_call_and_its_summaries(dialect, dollars, name):
+    rig = Rig(dialect, Budget(reserved_output=100, max_cost=dollars, summary_model=name))
+    rig.send(chat(dialect, 300))
+    (record,) = rig.records
+    assert record.summaries or record.events == ("summary_skipped: max_cost",)
+    assert record.summaries or name == "same" or dollars == "0.01"
+    assert record.plan.cost.worst + sum(each.cost for each in record.summaries) <= Decimal(dollars)
+
+
+def test_under_max_cost_a_model_with_no_price_is_not_asked_and_a_function_stops_once_it_has_spent_it():
+    rig = Rig(CHAT, Budget(reserved_output=100, max_cost="0.02", summary_model="unheard-of"))
+    rig.send(chat(CHAT, 300))
+    assert (len(rig.provider.bodies), "has no price" in rig.records[0].events[0]) == (1, True)
+    rig = Rig(CHAT, rig.enforcer.budget, summarizer=lambda _: Summary("So.", CHAT.model, Usage(input=10**6)))
+    rig.send(chat(CHAT, 300))
+    assert len(rig.records[0].summaries) == 1
+
+
+def test_the_cost_metric_counts_summaries():
+    reader, rig = InMemoryMetricReader(), Rig(CHAT, room(3000, summary_model="same"))
+    rig.send(chat(CHAT, 14))
+    OpenTelemetry(meter_provider=MeterProvider(metric_readers=[reader]))(record := rig.records[0])
+    metrics = json.loads(reader.get_metrics_data().to_json())["resource_metrics"][0]["scope_metrics"][0]["metrics"]
+    (points,) = [each["data"]["data_points"] for each in metrics if each["name"] == "ctxbudget.cost"]
+    spent = record.cost + sum(each.cost for each in record.summaries)
+    assert sum(point["value"] for point in points) == pytest.approx(float(spent))
+    assert spent > record.cost
+
+
+def test_replay_prices_the_summaries_on_their_own_model():
+    def bills(name):
+        _, runs = simulate(CHAT.request(chat(CHAT, 40)), room(3000, summary_model=name), None, None)
+        return [run.dollars_cached for run in runs[-2:]]
+
+    (plain, same), (_, cheap) = bills(None), bills("gpt-5-nano")
+    assert same > cheap > 0
+    assert same > plain
