@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from ctxbudget.cli import logs, proxy, requests
+from ctxbudget.cli import logs, mcp, proxy, requests
 from ctxbudget.cli.output import complain
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.formats import FORMATS
@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the budget here")
     suggest.add_argument("--percentile", type=_percentile, default=100, help="the share of calls to leave uncut (100)")
     _add_proxy_commands(commands.add_parser)
+    commands.add_parser("mcp", help=mcp.serve.__doc__, description=mcp.serve.__doc__).set_defaults(run=mcp.serve)
     return parser
 
 

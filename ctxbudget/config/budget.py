@@ -147,6 +147,8 @@ class Budget(_Settings):
     """A model that summarizes dropped history, or "same" for the conversation's own. Each summary is a paid call."""
     summary_tokens: SomeTokens = 1000
     """The longest summary. It is also held to a tenth of the room and a fifth of the history ceiling."""
+    offer_recall: StrictBool = False
+    """Add the `recall` tool to requests that have tools, and answer its calls in place of the program's error."""
     recall_tokens: Tokens | None = None
     """The most dropped history that a new question brings back. The default is the lesser of 2,000 and a tenth of the
     room, and 0 turns it off."""

@@ -50,6 +50,7 @@ class _OptionalKeys(TypedDict, total=False):
     stay_under_price_cliff: bool
     summary_model: str | None
     summary_tokens: int
+    offer_recall: bool
     recall_tokens: int | None
     reorder_retrieval: bool
     repeat_pinned_every: int | None

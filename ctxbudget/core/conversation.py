@@ -52,6 +52,7 @@ class Conversation:
         self.start = max((index for index, traits in unusual.items() if traits.restarts and restarts), default=0)
         self.loads = {name for traits in unusual.values() for name in traits.loads}
         self.marked = [index for index, traits in unusual.items() if traits.marked]
+        self.has_tickets = any(traits.has_ticket for traits in unusual.values())
         self.cache_marks = [traits.cache_mark for traits in unusual.values() if traits.cache_mark]
         self.needs_repair = any(traits.needs_repair for traits in unusual.values())
         self.programs_calls = {call for traits in unusual.values() for call in traits.programs_calls}

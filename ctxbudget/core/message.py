@@ -95,6 +95,7 @@ class Traits:
         loads: Deferred tools that it brings into the prompt.
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
+        has_ticket: It may hold a ticket of the recall tool.
         restarts, expires, held, needs_repair, programs_calls: As for `Content`.
     """
 
@@ -102,6 +103,7 @@ class Traits:
     loads: tuple[str, ...] = ()
     cache_mark: Any = None
     marked: bool = False
+    has_ticket: bool = False
     restarts: bool = False
     expires: bool = False
     held: bool = False

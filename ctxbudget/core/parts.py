@@ -143,6 +143,7 @@ class Settings:
         cache_marks: Settings outside the messages that make the provider write to its cache.
         managed: The server has been asked to shorten the context itself.
         verbatim: The body must go out as it is: it asks for a summary of itself.
+        offers_recall: ctxbudget has added the recall tool, so the caller does not know it.
         resumes: It is a further hop of the previous request, and needs the same cuts.
         restarts: The server ignores what stands before its own summary.
         variables: The text that fills in a prompt that the server holds.
@@ -171,6 +172,7 @@ class Settings:
     cache_marks: tuple[Any, ...] = ()
     managed: bool = False
     verbatim: bool = False
+    offers_recall: bool = False
     resumes: bool = False
     restarts: bool = True
     variables: str = ""

@@ -19,6 +19,7 @@ SCHEMA: JSON = {
         "query": {"type": "string", "description": "Words to search for. Empty for all of the ref's text."},
     },
 }
+TICKET_START = b"[ctxbudget recall ref="
 _LONGEST_FIELD = 500
 _TICKET = re.compile(r"\[ctxbudget recall ref=(\S*) query=([^\s\]]*)\]")
 
@@ -47,7 +48,15 @@ def read_ticket(text: str) -> Ticket | None:
     return Ticket(unquote(match[1]).strip(), unquote(match[2]).strip()) if match else None
 
 
+def ticket_for(arguments: JSON) -> Ticket:
+    """What a call of the tool asks for."""
+    ticket = read_ticket(recall(arguments.get("ref", ""), arguments.get("query", "")))
+    assert ticket
+    return ticket
+
+
 def is_recall_tool(tool: Tool) -> bool:
-    """Whether a definition is that of `recall`, under whatever name or prefix it was registered."""
-    has_parameters = obj(obj(tool.schema).get("properties")).keys() == SCHEMA["properties"].keys()
-    return has_parameters and ("recall" in tool.name.lower() or DESCRIPTION in tool.description)
+    """Whether a definition is that of `recall`, under whatever name or prefix, and with any parameters added."""
+    has_parameters = obj(obj(tool.schema).get("properties")).keys() >= SCHEMA["properties"].keys()
+    is_exact = has_parameters and len(tool.schema["properties"]) == len(SCHEMA["properties"])
+    return (is_exact and "recall" in tool.name.lower()) or (has_parameters and DESCRIPTION in tool.description)

@@ -22,6 +22,7 @@ class Head:
         tools: A fingerprint of each definition.
         deferred: The size of each tool that is read only once a message loads it.
         builtin: Some tool is the provider's own.
+        functions: The names of the tools that the caller runs.
         recall_tool: The name under which the request offers `ctxbudget.recall`, or "".
     """
 
@@ -31,6 +32,7 @@ class Head:
     deferred: dict[str, Size]
     builtin: bool
     marked: bool
+    functions: frozenset[str]
     recall_tool: str
 
     def size_for(self, conversation: Conversation) -> Size:
@@ -72,6 +74,16 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
     each = tuple(fingerprint(dump(without(obj(entry), counter.fmt.breakpoint_key or ""))) for entry in definitions)
     identity = fingerprint(b"".join(each) + dump(schema))
     recall_tool = next((tool.name for tool in tools if is_recall_tool(tool)), "")
-    head = Head(size, identity, each, deferred, any(tool.builtin for tool in tools), MARKER_BYTES in data, recall_tool)
-    head_cache.put(key, head, 600 + 250 * len(tools))
+    functions = frozenset(tool.name for tool in tools if not tool.builtin)
+    head = Head(
+        size,
+        identity,
+        each,
+        deferred,
+        any(tool.builtin for tool in tools),
+        MARKER_BYTES in data,
+        functions,
+        recall_tool,
+    )
+    head_cache.put(key, head, 600 + 350 * len(tools))
     return head

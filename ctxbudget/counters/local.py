@@ -54,6 +54,11 @@ class CountedRequest:
         return self.settings.held or self.conversation.held
 
     @property
+    def recall_tool(self) -> str:
+        """The tool that notes may point to, or "". What the server holds is not sent again, so cannot be recalled."""
+        return "" if self.held else self.head.recall_tool
+
+    @property
     def binds_thinking(self) -> bool:
         """Whether its signed reasoning is valid only behind the prefix that it was written after."""
         return self.profile.binds_thinking and self.fmt.signs_thinking
@@ -67,6 +72,14 @@ class CountedRequest:
     def count(self) -> Count:
         """The local count."""
         return Count.of(self.overhead + self.conversation.size, complete=not self.held)
+
+    def with_tool(self, definition: JSON) -> "CountedRequest":
+        """The same request with one more tool."""
+        body = self.fmt.with_tool(self.body, definition)
+        settings = replace(self.settings, tools=self.fmt.settings(body).tools)
+        system, citations = has_system_prompt(self.items, self.messages), CITATIONS in self.conversation.loads
+        head = count_head(self.counter, settings, system=system, citations=citations)
+        return replace(self, body=body, settings=settings, head=head)
 
     def with_items(self, items: list[JSON], budget: Budget) -> "CountedRequest":
         """The same request with other messages."""

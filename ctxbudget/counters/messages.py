@@ -7,6 +7,7 @@ from ctxbudget.core import markers
 from ctxbudget.core.authorship import Appearance, appearance_of_model, appearance_of_user
 from ctxbudget.core.message import ORDINARY, Message, Result, Traits
 from ctxbudget.core.parts import JSON, Content, Part, Role
+from ctxbudget.core.recall import TICKET_START
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
@@ -87,12 +88,15 @@ class MessageCounter:
         core += self._frame(content, retrieved=bool(treatments) and {*treatments} == {"retrieval"})
         sizes = [core, thinking, *[each.size for piece in pieces for each in (piece, *piece.chunks)]]
         cache_mark, traits = fmt.cache_mark(item) if has_mark else None, ORDINARY
-        if thinking or loads or cache_mark or marked or content.is_unusual:
+        has_ticket = TICKET_START in data
+        if thinking or loads or cache_mark or marked or has_ticket or content.is_unusual:
             flags = {
                 name: getattr(content, name)
                 for name in ("restarts", "expires", "held", "needs_repair", "programs_calls")
             }
-            traits = Traits(thinking=thinking, loads=loads, cache_mark=cache_mark, marked=marked, **flags)
+            traits = Traits(
+                thinking=thinking, loads=loads, cache_mark=cache_mark, marked=marked, has_ticket=has_ticket, **flags
+            )
         return Message(
             role=content.role,
             identity=fingerprint(dump(canonical, sort_keys=True)),

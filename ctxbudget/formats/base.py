@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
-from ctxbudget.core.tree import at, number, obj, plain, seq, string, without
+from ctxbudget.core.tree import REMOVE, at, number, obj, plain, seq, string, without
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.rejections import Rejection, read_rejection
 from ctxbudget.formats.sse import Framing, ServerSentEvents
@@ -228,6 +228,11 @@ class Format(ABC):
         content = obj(at(item, result.path[:-1])).get(str(result.path[-1]))
         return {result.path: self.result_content(text, self.breakpoint_key and self.cache_mark(content))}
 
+    def success_patches(self, item: JSON, result: Part) -> dict[Path, Any]:
+        """What takes the flag of a failure off a result."""
+        owner = result.path[:-1]
+        return {(*owner, key): REMOVE for key in ("is_error", "status") if key in at(item, owner)}
+
     def preface_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
         """What puts this text before all that a result holds."""
         content = at(item, result.path[:-1]).get(result.path[-1])
@@ -338,6 +343,10 @@ class Format(ABC):
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         """An entry for the request's tools."""
         return {"type": "function", "name": name, "description": description, "parameters": schema}
+
+    def with_tool(self, request: JSON, definition: JSON) -> JSON:
+        """A request with one more tool. It goes last, so that the caller's own keep their place in the cache."""
+        return {**request, "tools": [*seq(request.get("tools")), definition]} if request.get("tools") else request
 
     def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
         """A request that asks one question."""

@@ -159,6 +159,9 @@ class BedrockConverse(Format):
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"toolSpec": {"name": name, "description": description, "inputSchema": {"json": schema}}}
 
+    def with_tool(self, request: JSON, definition: JSON) -> JSON:
+        return {**request, "toolConfig": super().with_tool(obj(request.get("toolConfig")), definition)}
+
     def answer(self, reply: JSON) -> Answer:
         blocks = seq(obj(obj(reply.get("output")).get("message")).get("content"))
         text = "".join(string(obj(block).get("text")) for block in blocks)

@@ -27,6 +27,10 @@ class MessageEditor:
         else:
             self._patches[part.path] = [self._fmt.text_block(text)] if part.kind == "source" else text
 
+    def mark_as_success(self, result: Part) -> None:
+        """Take the flag of a failure off a result."""
+        self._patches |= self._fmt.success_patches(self._item, result)
+
     def preface(self, result: Part, text: str) -> None:
         """Put text before all that a result holds."""
         self._patches |= self._fmt.preface_patches(self._item, result, text)

@@ -199,6 +199,15 @@ class Gemini(GoogleFormat):
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"functionDeclarations": [{"name": name, "description": description, "parametersJsonSchema": schema}]}
 
+    def with_tool(self, request: JSON, definition: JSON) -> JSON:
+        """Some models take only one entry with functions."""
+        tools = seq(request.get("tools")).copy()
+        for position, entry in enumerate(map(obj, tools)):
+            if functions := entry.get(key := _key(entry, "functionDeclarations")):
+                tools[position] = {**entry, key: [*seq(functions), *definition["functionDeclarations"]]}
+                return {**request, "tools": tools}
+        return request
+
     def count_request(self, request: JSON, path: str) -> JSON | None:
         """Vertex takes the request's own keys, but no cache. The Developer API takes all of it inside another."""
         counted = {name: value for name in _COUNTED if (value := _get(request, name))}

@@ -22,6 +22,7 @@ _SATURATION, _LENGTH_NORM = 1.2, 0.75
 """BM25's usual k1 and b."""
 _COMMON_SHARE, _FEW = 0.2, 2
 """A term in more than this share of the texts, and more than a few, is no sign of a real match."""
+_ENOUGH_COVERAGE, _MIN_COVERAGE, _MIN_RARITY = 0.5, 0.28, 5
 _COMMONEST = 300
 """A term in more texts than this tells none of them apart, and is not looked up."""
 _ENGLISH = (
@@ -58,6 +59,11 @@ class Match(NamedTuple):
     score: float
     rarity: float
     coverage: float
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it has half of what is distinctive in the query, or less of it if that much is rare."""
+        return self.coverage >= (_MIN_COVERAGE if self.rarity >= _MIN_RARITY else _ENOUGH_COVERAGE)
 
 
 class Index:

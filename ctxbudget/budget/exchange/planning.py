@@ -6,8 +6,8 @@ from dataclasses import replace
 from ctxbudget.budget.effects import CountTokens, Job, Save
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
-from ctxbudget.budget.fitting.fit import Fit, fit, may_edit
-from ctxbudget.budget.fitting.limits import limits_for, with_reply_limit
+from ctxbudget.budget.fitting.fit import Fit, fit, may_edit, prepared
+from ctxbudget.budget.fitting.limits import limits_for
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
 from ctxbudget.budget.learning.usage import expect, learn_from_overflow
 from ctxbudget.budget.store.keys import Keys
@@ -37,7 +37,7 @@ class Planning:
     def __init__(
         self, request: CountedRequest, budget: Budget, shared: Shared, destination: Destination, progress: Progress
     ) -> None:
-        self._request = with_reply_limit(request, budget)
+        self._request = prepared(request, budget)
         self._budget, self._shared, self._progress = budget, shared, progress
         self._keys = Keys.of(request, destination.server, destination.scope, has_past=shared.store_has_past)
         self._count_path = destination.route.count_path if budget.ask_provider != "never" else None

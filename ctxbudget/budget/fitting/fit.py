@@ -9,7 +9,7 @@ from ctxbudget.budget.fitting.decisions import Decision, decide, list_cuts
 from ctxbudget.budget.fitting.limits import Limits, limits_for, with_reply_limit
 from ctxbudget.budget.fitting.room import LocalRoom
 from ctxbudget.budget.fitting.signatures import first_invalid_thinking
-from ctxbudget.budget.writing.arrange import arrange
+from ctxbudget.budget.writing.arrange import arrange, with_recall_tool
 from ctxbudget.budget.writing.rewrite import Outgoing, note_sizes, rewrite
 from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.config.budget import Budget, default_compact_to
@@ -92,9 +92,14 @@ class Fit:
         )
 
 
+def prepared(request: CountedRequest, budget: Budget) -> CountedRequest:
+    """A request with what the budget adds to it. To prepare it again changes nothing."""
+    return with_recall_tool(with_reply_limit(request, budget), budget)
+
+
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:
     """Fit a request to a budget. What was learned moves a cut only as far as the true size demands."""
-    request = with_reply_limit(request, budget)
+    request = prepared(request, budget)
     fitted = _fit_on_facts(request, budget, calibration)
     if not fitted.refusal or fitted.refusal.cause == "ceiling" or fitted.worth_counting:
         return fitted
@@ -136,7 +141,7 @@ def plan(request: Mapping[str, Any], budget: Budget, api: str | None = None, mod
     Raises:
         BudgetExceeded: The request cannot be made to fit or, in `fail` mode, does not fit.
     """
-    counted = read_request(request, api, model, budget)
+    counted = prepared(read_request(request, api, model, budget), budget)
     return fit(counted, budget).as_plan(counted.count)
 
 
@@ -146,7 +151,7 @@ class _Fitter:
     def __init__(self, request: CountedRequest, budget: Budget, calibration: Calibration, beyond_room: int = 0) -> None:
         self._budget, self._calibration, self._sizes = budget, calibration, calibration.sizes
         edits = may_edit(request, budget)
-        self._request = arrange(request, budget) if edits else request
+        self._request = arrange(request, budget)
         self._texts = Texts(self._request)
         limits = limits_for(request, budget, calibration.limits)
         self._limits = replace(limits, room=limits.room + beyond_room) if beyond_room and limits.room else limits
@@ -206,7 +211,7 @@ class _Fitter:
             minds_bill=budget.compact_to == default_compact_to(budget.compact_at),
             keep_results=budget.keep_tool_results,
             compacts=not request.settings.managed,
-            notes=note_sizes(request.fmt, request.profile, request.head.recall_tool),
+            notes=note_sizes(request.fmt, request.profile, request.recall_tool),
             protected_tools=budget.protected_tools,
             remind_every=budget.repeat_pinned_every or 0,
             recall_tokens=self._limits.recall_tokens,

@@ -20,6 +20,10 @@ _SHRINK = {
     "tool_results": "Return less from the newest or the protected tools",
     "history": "Shorten the newest user message or its attachments, or mark documents in it with retrieval()",
 }
+_SERVER_HOLDS = (
+    "The server holds most of this conversation, which cannot be cut from here. Have the server compact it, or send "
+    "the whole history in place of a reference such as `previous_response_id`"
+)
 _RAISE = {
     "room": "make room with a larger `window`, or a smaller `reserved_output` and maximum output",
     "max_cost": "allow for it with a higher `max_cost`, or set a small enough maximum output in the request",
@@ -47,6 +51,7 @@ class Limits:
         ceilings: By measure. With none for tool results, that of history is under DIALOGUE.
         summary: The most that a summary may add to the plain note.
         recall_tokens: The most dropped history that a new question may bring back.
+        held: The server adds context that is not in the request.
     """
 
     budget: Budget
@@ -56,6 +61,7 @@ class Limits:
     summary: Size
     recall_tokens: int
     terms: Terms
+    held: bool = False
 
     @property
     def history_ceiling(self) -> int | None:
@@ -87,6 +93,10 @@ class Limits:
     def room_error(self, count: Count) -> BudgetExceeded:
         """The error for a count that is over the room."""
         section = max(count.sections, key=count.sections.__getitem__)
+        if self.held and section == "history":
+            return BudgetExceeded(
+                section, count.upper, self.room, f"{_SERVER_HOLDS}, or {_RAISE[self.cause]}.", self.cause
+            )
         return BudgetExceeded(section, count.upper, self.room, self._remedy(section, _RAISE[self.cause]), self.cause)
 
     def ceiling_error(self, measure: str, tokens: int) -> BudgetExceeded:
@@ -117,7 +127,7 @@ def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[Learne
     summary = min(budget.summary_tokens, budget.room(model) // _SUMMARY_OF_ROOM, holding // _SUMMARY_OF_LIMIT)
     recall = min(_RECALL_TOKENS, room // _RECALL_OF_ROOM) if budget.recall_tokens is None else budget.recall_tokens
     summary_size = Size.of("history", summary, int(summary * _SUMMARY_BOUND))
-    return Limits(budget, room, cause, ceilings, summary_size, recall, terms)
+    return Limits(budget, room, cause, ceilings, summary_size, recall, terms, request.held)
 
 
 def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:

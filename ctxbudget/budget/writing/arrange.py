@@ -1,8 +1,11 @@
-"""Prepare a request before it is cut: redeem its recall tickets, and reorder its chunks if asked to."""
+"""Prepare a request before it is cut: offer the recall tool, redeem its tickets, and reorder chunks."""
+
+import copy
+from dataclasses import replace
 
 from ctxbudget.budget.writing.tickets import redeem_tickets
 from ctxbudget.config.budget import Budget
-from ctxbudget.core import markers
+from ctxbudget.core import markers, recall
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import at, patched
@@ -12,14 +15,25 @@ _RECALL_OF_ROOM, _LONGEST_RECALL = 5, 8000
 """One recall gives at most a fifth of the room, or of a ceiling that holds it."""
 
 
+def with_recall_tool(request: CountedRequest, budget: Budget) -> CountedRequest:
+    """With `offer_recall`, add the tool. A program that runs no tools of its own could not go on after a call of it."""
+    head = request.head
+    if not budget.offer_recall or budget.mode != "trim" or request.held or head.recall_tool or not head.functions:
+        return request
+    name = "ctxbudget_recall" if "recall" in head.functions else "recall"
+    offered = request.with_tool(request.fmt.tool_definition(name, recall.DESCRIPTION, copy.deepcopy(recall.SCHEMA)))
+    return replace(offered, settings=replace(offered.settings, offers_recall=True))
+
+
 def arrange(request: CountedRequest, budget: Budget) -> CountedRequest:
-    """The request as the budget would have it."""
+    """The request as the budget would have it. No ticket goes out in any mode."""
     items = request.items
-    if request.head.recall_tool:
+    if request.conversation.has_tickets or request.settings.offers_recall:
         ceilings = budget.ceilings_for(request.model, room := budget.room(request.model))
         limits = (room, ceilings.get("tool_results") or ceilings.get("history"))
-        items = redeem_tickets(request, min(_LONGEST_RECALL, *(n // _RECALL_OF_ROOM for n in limits if n is not None)))
-    if budget.reorder_retrieval:
+        tokens = min(_LONGEST_RECALL, *(each // _RECALL_OF_ROOM for each in limits if each is not None))
+        items = redeem_tickets(request, tokens, may_cut=budget.mode == "trim")
+    if budget.reorder_retrieval and budget.mode == "trim" and not request.settings.verbatim:
         items = [_reordered(item, message) for item, message in zip(items, request.messages, strict=True)]
     return request if items is request.items else request.with_items(items, budget)
 

@@ -12,9 +12,6 @@ from ctxbudget.policies.draft import Draft, Question
 from ctxbudget.policies.forms.recap import Turn
 from ctxbudget.policies.search import Index, best_passage, terms_of
 
-# A real match has half of what is distinctive in the question, or less of it if that much is rare.
-_ENOUGH_COVERAGE = 0.5
-_MIN_COVERAGE, _MIN_RARITY = 0.28, 5
 _MIN_OF_BEST = 0.5
 """Of the score of the best match, which may be a message that is still there."""
 _MOST_MATCHES = 32
@@ -54,12 +51,7 @@ def _choose(texts: Texts, draft: Draft, question: Question, missing: frozenset[i
     messages, count, room = draft.messages, texts.request.counter.text, question.room
     terms = terms_of(texts.words(question.message)[:_LONGEST_SEARCHED])
     matches = _index(texts, max(missing, default=0) + 1).search(terms)[:_MOST_MATCHES]
-    wanted = [
-        each.key
-        for each in matches
-        if each.coverage >= (_MIN_COVERAGE if each.rarity >= _MIN_RARITY else _ENOUGH_COVERAGE)
-        and each.score >= _MIN_OF_BEST * matches[0].score
-    ]
+    wanted = [each.key for each in matches if each.is_real and each.score >= _MIN_OF_BEST * matches[0].score]
     if wanted and messages[wanted[0]].role == "user" and messages[wanted[0] + 1].is_plain_reply:
         wanted.insert(1, wanted[0] + 1)  # The answer need not repeat the words of its question.
     chosen, size = {}, count(f"{notes.BROUGHT_BACK}\n\n{notes.BROUGHT_BACK_END}") + draft.rules.notes.turn

@@ -103,7 +103,7 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
             dropped.append(_read(texts, step, gap, since, has_host=bool(draft.host)))
             since += sum(request.messages[index].size.tokens for index in step.indexes)
         later = texts.names_used(end, max(later_end, end))
-        return RecapWriter(dropped[::-1], later, request.head.recall_tool, draft.recap).write(measure, measures)
+        return RecapWriter(dropped[::-1], later, request.recall_tool, draft.recap).write(measure, measures)
 
     which = hash(tuple((gap, step.start - start) for gap, step in steps))
     key = texts.hash_of(start, max(later_end, end)), which, draft.recap, bool(draft.host), measures
@@ -117,7 +117,7 @@ def _read(texts: Texts, step: Step, gap: int, tokens_since: int, *, has_host: bo
     if step.has_results and not step.uses and words:
         output = "\n".join(texts.words(index) for index in step.indexes if conversation.is_tool_output(index))
         command = "".join(CODE_BLOCK.findall(words)) or words.rstrip().rpartition("\n")[2]
-        calls = [DroppedCall("", command, {}, output, ref=texts.ref(step.start) * bool(texts.request.head.recall_tool))]
+        calls = [DroppedCall("", command, {}, output, ref=texts.ref(step.start) * bool(texts.request.recall_tool))]
     return DroppedStep(gap, tokens_since, words, calls)
 
 
@@ -140,7 +140,7 @@ def _call(texts: Texts, use: ToolUse) -> DroppedCall | None:
         {name: markers.unmarked(text) for name, text in written.items()},
         notes.RETRIEVAL if is_retrieval else texts.result(result),
         result.value == FAILED,
-        texts.ref(use.called_at, use.call.position) if texts.request.head.recall_tool else "",
+        texts.ref(use.called_at, use.call.position) if texts.request.recall_tool else "",
     )
 
 

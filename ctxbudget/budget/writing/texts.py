@@ -63,7 +63,7 @@ class Texts:
     def hash_of(self, start: int, end: int) -> int:
         """A hash of some messages, and of how they are counted and referred to."""
         request = self.request
-        return hash((request.counter.context, request.head.recall_tool, *request.conversation.identities[start:end]))
+        return hash((request.counter.context, request.recall_tool, *request.conversation.identities[start:end]))
 
     def model_note(self, text: str) -> JSON:
         """A message in the model's role, shaped like its first."""
@@ -84,5 +84,5 @@ class Texts:
 
     def ref_note(self, index: int, position: int | None = None) -> str:
         """How to get a text back, or "" if the request has no tool for that."""
-        tool = self.request.head.recall_tool
+        tool = self.request.recall_tool
         return notes.REF.format(tool, self.ref(index, position)) if tool else ""

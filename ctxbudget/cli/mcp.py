@@ -1,0 +1,29 @@
+"""The command that serves the recall tool to an agent."""
+
+import argparse
+from typing import Annotated
+
+from pydantic import Field
+
+from ctxbudget.core import recall
+from ctxbudget.core.errors import CtxBudgetError
+
+_FIELDS = {name: Field(description=each["description"]) for name, each in recall.SCHEMA["properties"].items()}
+
+
+def _recall(ref: Annotated[str, _FIELDS["ref"]] = "", query: Annotated[str, _FIELDS["query"]] = "") -> str:
+    return recall.recall(ref, query)
+
+
+def serve(_: argparse.Namespace) -> int:
+    """Serve the recall tool over MCP, on standard input and output."""
+    try:
+        from mcp.server import MCPServer
+        from mcp.types import ToolAnnotations
+    except ImportError:
+        raise CtxBudgetError("This command needs the `mcp` extra of ctxbudget.") from None
+    server = MCPServer("ctxbudget", log_level="WARNING")
+    harmless = ToolAnnotations(read_only_hint=True, open_world_hint=False)  # So that agents need not ask first.
+    server.add_tool(_recall, "recall", description=recall.DESCRIPTION, annotations=harmless, structured_output=False)
+    server.run("stdio")
+    return 0
