@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint node recipes e2e bench
+.PHONY: demo test lint node agents recipes e2e bench
 
 demo: .venv/all.installed
 	$(BIN)/ctxbudget plan examples/request.json --budget examples/budget.json
@@ -21,6 +21,11 @@ lint: .venv/dev.installed
 # Needs Node 20 or later. After it, `make test` also runs Node's SDKs through the proxy.
 node:
 	cd tests/node && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+
+# A real command-line agent, which needs Node 22 and so gets it with micromamba.
+agents:
+	[ -x .cache/node/bin/npm ] || micromamba create -q -y -p .cache/node -c conda-forge nodejs=22
+	cd tests/agents && PATH="$(CURDIR)/.cache/node/bin:$$PATH" npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 
 # Frameworks that go through the proxy. They pin SDKs of their own, so they get their own environment.
 recipes: .venv/dev.installed

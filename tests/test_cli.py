@@ -64,16 +64,17 @@ def test_a_bare_list_saved_on_windows_counts_the_same(run, saved, dialect):
     assert f"{expected.tokens:,} tokens" in run("count", path, "--model", dialect.model)
 
 
-def test_replay_compares_three_ways_and_says_that_it_is_a_simulation(run, saved):
+def test_replay_compares_four_ways_and_says_that_it_is_a_simulation(run, saved):
     arguments = (
         saved(ANTHROPIC.request(agent(ANTHROPIC, 150))),
         "--budget",
         saved({"window": 20_000, "reserved_output": 0}, "b.json"),
     )
     result = run("replay", *arguments, "--json")
-    untrimmed, sliding, budgeted = result["runs"]
+    untrimmed, sliding, budgeted, summarized = result["runs"]
     assert (result["calls"], budgeted["over_room"], sliding["over_room"]) == (151, 0, 0)
     assert untrimmed["over_room"] > 100
+    assert Decimal(summarized["dollars_cached"]) > Decimal(budgeted["dollars_cached"])
     assert (
         Decimal(budgeted["dollars_cached"]) < Decimal(untrimmed["dollars_cached"]) < Decimal(sliding["dollars_cached"])
     )

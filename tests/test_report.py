@@ -212,9 +212,9 @@ def test_a_list_that_is_cut_short_says_so_and_json_has_all_of_it(run, log):
     answer(enforcer, CHAT.request(CHAT.user(prose(4000))), user="refused", **{f"t{n}": n for n in range(13)})
     report, shown = run("report", log, "--json"), run("report", log)
     assert len({words.name(row["value"]) for row in report["tags"]["user"]}) == 71
-    assert (len(report["tags"]), len(report["tags_not_grouped"])) == (12, 2)
+    assert (len(report["tags"]), len(report["tags_not_grouped"])) == (12, 3)
     assert "These 15 of 71" in shown
-    assert "only if --by names them: t8 and t9." in shown
+    assert "only if --by names them: t7, t8 and t9." in shown
     assert "\nrefused " in shown.partition("By user")[2].partition("By t")[0]
 
 

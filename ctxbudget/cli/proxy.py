@@ -15,17 +15,22 @@ from ctxbudget.core.server import MAKERS
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.proxy.command import OLD_OPENAI, pointed_at, run_to_its_end, upstreams_in
 from ctxbudget.proxy.settings import TOKEN_VARIABLE, CannotServe, Settings
+from ctxbudget.proxy.watcher import Watcher
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 """A shell's statuses for a command that it cannot start."""
 
 
-def _serving(enforcer: Enforcer, settings: Settings) -> contextlib.AbstractAsyncContextManager[str]:
+def _serving(enforcer: Enforcer, settings: Settings, watcher: Watcher) -> contextlib.AbstractAsyncContextManager[str]:
     try:
         from ctxbudget.proxy.server import serving
     except ImportError as error:
         raise CannotServe(f"The proxy needs the `proxy` extra of ctxbudget: {error.name} is missing.") from None
-    return serving(enforcer, settings)
+    return serving(enforcer, settings, watcher)
+
+
+def _say(text: str) -> None:
+    complain(f"ctxbudget: {text}")
 
 
 def serve(arguments: argparse.Namespace) -> int:
@@ -38,7 +43,7 @@ def serve(arguments: argparse.Namespace) -> int:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
-        async with _serving(enforcer, settings) as url:
+        async with _serving(enforcer, settings, Watcher(_say)) as url:
             complain(f"ctxbudget: listening on {url}")
             for name, upstream in upstreams.items():
                 complain(f"  {url}/{name} -> {upstream}")
@@ -59,8 +64,12 @@ def run(arguments: argparse.Namespace) -> int:
     enforcer = Enforcer(Budget.load(arguments.budget), log=arguments.log, store=arguments.store, on_call=tally.add)
 
     async def through_the_proxy() -> int:
-        async with _serving(enforcer, settings) as url:
-            return await run_to_its_end(arguments.command, pointed_at(url, os.environ))
+        async with _serving(enforcer, settings, watcher := Watcher(_say)) as url:
+            waiting = asyncio.create_task(watcher.expect_a_call())
+            try:
+                return await run_to_its_end(arguments.command, pointed_at(url, os.environ))
+            finally:
+                waiting.cancel()
 
     try:
         status = asyncio.run(through_the_proxy())

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from ctxbudget.core import recall
 from ctxbudget.core.errors import InvalidRequest
@@ -38,11 +38,6 @@ def format_named(api: str) -> Format:
 def route_of(path: str) -> Route | None:
     """What a POST to this path is, or None if it runs no model. The path has no query."""
     return next(filter(None, (fmt.route(path) for fmt in FORMATS.values())), None)
-
-
-def asks_for_summary(headers: Mapping[str, str]) -> bool:
-    """Whether a client says that it wants a summary of its own history, as GitHub Copilot's agent does."""
-    return headers.get("x-interaction-type") == "conversation-compaction"
 
 
 def format_of(request: JSON, api: str | None, model: str) -> Format:

@@ -137,3 +137,4 @@ class Line(TypedDict):
     too_long: NotRequired[bool]
     question_tokens: NotRequired[Tokens | None]
     largest_tool: NotRequired[ToolLine | None]
+    conversation: NotRequired[str | None]

@@ -73,6 +73,7 @@ class CallRecord:
         too_long: That error was the server's, and said that the request was too long.
         events: Fallbacks and recoveries, such as `count_endpoint_failed: ...` or `truncated_by_server`.
         summaries: The summarizer's calls for this request. They are not part of `cost`.
+        conversation: A name for its conversation, from the client's own id or else its opening. Tags come first.
     """
 
     status: Status
@@ -97,6 +98,7 @@ class CallRecord:
     server: Server = field(default=UNNAMED, repr=False)
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     too_long: bool = False
+    conversation: str | None = None
 
     @property
     def fill(self) -> float | None:
@@ -213,6 +215,7 @@ class CallRecord:
             "too_long": self.too_long,
             "question_tokens": plan.question_tokens if plan else None,
             "largest_tool": {"name": tool[0], "tokens": tool[1]} if tool else None,
+            "conversation": self.conversation,
         }
 
 

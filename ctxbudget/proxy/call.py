@@ -14,7 +14,8 @@ from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.follower import Follower, Source
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import dump, parsed
-from ctxbudget.formats import asks_for_summary, format_named
+from ctxbudget.formats import format_named
+from ctxbudget.formats.agents import asks_for_summary, session_in_headers
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.rejections import HTTPStatusError
 from ctxbudget.ledger.tags import tags
@@ -40,7 +41,14 @@ class ModelCall:
     ) -> None:
         self._session, self._url, self._client, self._fmt = session, target.url, client, format_named(route.api)
         self._via = target.via
-        destination = Destination(route, target.base, scope_of(client.request), summary_model=summary_model)
+        destination = Destination(
+            route,
+            target.base,
+            scope_of(client.request),
+            summary_model=summary_model,
+            session=session_in_headers(client.request.headers),
+            is_agents=True,
+        )
         with tags(**tags_of(client.request)):
             self._driver = enforcer.begin(destination)
         self._driver.send, self._driver.count, self._driver.ask = self._send, self._count, self._summarize

@@ -18,6 +18,16 @@ _VARIABLES = {
     "GOOGLE_GEMINI_BASE_URL": ("gemini", ""),
 }
 """Each SDK's variable, with its upstream's name and what its default has after the maker's address."""
+_WHERE_SET = (
+    "COPILOT_PROVIDER_BASE_URL",  # GitHub Copilot CLI
+    "LLM_BASE_URL",  # OpenHands
+    "AIDER_OPENAI_API_BASE",
+    "OPENAI_HOST", "ANTHROPIC_HOST",  # goose
+    "GOOGLE_VERTEX_BASE_URL",  # Gemini CLI
+    "ANTHROPIC_API_BASE", "GEMINI_API_BASE", "OPENROUTER_API_BASE",  # LiteLLM, and the agents on it
+    "ANTHROPIC_API_URL",  # LangChain
+)  # fmt: skip
+"""Agents' own variables. To set one may switch an agent to another provider, so only those that are set count."""
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 _KILLED = 128
@@ -30,7 +40,7 @@ def upstreams_in(environment: Mapping[str, str]) -> dict[str, str]:
     for variable in _VARIABLES:
         if (url := environment.get(variable)) and not url.startswith(("http://", "https://")):
             raise CannotServe(f"{variable} must begin with http:// or https://.")
-    return {
+    return {_name_for(variable): environment[variable] for variable in _set_in(environment)} | {
         name: environment.get(variable)
         or (variable.startswith("OPENAI") and openai)
         or MAKERS[name.split("-")[0]] + path
@@ -42,7 +52,18 @@ def pointed_at(url: str, environment: Mapping[str, str]) -> dict[str, str]:
     """The command's environment. Its calls to the proxy must not go by way of an HTTP proxy."""
     direct = ",".join(filter(None, (environment.get("no_proxy") or environment.get("NO_PROXY"), "127.0.0.1")))
     bases = {variable: f"{url}/{name}" for variable, (name, _) in _VARIABLES.items()}
-    return {**environment, **bases, "NO_PROXY": direct, "no_proxy": direct}
+    bases |= {variable: f"{url}/{_name_for(variable)}" for variable in _set_in(environment)}
+    # Claude Code turns its tool search off behind any base URL, as most gateways do not pass it on. This one does.
+    as_before = {} if environment.get("ANTHROPIC_BASE_URL") else {"ENABLE_TOOL_SEARCH": "true"}
+    return {**as_before, **environment, **bases, "NO_PROXY": direct, "no_proxy": direct}
+
+
+def _set_in(environment: Mapping[str, str]) -> list[str]:
+    return [each for each in _WHERE_SET if environment.get(each, "").startswith(("http://", "https://"))]
+
+
+def _name_for(variable: str) -> str:
+    return variable.lower().replace("_", "-")
 
 
 async def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:

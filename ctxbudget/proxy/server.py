@@ -10,12 +10,13 @@ import aiohttp
 from aiohttp import web
 
 from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.core.errors import BudgetExceeded, CtxBudgetError, describe
+from ctxbudget.core.errors import BudgetExceeded, CtxBudgetError, InvalidBudget, describe
 from ctxbudget.formats import FORMATS, route_of
 from ctxbudget.proxy.admission import Rejected, check_caller, target_of
 from ctxbudget.proxy.call import ModelCall
 from ctxbudget.proxy.relay import Downstream, open_session, relay
 from ctxbudget.proxy.settings import HEALTH, CannotServe, Settings
+from ctxbudget.proxy.watcher import Watcher
 
 logger = logging.getLogger("ctxbudget")
 _SILENT = logging.Logger("ctxbudget.aiohttp", logging.CRITICAL + 1)  # noqa: LOG001
@@ -31,7 +32,10 @@ class _Handler:
         silent: The connections on which no request has begun yet.
     """
 
-    def __init__(self, enforcer: Enforcer, settings: Settings, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, enforcer: Enforcer, settings: Settings, session: aiohttp.ClientSession, watcher: Watcher
+    ) -> None:
+        self._watcher = watcher
         self._enforcer, self._settings, self._session = enforcer, settings, session
         self.silent: set[web.RequestHandler] = set()
 
@@ -48,12 +52,16 @@ class _Handler:
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             if route is None:
                 return await relay(self._session, target, client)
+            self._watcher.calls += 1
             fmt, models = FORMATS[route.api], settings.summary_models
             summary_model = models.get(target.name) or models.get("")
             return await ModelCall(self._enforcer, self._session, target, route, client, summary_model).serve()
         except BudgetExceeded as refusal:
+            self._watcher.refused((refusal.section, refusal.cause), refusal)
             status, body = 400, fmt.refusal_body(refusal)
         except Exception as error:
+            if isinstance(error, InvalidBudget):
+                self._watcher.refused("budget", error)
             status, message = _explain(error)
             body = fmt.error_body(status, f"ctxbudget: {message}")
         if client.reply is not None:  # To end the reply in good order would pass half of it off as whole.
@@ -81,11 +89,11 @@ def _explain(error: Exception) -> tuple[int, str]:
 
 
 @contextlib.asynccontextmanager
-async def serving(enforcer: Enforcer, settings: Settings) -> AsyncIterator[str]:
+async def serving(enforcer: Enforcer, settings: Settings, watcher: Watcher | None = None) -> AsyncIterator[str]:
     """Serve within the block, which is given the proxy's URL. Calls that are under way at its end are finished."""
     loop = asyncio.get_running_loop()
     async with open_session() as session:
-        handler = _Handler(enforcer, settings, session)
+        handler = _Handler(enforcer, settings, session, watcher or Watcher(logger.warning))
         server = web.Server(
             handler,
             handler_cancellation=True,

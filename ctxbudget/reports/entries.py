@@ -1,7 +1,6 @@
 """What a report keeps of one record."""
 
 import functools
-import re
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from ctxbudget.core.size import SECTIONS
 from ctxbudget.ledger.line import Line, SummaryLine, UsageLine
 from ctxbudget.ledger.prices import BUCKETS
 from ctxbudget.reports.facts import Kind, kind_of, kind_of_summary, size_sent
+from ctxbudget.reports.reader import CONVERSATION_TAG
 from ctxbudget.reports.times import milliseconds
 
 MONEY_PLACES = 15
@@ -25,7 +25,6 @@ AMOUNTS = (
 )
 """`counted` and `bound` are our count of what was sent, and `size` the best figure for it. `prefix_lost` are the
 tokens of the previous prompt that new cuts changed, whether or not those were cached."""
-CONVERSATION_TAG = re.compile(r"(conversation|conv|session|thread|chat|run)([_.-]?id)?", re.IGNORECASE)
 
 
 class Entry(NamedTuple):

@@ -23,6 +23,7 @@ Fact = Literal[
     "prefix_cut",  # Its new cut changed what the call before had sent.
     "cache_break",
     "uncached",  # It neither read from the provider's cache nor wrote to it.
+    "client_summary",  # It asked for a summary of the client's own history, so it may pass the room.
     "over_room",
     "over_ceiling",
     "truncated",
@@ -81,7 +82,7 @@ def kind_of(line: Line) -> Kind:
     """That of a call."""
     sent, refusal, broken, sections = line["sent"], line["refusal"], line["cache_break"], line["sections"]
     new_cuts = tuple([(cut["section"], cut["action"], cut["reason"]) for cut in line["cuts"] if cut["new"]])
-    over_ceiling = _over_ceiling(line) if sent else None
+    over_ceiling = _over_ceiling(line) if sent and not _goes_whole(line) else None
     is_comparable = sent and line["actual"] and line["status"] == "ok" and not line["events"]
     return Kind(
         model=line["model"],
@@ -114,6 +115,10 @@ def size_sent(line: Line) -> int:
     return line["sent"]["tokens"] if line["sent"] else 0
 
 
+def _goes_whole(line: Line) -> bool:
+    return "client_summary" in line["events"]
+
+
 def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
     yield "call"
     if is_observed := line["mode"] == "observe":
@@ -123,7 +128,7 @@ def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
     if line["sent"] and line["room"] is not None:
         yield "sent"
         if size_sent(line) > line["room"]:
-            yield "over_room"
+            yield "client_summary" if _goes_whole(line) else "over_room"
     elif any(event.startswith("not_counted") for event in line["events"]):
         yield "uncounted"
     if over_ceiling:

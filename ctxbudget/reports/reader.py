@@ -5,6 +5,7 @@ import functools
 import gzip
 import itertools
 import os
+import re
 import signal
 import zlib
 from collections import deque
@@ -20,6 +21,8 @@ from ctxbudget.ledger.line import Line
 from ctxbudget.reports.times import milliseconds
 
 T = TypeVar("T")
+CONVERSATION_TAG = re.compile(r"(conversation|conv|session|thread|chat|run)([_.-]?id)?", re.IGNORECASE)
+"""A call with no such tag is given `conversation`, from what its request showed."""
 MAX_LINE_BYTES = 1 << 20
 _BATCH_BYTES = 1 << 20
 _BATCHES_ALONE = 50
@@ -102,6 +105,8 @@ def _parse(
         except (ValueError, OverflowError):
             skipped += bool(data.strip())
             continue
+        if (name := line.get("conversation")) and not any(map(CONVERSATION_TAG.fullmatch, line["tags"])):
+            line["tags"]["conversation"] = name
         is_wanted = tags <= line["tags"].items() and model in (None, line["model"])
         records.append((line["id"] + line["time"], keep(line) if is_wanted else None))
     return skipped, records

@@ -105,4 +105,6 @@ def verdict(calls: Calls) -> dict[str, Any]:
         reason = f"{checked:,} of {counted(calls.count('call'), 'call')} had both a count and the server's usage"
         return {"answer": "unknown", "reasons": [reason], "text": f"Not known: {reason}."}
     text = "Yes: no call was refused, and none went out over its limits."
+    if summaries := calls.count("client_summary"):
+        text = f"{text[:-1]} but {counted(summaries, 'call')} in which a client had its own history summarized."
     return {"answer": "yes", "reasons": [], "text": text}

@@ -12,9 +12,9 @@ from ctxbudget.core.size import SECTIONS
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.reports.answers import Report, answers
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
-from ctxbudget.reports.entries import CONVERSATION_TAG
 from ctxbudget.reports.facts import COUNTED_AS
 from ctxbudget.reports.outline import Part, Table, by_interest, parts, scope, spend
+from ctxbudget.reports.reader import CONVERSATION_TAG
 from ctxbudget.reports.timeline import MOST_CALLS
 from ctxbudget.reports.times import milliseconds
 from ctxbudget.reports.words import name

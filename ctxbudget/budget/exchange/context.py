@@ -35,6 +35,7 @@ class Progress:
     tags: dict[str, str]
     started: float = field(default_factory=time.time)
     planning_seconds: float = 0
+    conversation: str | None = None
     requested: Count | None = None
     room: int | None = None
     events: list[str] = field(default_factory=list)
@@ -54,6 +55,8 @@ class Destination:
         scope: Callers with different scopes share no summaries and nothing learned.
         client: The name of the SDK's client class, which may show the platform.
         summary_model: In place of the budget's.
+        session: The client's own id for its conversation, if a header has one.
+        is_agents: The client may be an agent with a compaction of its own, and has no other way to say so.
     """
 
     route: Route
@@ -61,6 +64,8 @@ class Destination:
     scope: str = ""
     client: str = ""
     summary_model: str | None = None
+    session: str = ""
+    is_agents: bool = False
 
 
 @dataclass(frozen=True)

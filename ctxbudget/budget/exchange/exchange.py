@@ -3,11 +3,13 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from ctxbudget.budget.effects import Deliver, Job, Send
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
+from ctxbudget.budget.exchange.origin import conversation_of, has_summary_prompt
 from ctxbudget.budget.exchange.planning import Planning
 from ctxbudget.budget.learning.usage import learn
 from ctxbudget.config.budget import Budget
@@ -72,10 +74,16 @@ class Exchange:
             self._model = self._model or body["model"]
         self._budget = self._shared.deployments.budget_for(self._server, self._model, self._budget)
         try:
-            facts |= {"verbatim": True} if route.verbatim else {}
+            facts |= {"verbatim": True, "takes_max_output": False} if route.verbatim else {}
             request = read_request(body, self._api or None, self._model, self._budget, server=self._server, **facts)
             self._api, self._model, progress.requested = request.fmt.api, request.model, request.count
-            progress.cache_break = self._shared.breaks.check(request, self._destination.scope)
+            progress.conversation = conversation_of(request, self._destination.scope, self._destination.session)
+            if self._destination.is_agents and has_summary_prompt(request):
+                request = replace(request, settings=replace(request.settings, verbatim=True))
+            if request.settings.verbatim:
+                progress.events.append("client_summary")
+            else:
+                progress.cache_break = self._shared.breaks.check(request, self._destination.scope)
             planning = Planning(request, self._budget, self._shared, self._destination, progress)
             yield from planning.load()
             if request.settings.replayable and self._budget.mode != "observe" and planning.is_near_a_limit():
@@ -229,6 +237,7 @@ class Exchange:
             events=tuple(progress.events),
             summaries=tuple(progress.summaries),
             tags=progress.tags,
+            conversation=progress.conversation,
             preflight_seconds=progress.planning_seconds,
             seconds=max(time.time() - progress.started, 0),
             refusal=refusal or (plan.refusal if plan else None),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ctxbudget.budget.effects import CountTokens, Job, Save
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
-from ctxbudget.budget.fitting.fit import Fit, fit, may_edit, prepared
+from ctxbudget.budget.fitting.fit import Fit, cuttable, fit, may_edit, prepared
 from ctxbudget.budget.fitting.limits import limits_for
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
 from ctxbudget.budget.learning.usage import expect, learn_from_overflow
@@ -14,6 +14,7 @@ from ctxbudget.budget.store.keys import Keys
 from ctxbudget.budget.summaries.model_summarizer import SAME_MODEL, ModelSummarizer, SummaryModel
 from ctxbudget.budget.summaries.summaries import Summaries
 from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
+from ctxbudget.budget.writing.arrange import with_transcript_as_document
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import describe, status_of
@@ -76,10 +77,11 @@ class Planning:
         """Whether a rejection is one that our own cuts could have caused or could cure."""
         if isinstance(rejection, InvalidThinking):
             return self._edits and bool(plan.cuts or self._calibration.limits)
-        return self._edits and isinstance(rejection, TooLong)
+        return self._budget.mode == "trim" and isinstance(rejection, TooLong)
 
     def mend(self, rejection: Rejection, plan: Plan) -> Job[Plan | None]:
         """Learn from the provider's rejection of a plan, and give a different one if there is one."""
+        is_summary_request, self._request = self._request.settings.verbatim, cuttable(self._request)
         if isinstance(rejection, TooLong) and (expected := self._progress.expectation):
             self._calibration = yield from learn_from_overflow(
                 rejection, expected, self._calibration, self._request, self._budget
@@ -89,6 +91,9 @@ class Planning:
             invalid = (*self._calibration.invalid_thinking, everything)
             self._calibration = replace(self._calibration, invalid_thinking=invalid)
         fitted = yield from self._fit()
+        if fitted.refusal and is_summary_request:
+            self._request = with_transcript_as_document(self._request, self._budget)
+            fitted = yield from self._fit()
         if fitted.refusal or fitted.outgoing.body == plan.request:
             return None
         return (yield from self._accept(fitted))

@@ -167,12 +167,19 @@ class _Fitter:
             return self._trim()
         outgoing = rewrite(self._texts, None)
         size = self._measure(outgoing, decides=budget.mode == "fail" and not request.settings.verbatim)
-        if request.settings.verbatim:
+        if request.settings.verbatim and self._is_affordable(size.count):
             return self._result(outgoing, size)
+        if request.settings.verbatim:
+            return fit(cuttable(request), budget, self._calibration)
         if budget.mode == "observe":
             trimmed = fit(request, budget.replace(mode="trim"), self._calibration.only_limits())
             return replace(self._result(outgoing, size, trimmed.refusal), cuts=trimmed.cuts, rewrite=trimmed.rewrite)
         return self._result(outgoing, size, self._limits.violation(request, size.count))
+
+    def _is_affordable(self, count: Count) -> bool:
+        most = self._budget.max_cost
+        quote = self._limits.terms.quote(self._request.model, self._budget) if most else None
+        return not (most and quote) or quote.forecast(count.tokens, count.upper).worst <= most
 
     def _trim(self) -> Fit:
         """Cut, recount, and cut again until the best count fits too."""
@@ -326,6 +333,11 @@ def _question_tokens(request: CountedRequest) -> int | None:
 
 def _overflow(decision: Decision | None) -> Overflow | None:
     return decision.overflow if decision else None
+
+
+def cuttable(request: CountedRequest) -> CountedRequest:
+    """A request for a summary as an ordinary one. A summary of a cut history beats none."""
+    return replace(request, settings=replace(request.settings, verbatim=False))
 
 
 def may_edit(request: CountedRequest, budget: Budget) -> bool:

@@ -132,7 +132,10 @@ def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[Learne
 
 def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:
     """`max_cost` cannot hold for a reply of any length, so a request that sets no limit gets `reserved_output`."""
-    if not budget.max_cost or budget.mode != "trim" or request.settings.max_output or request.settings.verbatim:
+    if (
+        not (budget.max_cost and budget.mode == "trim" and request.settings.takes_max_output)
+        or request.settings.max_output
+    ):
         return request
     tokens = max(budget.reserved_for(request.model), _SHORTEST_REPLY)
     body = request.fmt.with_max_output(request.body, budget.known_as(request.model), tokens)

@@ -38,6 +38,15 @@ def arrange(request: CountedRequest, budget: Budget) -> CountedRequest:
     return request if items is request.items else request.with_items(items, budget)
 
 
+def with_transcript_as_document(request: CountedRequest, budget: Budget) -> CountedRequest:
+    """Some agents ask for a summary with their whole history in one message. As a document it can lose its middle."""
+    index, items = request.conversation.newest_user_message, request.items.copy()
+    texts = [part for part in request.fmt.read(items[index]).parts if part.kind == "text" and part.path]
+    if longest := max(texts, key=lambda part: len(part.text), default=None):
+        items[index] = patched(items[index], {longest.path: markers.retrieval(longest.text)})
+    return request.with_items(items, budget)
+
+
 def _best_at_both_ends(chunks: list[markers.Span]) -> list[markers.Span]:
     """The best chunk first, the second best last, and so on inwards. Without scores, the order given ranks them."""
     if all(chunk.score is None for chunk in chunks):
