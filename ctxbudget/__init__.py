@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ctxbudget.budget.enforcer import Enforcer
+    from ctxbudget.budget.fitting.compact import compact
     from ctxbudget.budget.fitting.fit import plan
     from ctxbudget.budget.overrides import override
     from ctxbudget.budget.summaries.transcript import Summary
@@ -45,6 +46,7 @@ __all__ = [
     "Summary",
     "UnsupportedClient",
     "Usage",
+    "compact",
     "cost",
     "count",
     "last_call",
@@ -63,6 +65,7 @@ __all__ = [
 # Each name is imported on first use, so a process that only marks text loads nothing else.
 _HOMES = {
     "budget.enforcer": ("Enforcer",),
+    "budget.fitting.compact": ("compact",),
     "budget.fitting.fit": ("plan",),
     "budget.overrides": ("override",),
     "ledger.last_call": ("last_call",),

@@ -1,6 +1,7 @@
 """The recipes in docs/frameworks.md: each real framework runs an over-budget tool loop."""
 
 import asyncio
+import itertools
 import re
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from tests.support.provider import URL, Provider
 pytestmark = pytest.mark.xdist_group("frameworks")
 RECIPES = dict(
     re.findall(
-        r"## ([^\n]+)\n(?:(?!\n## ).)*?```python\n(.*?)```",
+        r"## ([^\n]+)\n(?:(?!\n##).)*?```python\n(.*?)```",
         (Path(__file__).parents[1] / "docs/frameworks.md").read_text(),
         re.DOTALL,
     )
@@ -58,6 +59,23 @@ def test_the_documented_recipe(name, package, monkeypatch):
     assert_trimmed_on_the_wire(provider)
     last = provider.bodies[-1]
     assert re.search("Recalled passages.*orders", text((last.get("messages") or last["input"])[-1]))
+
+
+@pytest.mark.parametrize("name", ["LangGraph's state", "pydantic-ai's history"])
+def test_the_documented_way_to_keep_a_short_history(name):
+    provider, records = Provider(tool_steps=24), []
+    if "LangGraph" in name:
+        model = wrap(chat_openai(provider), room(7000), on_call=records.append)
+    else:
+        models, providers = (pytest.importorskip(f"pydantic_ai.{each}.openai") for each in ("models", "providers"))
+        client = wrap(provider.client(CHAT, is_async=True), room(7000), on_call=records.append)
+        model = models.OpenAIChatModel("gpt-4.1", provider=providers.OpenAIProvider(openai_client=client))
+    exec(RECIPES[name], names := {"budget": room(7000), "search": search, "model": model})
+    assert (len(records), provider.rejections) == (25, [])
+    assert not any(each.plan.cuts for each in records)
+    assert str(names["history"]).count("late orders wait") < 24
+    sent = [body["messages"] for body in provider.bodies]
+    assert 1 < sum(later[: len(earlier)] != earlier for earlier, later in itertools.pairwise(sent)) < 9
 
 
 def chat_openai(provider, **keywords):

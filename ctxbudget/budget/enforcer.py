@@ -104,6 +104,21 @@ class Enforcer:
         driver = self.begin(Destination(Route(api or "", model)))
         return await driver.arun(driver.exchange.make_plan(request), plans=True)
 
+    def compact(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> dict[str, Any]:
+        """As `ctxbudget.compact`, with a summary of what is dropped if there is a summarizer.
+
+        If the summary cannot be written, the history is given back whole, so that nothing is lost.
+        """
+        driver = self.begin(Destination(Route(api or "", model)))
+        return driver.run(driver.exchange.compact(request))
+
+    async def acompact(
+        self, request: Mapping[str, Any], api: str | None = None, model: str | None = None
+    ) -> dict[str, Any]:
+        """`compact` for async code."""
+        driver = self.begin(Destination(Route(api or "", model)))
+        return await driver.arun(driver.exchange.compact(request), plans=True)
+
     def reconcile(self, plan: Plan, response_or_usage: Any) -> CallRecord:
         """Record a call and learn from it.
 

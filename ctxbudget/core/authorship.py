@@ -8,13 +8,16 @@ weighs that against the messages before it.
 import re
 from typing import Literal
 
+from ctxbudget.core.own_notes import is_note, summary_in
+
 Appearance = Literal[
-    "", "command", "closing command",
+    "", "command", "closing command", "note", "summary",
     "reminder", "output tag", "output label", "raw output", "long text", "attachment", "captioned",
 ]  # fmt: skip
 """A model's message may hold a `command`. A user message may be an agent's `reminder`, open with a tag or a label, be
 lines that are not prose, or just be long. One with media is an `attachment` if it at most announces that, and is
-otherwise `captioned`."""
+otherwise `captioned`. Either may be a `note` of our own from a stored history, or one with a `summary`."""
+NOT_A_QUESTION = ("reminder", "note", "summary")
 
 _AGENTS_TAG = r"(?:[\w-]{0,30}(?:reminder|environment|notification|hook)|system[_-]|ide_|skill)[\w-]{0,30}"
 _OUTPUT = r"(?:observation|result|output|return_?code|exit[ _]?code|stdout|stderr|(?:tool|function)[ _]?response)s?"
@@ -50,6 +53,8 @@ _CAPTION = 200
 
 def appearance_of_model(text: str) -> Appearance:
     """What a model's text that calls no tool shows."""
+    if is_note(text):
+        return "note"
     if _COMMAND_END.search(text[-_LOOKED_AT:]) or _ACTION.search(text):
         return "closing command"
     return "command" if _COMMAND.search(text) else ""
@@ -58,6 +63,8 @@ def appearance_of_model(text: str) -> Appearance:
 def appearance_of_user(text: str, *, has_media: bool) -> Appearance:
     """What a user message shows."""
     opening, last_line = text[:_LOOKED_AT], text[-_LOOKED_AT:].rstrip().rpartition("\n")[2]
+    if is_note(text) and not has_media:
+        return "summary" if summary_in(text) else "note"
     if _PERSONS_TAG.match(text[: 3 * _LOOKED_AT]):
         return ""
     if _OUTPUT_TAG.match(opening):

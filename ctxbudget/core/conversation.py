@@ -5,6 +5,7 @@ import itertools
 import zlib
 from typing import NamedTuple
 
+from ctxbudget.core.authorship import NOT_A_QUESTION
 from ctxbudget.core.message import ORDINARY, Message, Piece
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import fingerprint
@@ -154,7 +155,7 @@ class Conversation:
         """Whether a user message is what a tool returned. That depends only on it and on the messages before it."""
         messages = self.messages
         appearance, before = messages[index].appearance, messages[index - 1]
-        if messages[index].role != "user" or appearance in ("", "reminder"):
+        if messages[index].role != "user" or not appearance or appearance in NOT_A_QUESTION:
             return False
         if appearance == "output tag":
             return before.role in ("model", "results")

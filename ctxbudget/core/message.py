@@ -27,6 +27,7 @@ class Piece:
         chunks: For a result, the marked chunks inside it. Its own size is without them.
         failed: It is a result that reports a failure.
         is_one_line: It is a long result with no lines, sentences or rows, so no excerpt can be taken from it.
+        is_cut, has_recap: It comes from a stored history, as a digest or with a recap, and with a recap.
     """
 
     kind: PieceKind
@@ -42,6 +43,8 @@ class Piece:
     chunks: "tuple[Piece, ...]" = ()
     failed: bool = False
     is_one_line: bool = False
+    is_cut: bool = False
+    has_recap: bool = False
 
 
 Placed = tuple[int, Piece]

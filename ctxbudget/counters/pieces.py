@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Literal, Protocol
 
 from ctxbudget.core import markers
-from ctxbudget.core.arguments import LARGE, split_arguments, with_note
+from ctxbudget.core.arguments import LARGE, OMITTED_KEY, split_arguments, with_note
 from ctxbudget.core.authorship import Appearance, is_reminder, pattern_of
 from ctxbudget.core.message import Call, Piece, Result
+from ctxbudget.core.own_notes import has_recap, is_cut_result
 from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, RUNNING, Content, Part, Path
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.tools import ends_in_failure, is_one_line, points_back, purpose_of, target_of
@@ -89,7 +90,7 @@ class PieceFinder:
 
     def _call(self, call: Part, position: int) -> None:
         size, piece = self._counter.parts([call], "history"), None
-        if call.path and len(call.text) >= LARGE and (arguments := split_arguments(call)).large:
+        if call.path and len(call.text) >= LARGE and (arguments := split_arguments(call)).large.keys() - {OMITTED_KEY}:
             size, large = _divide(size, self._counter.parts([with_note(call, arguments.small, "")], "history"))
             self.pieces.append(piece := Piece("arguments", "history", large, call.path))
         self.core += size
@@ -117,7 +118,15 @@ class PieceFinder:
                     size = self._spans(child, size, section, chunks, ("retrieval",))
             inner, failed = last_chunk_leaves_note(chunks, section), part.value == FAILED or ends_in_failure(text)
             piece = Piece(
-                "result", section, size, part.path, chunks=tuple(inner), failed=failed, is_one_line=is_one_line(text)
+                "result",
+                section,
+                size,
+                part.path,
+                chunks=tuple(inner),
+                failed=failed,
+                is_one_line=is_one_line(text),
+                is_cut=is_cut_result(text),
+                has_recap=has_recap(text),
             )
             self.pieces.append(piece)
         self.results.append(Result(part.id, part.name, position, piece, part.value != RUNNING, points_back(text)))
@@ -137,6 +146,8 @@ class PieceFinder:
     def _is_piece(self, words: str) -> bool:
         """Words beside a result or a screenshot are one however short, as they have to outlive their message."""
         outlives = self._role == "results" or self._appearance in ("attachment", "reminder")
+        if self._appearance == "summary":  # It stays or goes whole.
+            return False
         return self._role != "system" and bool(words.strip()) and (outlives or len(words) >= _LONG_WORDS)
 
     def _spans(self, part: Part, size: Size, host: str, pieces: list[Piece], marks: tuple[str | None, ...]) -> Size:

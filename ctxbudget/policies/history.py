@@ -132,7 +132,8 @@ class History:
 
     def _result_in(self, step: Step) -> Placed | None:
         pieces = self._draft.pieces_of(step) if step not in self._draft.dropped else []
-        return next((each for each in pieces if each[1].section == "tool_results" and not each[1].chunks), None)
+        results = (each for each in pieces if each[1].section == "tool_results" and not each[1].chunks)
+        return None if any(piece.has_recap for _, piece in pieces) else next(results, None)
 
     def _can_stay_as_host(self, step: Step, goal: Goal) -> bool:
         """What tools said stays in a result, so the last step to be dropped stays to hold the recap of the others."""
@@ -191,7 +192,7 @@ class History:
         """Put a step with words of the person's in line, now that nothing stands around them."""
         draft, tokens = self._draft, self._size_of_words(step)
         self._words_left += tokens
-        if step is draft.order[0]:
+        if step is draft.order[0] or draft.messages[step.start].appearance == "summary":
             self._first_words.queue.append(step)
         elif any(piece.key for _, piece in draft.pieces_of(step) if piece.kind == "words"):
             self._reminders.queue.append(step)
@@ -200,9 +201,11 @@ class History:
 
     def _size_of_words(self, step: Step) -> int:
         """What the person's words in a step take, with the note after them. Pins are counted apart."""
-        draft = self._draft
+        draft, appearance = self._draft, self._draft.messages[step.start].appearance
+        if appearance == "note" or (appearance == "summary" and draft.rules.summary):  # The next takes it in.
+            return 0
         words = [each for each in draft.pieces_of(step) if each[1].kind == "words"]
-        if step.kind == "model" or draft.messages[step.start].appearance == "reminder":
+        if step.kind == "model" or appearance == "reminder":
             size = draft.total(each for each in words if each in draft.lasting)
         else:
             has_words = draft.messages[step.start].has_words and step not in draft.dropped

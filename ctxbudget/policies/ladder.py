@@ -62,7 +62,7 @@ class Ladder:
     def digest(self, placed: Placed, goal: Goal) -> bool:
         """Leave of a piece only its digest or its note, if that is worthwhile."""
         draft, piece = self._draft, placed[1]
-        if not draft.is_sent(placed) or placed in draft.lasting:
+        if not draft.is_sent(placed) or placed in draft.lasting or piece.is_cut:
             return DONE
         now, (action, size) = draft.size_of(placed), cut_size(piece, draft.rules.notes, goal.space)
         if not (now + draft.total((placed[0], chunk) for chunk in piece.chunks))[goal.measure]:

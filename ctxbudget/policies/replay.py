@@ -7,6 +7,7 @@ therefore made again in the same places, in any process and with nothing stored.
 import functools
 from typing import NamedTuple
 
+from ctxbudget.core.authorship import NOT_A_QUESTION
 from ctxbudget.core.conversation import Conversation, Expiry
 from ctxbudget.core.message import Placed
 from ctxbudget.core.size import UPPER, Size
@@ -80,10 +81,11 @@ class Replay:
         protected = [use for use in (*step.uses, *step.answers) if use.call.name in self._rules.protected_tools]
         step.locked |= bool(protected)
         draft.admit(step)
+        opens_with_reminder = message.appearance == "reminder" and not work.request
         if step.kind == "model":
             self._age_chunks("model")
             ladder.stale.queue.extend(each for each in work.add_response(step) if not step.locked)
-        elif step.kind == "user" and (message.appearance != "reminder" or not work.request):
+        elif step.kind == "user" and (message.appearance not in NOT_A_QUESTION or opens_with_reminder):
             if work.responses:
                 self._age_chunks("user")
             work.add_question(step)

@@ -11,6 +11,7 @@ from ctxbudget.budget.effects import Deliver, Job, Send
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.origin import conversation_of, has_summary_prompt
 from ctxbudget.budget.exchange.planning import Planning
+from ctxbudget.budget.fitting.compact import for_storing
 from ctxbudget.budget.learning.usage import learn
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import BudgetExceeded, InvalidBudget, InvalidRequest, describe, status_of
@@ -21,7 +22,7 @@ from ctxbudget.formats import format_named
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.formats.streams import ReplyStream, SdkEvents
-from ctxbudget.formats.usage import Reply
+from ctxbudget.formats.usage import Reply, Usage
 from ctxbudget.ledger.line import Status
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.prices import price_list
@@ -95,6 +96,19 @@ class Exchange:
             # Loaded here, off the event loop, rather than after the reply.
             price_list(request.model, self._budget, server=self._server)
         return self._plan
+
+    def compact(self, body: Any) -> Job[JSON]:
+        """Shorten a history for the app to store. No model is called but the summarizer, whose cost is recorded."""
+        request = read_request(body, self._api or None, self._model, budget := for_storing(self._budget))
+        self._api, self._model = request.fmt.api, request.model
+        self._progress.conversation = conversation_of(request, self._destination.scope, "")
+        planning = Planning(request, budget, self._shared, self._destination, self._progress)
+        yield from planning.load()
+        result = yield from planning.compact(body)
+        if self._progress.summaries or self._progress.events:
+            self._progress.events.append("compact")
+            yield from self._finish("ok", Reply(Usage(), 0))
+        return result
 
     def send(self, body: JSON, **facts: bool) -> Job[Any]:
         """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""

@@ -1,11 +1,14 @@
 """The planning half of an `Exchange`: gather what `fit` asks for, and plan again after a rejection."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from ctxbudget.budget.effects import CountTokens, Job, Save
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
+from ctxbudget.budget.fitting.compact import compacted
 from ctxbudget.budget.fitting.fit import Fit, cuttable, fit, may_edit, prepared
 from ctxbudget.budget.fitting.limits import limits_for
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
@@ -18,6 +21,7 @@ from ctxbudget.budget.writing.arrange import with_transcript_as_document
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import describe, status_of
+from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import NEVER_CUT
 from ctxbudget.core.tree import obj
 from ctxbudget.counters.local import CountedRequest
@@ -72,6 +76,11 @@ class Planning:
         fitted = yield from self._fit()
         self._progress.room = fitted.limits.room
         return (yield from self._accept(fitted))
+
+    def compact(self, original: Mapping[str, Any]) -> Job[JSON]:
+        """The request with a history to store."""
+        fitted = yield from self._fit()
+        return compacted(original, fitted, self._calibration.summary and self._calibration.summary.text)
 
     def can_mend(self, rejection: Rejection, plan: Plan) -> bool:
         """Whether a rejection is one that our own cuts could have caused or could cure."""

@@ -13,6 +13,7 @@ from ctxbudget.budget.writing.arrange import arrange, with_recall_tool
 from ctxbudget.budget.writing.rewrite import Outgoing, note_sizes, rewrite
 from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.config.budget import Budget, default_compact_to
+from ctxbudget.core import notes
 from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.errors import BudgetExceeded
@@ -22,7 +23,6 @@ from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.counters.reconciled import Reconciled
 from ctxbudget.ledger.diff import Rewrite
 from ctxbudget.ledger.plan import Plan
-from ctxbudget.policies import notes
 from ctxbudget.policies.cutter import Overflow
 from ctxbudget.policies.rules import RoomChange, Rules
 

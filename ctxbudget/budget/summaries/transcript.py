@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ctxbudget.budget.writing.texts import remembered
 from ctxbudget.core.markers import own_words, spans, unmarked
+from ctxbudget.core.own_notes import summary_in
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.local import CountedRequest
@@ -96,6 +97,10 @@ def _lines(request: CountedRequest, indexes: range) -> Iterator[str]:
     """What tools and documents said is quoted as JSON, so that it cannot pass for someone speaking."""
     for index in indexes:
         role, from_tool = request.messages[index].role, request.conversation.is_tool_output(index)
+        if request.messages[index].appearance in ("note", "summary"):
+            said = "\n".join(part.text for part in request.fmt.read(request.items[index]).parts)
+            yield from (f"Summary of the conversation before this: {each}" for each in [summary_in(said)] if each)
+            continue
         for part in request.fmt.read(request.items[index]).parts if role in ("user", "model", "results") else ():
             if part.kind == "text" and not from_tool:
                 yield from (_quoted(span.text) for span in spans(part.text) if span.mark == "retrieval")

@@ -6,8 +6,8 @@ question, so only the current one is searched for.
 
 from ctxbudget.budget.writing.gaps import merged
 from ctxbudget.budget.writing.texts import Texts, remembered
+from ctxbudget.core import notes
 from ctxbudget.core.size import NOTHING, Size
-from ctxbudget.policies import notes
 from ctxbudget.policies.draft import Draft, Question
 from ctxbudget.policies.forms.recap import Turn
 from ctxbudget.policies.search import Index, best_passage, terms_of

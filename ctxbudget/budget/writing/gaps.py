@@ -1,37 +1,34 @@
 """Write what stands where steps were dropped: the recap, a note, carried text and the summary."""
 
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ctxbudget.budget.writing.dropped import read_step
 from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.texts import Texts, remembered
-from ctxbudget.core import markers
-from ctxbudget.core.arguments import split_arguments
-from ctxbudget.core.parts import FAILED
+from ctxbudget.core import markers, notes, own_notes
 from ctxbudget.core.size import TOKENS, UPPER, Size
-from ctxbudget.core.steps import Step, ToolUse
-from ctxbudget.core.tree import as_text
-from ctxbudget.policies import notes
+from ctxbudget.core.steps import Step
 from ctxbudget.policies.draft import Draft
-from ctxbudget.policies.forms.outline import CODE_BLOCK
-from ctxbudget.policies.forms.recap import DroppedCall, DroppedStep, Recap, RecapWriter, Turn
+from ctxbudget.policies.forms.recap import DroppedStep, Recap, RecapWriter, Turn
 
 _STEPS_RECAPPED = 1000
 """So that the work of one cut is bounded however long the conversation is."""
 _LATER_MESSAGES = 40
 """Those after the last dropped step whose names count as having been used."""
-_LONGEST_IN_A_CALL = 100
-"""Characters from which an argument of several lines is quoted below its call."""
 
 
 class Gap(NamedTuple):
-    """What stands for a run of dropped steps, and the first cache breakpoint in them, which lasts longest."""
+    """What stands for a run of dropped steps, and the first cache breakpoint in them, which lasts longest.
+
+    One that stands `apart` shares no message with the caller's text, so that it is known for ours if it comes back.
+    """
 
     turns: list[Turn]
     cache_mark: Any
+    apart: bool = False
 
 
 def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[int, list[Gap]], str]:
@@ -45,9 +42,8 @@ def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[in
             recap.turns.get(number, []),
             next(filter(None, (messages[i].traits.cache_mark for i in indexes)), None),
         )
-        extras = list(_carried(texts, draft, run))
-        if summary and run is runs[-1]:
-            extras.append(notes.SUMMARY.format(summary))
+        carried = list(_carried(texts, draft, run))
+        summaries = [notes.SUMMARY.format(summary)] if summary and run is runs[-1] else []
         # No user message may stand between a response that has to open its turn and the rest of that turn.
         opener = next((each for each, end in draft.openers.items() if each.start < run[0].start < end), None)
         before = opener.start if opener and opener not in draft.dropped else run[0].start
@@ -55,17 +51,29 @@ def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[in
             draft.order[place : place + 1] for place in (draft.steps[run[0]] - 1, draft.steps[run[-1]] + 1)
         )
         before_user = before == run[0].start and [each.kind for each in following] == ["user"]
-        missing = count = notes.counted(len(indexes), "message")
-        if calls := sum(len(step.uses) for step in run):
-            missing += f" with {notes.counted(calls, 'tool call')}"
-        if before_user and turns and turns[-1].is_models and not (extras or mark):
-            turns = turns + [Turn(True, notes.EXCERPTED.format(count))] * (len(indexes) > 1)
+        omitted, calls = _omitted(texts, run, indexes)
+        count = notes.counted(omitted, "message")
+        missing = f"{count} with {notes.counted(calls, 'tool call')}" if calls else count
+        is_minor = number and [each.kind for each in previous] == ["user"] and run is not runs[-1]
+        note = notes.FURTHER_GAP.format(count) if is_minor else notes.HISTORY.format(missing)
+        if not (omitted or turns or carried or summaries or mark):  # Only a filler from a stored history has gone.
+            gaps[before].append(Gap([], None))
+        elif before_user and turns and turns[-1].is_models and not (carried or summaries or mark):
+            gaps[before].append(Gap(merged(turns + [Turn(True, notes.EXCERPTED.format(count))] * (omitted > 1)), None))
+        elif texts.for_storing and not (is_minor and not carried):
+            gaps[before] += [Gap(merged(turns), None), Gap([Turn(False, "\n\n".join([note, *summaries]))], mark, True)]
+            gaps[before] += [Gap([Turn(False, "\n\n".join(carried))], None)] if carried else []
         else:
-            is_minor = number and [each.kind for each in previous] == ["user"] and run is not runs[-1]
-            note = notes.FURTHER_GAP.format(count) if is_minor else notes.HISTORY.format(missing)
-            turns = turns + [Turn(False, text) for text in (note, *extras)]
-        gaps[before].append(Gap(merged(turns), mark))
+            gaps[before].append(Gap(merged(turns + [Turn(False, each) for each in (note, *carried, *summaries)]), mark))
     return gaps, recap.calls
+
+
+def _omitted(texts: Texts, run: list[Step], indexes: list[int]) -> tuple[int, int]:
+    """The messages and the calls that a gap stands for. A note from a stored history counts as what it stood for."""
+    earlier = [index for index in indexes if texts.request.messages[index].appearance in ("note", "summary")]
+    counts = [own_notes.omitted_by(texts.words(index)) for index in earlier]
+    calls = sum(len(step.uses) for step in run) + sum(calls for _, calls in counts)
+    return len(indexes) - len(earlier) + sum(messages for messages, _ in counts), calls
 
 
 def merged(turns: list[Turn]) -> list[Turn]:
@@ -98,53 +106,15 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
         )
 
     def write() -> Recap:
-        dropped, since = [], 0
+        dropped, since = list[DroppedStep](), 0
         for gap, step in reversed(steps):
-            dropped.append(_read(texts, step, gap, since, has_host=bool(draft.host)))
+            dropped += reversed(read_step(texts, step, gap, since, has_host=bool(draft.host)))
             since += sum(request.messages[index].size.tokens for index in step.indexes)
         later = texts.names_used(end, max(later_end, end))
-        return RecapWriter(dropped[::-1], later, request.recall_tool, draft.recap).write(measure, measures)
+        if not dropped:
+            return Recap("", {})
+        return RecapWriter(dropped[::-1], later, texts.recall_tool, draft.recap).write(measure, measures)
 
     which = hash(tuple((gap, step.start - start) for gap, step in steps))
     key = texts.hash_of(start, max(later_end, end)), which, draft.recap, bool(draft.host), measures
     return remembered(key, write, lambda _: 8 * draft.recap.tokens)
-
-
-def _read(texts: Texts, step: Step, gap: int, tokens_since: int, *, has_host: bool) -> DroppedStep:
-    messages, conversation = texts.request.messages, texts.request.conversation
-    words = "\n".join(texts.words(i) for i in step.indexes if messages[i].role == "model" and messages[i].has_words)
-    calls = [call for use in step.uses if has_host and (call := _call(texts, use))]
-    if step.has_results and not step.uses and words:
-        output = "\n".join(texts.words(index) for index in step.indexes if conversation.is_tool_output(index))
-        command = "".join(CODE_BLOCK.findall(words)) or words.rstrip().rpartition("\n")[2]
-        calls = [DroppedCall("", command, {}, output, ref=texts.ref(step.start) * bool(texts.request.recall_tool))]
-    return DroppedStep(gap, tokens_since, words, calls)
-
-
-def _call(texts: Texts, use: ToolUse) -> DroppedCall | None:
-    """None for a call whose outcome cannot be shown."""
-    if not use.result or use.result.position is None:
-        return None
-    call, result = texts.parts(use.called_at)[use.call.position], texts.parts(use.answered_at)[use.result.position]
-    arguments, inline = split_arguments(call), []
-    written = arguments.large_texts() if call.text else {}
-    for name, value in (arguments.small or {}).items():
-        if len(text := as_text(value)) > _LONGEST_IN_A_CALL and "\n" in text:
-            written[name] = text
-        else:
-            inline.append(f"{name}={_in_quotes(text) if isinstance(value, str) else text}")
-    is_retrieval = use.result.piece and use.result.piece.section == "retrieval"
-    return DroppedCall(
-        call.name,
-        "\\n".join(markers.unmarked(", ".join(inline)).splitlines()),
-        {name: markers.unmarked(text) for name, text in written.items()},
-        notes.RETRIEVAL if is_retrieval else texts.result(result),
-        result.value == FAILED,
-        texts.ref(use.called_at, use.call.position) if texts.request.recall_tool else "",
-    )
-
-
-def _in_quotes(text: str) -> str:
-    """Verbatim where some kind of quotation mark allows that, so that the model can copy it."""
-    mark = next((each for each in ('"', "'", "`") if each not in text), None)
-    return f"{mark}{text}{mark}" if mark else json.dumps(text, ensure_ascii=False)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from ctxbudget.budget.writing.gaps import Gap
 from ctxbudget.budget.writing.texts import Texts
+from ctxbudget.core import notes
 from ctxbudget.core.parts import JSON
-from ctxbudget.policies import notes
 
 
 @dataclass(slots=True)
@@ -38,6 +38,8 @@ class Layout:
 
     def add_gap(self, gap: Gap) -> None:
         """Add the turns that stand for dropped steps."""
+        self._can_join &= not gap.apart
+        self._cut_since_user = True
         for turn in gap.turns:
             if not turn.is_models:
                 self._add_note(self._fmt.note(turn.text, gap.cache_mark if turn is gap.turns[-1] else None))
@@ -46,15 +48,17 @@ class Layout:
                 self._add_note(self._fmt.note(notes.USER_TURN))
             self.slots.append(Slot(None, [self._texts.model_note(turn.text)]))
             self._awaits_reply = self._can_join = False
+        self._can_join &= not gap.apart
 
     def add(self, index: int, item: JSON, *, is_own: bool, ends_slot: bool) -> None:
         """Add one of the caller's messages, as it came or cut. Nothing is joined after one that `ends_slot`."""
         message, slot = self._texts.request.messages[index], Slot(index, [item], is_own)
         if message.role == "user":
-            is_opening = not self._has_user_message
+            is_opening, is_ours = not self._has_user_message, message.appearance == "summary"
+            self._can_join &= not is_ours
             self._add_user(slot)
             # The opening message stays as it is, so that its place in the provider's cache outlasts every cut.
-            self._can_join = not (is_opening or ends_slot)
+            self._can_join = not (is_opening or is_ours or ends_slot)
         else:
             self.slots.append(slot)
             self._awaits_reply, self._can_join = self._awaits_reply and not message.is_plain_reply, False

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from ctxbudget.budget.writing.texts import Texts, remembered
-from ctxbudget.core import markers
+from ctxbudget.core import markers, notes
 from ctxbudget.core.arguments import split_arguments, with_note
 from ctxbudget.core.message import Piece
 from ctxbudget.core.parts import JSON, Part, Path
@@ -13,7 +13,6 @@ from ctxbudget.core.tree import at
 from ctxbudget.counters.pieces import SEAM_TOKENS
 from ctxbudget.formats.edits import MessageEditor
 from ctxbudget.formats.opaque import unmarked_json
-from ctxbudget.policies import notes
 from ctxbudget.policies.draft import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
 
@@ -58,13 +57,17 @@ class MessageWriter:
             if part.kind == "thinking" and part.block:
                 editor.remove(part.block, notes.THINKING)
         item = editor.result()
-        return unmarked_json(item) if self._request.messages[self._index].traits.marked else item
+        return (
+            unmarked_json(item)
+            if self._request.messages[self._index].traits.marked and not self._texts.for_storing
+            else item
+        )
 
     def carried(self, piece: Piece, edit: Edit | None) -> str:
         """The text of a piece that outlives the message."""
         text: str = at(self._item, piece.path)
-        text = markers.unmarked(text) if piece.span is None else markers.spans(text)[piece.span].text
-        return self._text(piece, edit, text, self._request.counter.text) if edit else text
+        span = markers.Span(None, markers.unmarked(text)) if piece.span is None else markers.spans(text)[piece.span]
+        return self._joined([self._cut_span(span, piece, edit) if edit else span])
 
     def is_free_text(self, arguments: Piece) -> bool:
         """Whether a call's input has no place for a note, which then has to head its result."""
@@ -125,13 +128,19 @@ class MessageWriter:
         else:
             self._editor.remove(piece.block or piece.path, notes.RETRIEVAL)
 
+    def _cut_span(self, span: markers.Span, piece: Piece, edit: Edit) -> markers.Span:
+        return span._replace(text=self._text(piece, edit, span.text, self._request.counter.text))
+
+    def _joined(self, spans: list[markers.Span]) -> str:
+        return markers.joined(spans) if self._texts.for_storing else "".join(span.text for span in spans)
+
     def _cut_spans(self, edits: dict[Piece, Edit]) -> None:
         """Cut marked spans of one text."""
         first = next(iter(edits))
-        texts = [span.text for span in markers.spans(at(self._item, first.path))]
+        spans = markers.spans(at(self._item, first.path))
         for piece, edit in edits.items():
-            texts[piece.span or 0] = self._text(piece, edit, texts[piece.span or 0], self._request.counter.text)
-        text = "".join(texts)
+            spans[piece.span or 0] = self._cut_span(spans[piece.span or 0], piece, edit)
+        text = self._joined(spans)
         if not text.strip() and first.block:
             self._editor.remove(first.block, notes.RETRIEVAL)
         else:

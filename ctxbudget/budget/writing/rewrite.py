@@ -14,7 +14,7 @@ from ctxbudget.budget.writing.gaps import write_gaps
 from ctxbudget.budget.writing.layout import Layout
 from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.texts import Texts
-from ctxbudget.core import markers
+from ctxbudget.core import markers, notes
 from ctxbudget.core.arguments import OMITTED_KEY
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
@@ -28,7 +28,6 @@ from ctxbudget.counters.messages import MARKER_BYTES, MessageCounter
 from ctxbudget.counters.profile import Profile
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.opaque import unmarked_json
-from ctxbudget.policies import notes
 from ctxbudget.policies.draft import Draft, Edit
 from ctxbudget.policies.rules import NoteSizes
 
@@ -135,6 +134,19 @@ def rewrite(texts: Texts, draft: Draft | None, summary: str | None = None) -> Ou
     )
 
 
+def history_to_store(request: CountedRequest, draft: Draft, summary: str | None) -> list[JSON]:
+    """A request's items with the cuts of its dialogue made, and its markers kept."""
+    texts, start = Texts(request, for_storing=True), request.conversation.dialogue_start
+    part, new_items = _write_cut_part(texts, draft, range(start, len(request.items)), summary)
+    sources = [*range(start), *part.sources]
+    items = [request.items[index or 0] for index in sources]
+    for position, item in zip(part.rewritten, new_items, strict=True):
+        items[start + position] = item
+    if request.conversation.needs_repair:
+        return [item for _, item in request.fmt.repair(request.items, list(zip(sources, items, strict=True)))]
+    return items
+
+
 def _assemble(request: CountedRequest, items: list[JSON]) -> JSON:
     body = request.fmt.assemble(request.body, items)
     # Markers can be anywhere else too, such as in a stored prompt's variables.
@@ -211,10 +223,10 @@ def _write_cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | N
             item = changed.get(index, request.items[index])
             layout.add(index, item, is_own=index not in changed, ends_slot=index == request_at_the_cut)
     rewritten = {position: slot for position, slot in enumerate(layout.slots) if not slot.is_own}
-    items = [
-        unmarked_json(request.fmt.joined(each.items)) if len(each.items) > 1 else each.items[0]
-        for each in rewritten.values()
-    ]
+    items = [request.fmt.joined(each.items) if len(each.items) > 1 else each.items[0] for each in rewritten.values()]
+    if not texts.for_storing:
+        joined = (len(each.items) > 1 for each in rewritten.values())
+        items = [unmarked_json(item) if is_joined else item for item, is_joined in zip(items, joined, strict=True)]
     sources, corrections = [slot.source for slot in layout.slots], Counter[str]()
     messages = [request.messages[index or 0] for index in sources]
     for (position, slot), message in zip(rewritten.items(), request.counter.messages(items), strict=True):

@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
-from ctxbudget.core import markers
+from ctxbudget.core import markers, notes
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.parts import JSON, Part
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.counters.local import CountedRequest
-from ctxbudget.policies import notes
 from ctxbudget.policies.forms.priorities import names_in
 
 T = TypeVar("T")
@@ -30,9 +29,14 @@ def remembered(key: Hashable, work: Callable[[], T], size: Callable[[T], int]) -
 
 
 class Texts:
-    """The text of one request's messages, by their index."""
+    """The text of one request's messages, by their index.
 
-    def __init__(self, request: CountedRequest) -> None:
+    Args:
+        for_storing: What is written will take their place for good, so it keeps markers and offers no recall.
+    """
+
+    def __init__(self, request: CountedRequest, *, for_storing: bool = False) -> None:
+        self.for_storing, self.recall_tool = for_storing, "" if for_storing else request.recall_tool
         self.request, self._messages = request, request.messages
         self._parts: dict[int, list[Part]] = {}
         self._names: dict[int, list[str]] = {}
@@ -63,7 +67,7 @@ class Texts:
     def hash_of(self, start: int, end: int) -> int:
         """A hash of some messages, and of how they are counted and referred to."""
         request = self.request
-        return hash((request.counter.context, request.recall_tool, *request.conversation.identities[start:end]))
+        return hash((request.counter.context, self.recall_tool, *request.conversation.identities[start:end]))
 
     def model_note(self, text: str) -> JSON:
         """A message in the model's role, shaped like its first."""
@@ -84,5 +88,5 @@ class Texts:
 
     def ref_note(self, index: int, position: int | None = None) -> str:
         """How to get a text back, or "" if the request has no tool for that."""
-        tool = self.request.recall_tool
+        tool = self.recall_tool
         return notes.REF.format(tool, self.ref(index, position)) if tool else ""

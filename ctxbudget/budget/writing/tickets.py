@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ctxbudget.budget.writing.texts import Texts, remembered
-from ctxbudget.core import markers
+from ctxbudget.core import markers, notes
 from ctxbudget.core.arguments import split_arguments
 from ctxbudget.core.parts import FAILED, JSON, Part
 from ctxbudget.core.recall import Ticket, read_ticket, ticket_for
@@ -14,7 +14,6 @@ from ctxbudget.core.steps import StepReader, ToolUse
 from ctxbudget.core.tree import as_text, obj, parsed
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.edits import MessageEditor
-from ctxbudget.policies import notes
 from ctxbudget.policies.search import Index, passages_of, terms_of
 
 _REF = re.compile(r"([0-9a-f]{8})(?:\.(\d{1,6}))?(?:@(\d{1,6}))?")

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping
 
+from ctxbudget.core import notes
 from ctxbudget.core.size import Size
-from ctxbudget.policies import notes
 from ctxbudget.policies.forms import priorities
 from ctxbudget.policies.forms.outline import Outline, quoted
 from ctxbudget.policies.forms.selection import by_priority, choose, largest_that_fits, loose_names

@@ -13,8 +13,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ctxbudget.core import notes
+from ctxbudget.core.own_notes import LINES_OMITTED, number
 from ctxbudget.core.tools import FAILURE_WORDS, LONGEST_ROW, reports_failure
-from ctxbudget.policies import notes
 
 Kind = Literal["result", "argument", "reply"]
 SHORT = 240
@@ -87,6 +88,7 @@ class Outline:
         self.root, self.excerpts = Excerpt(text), list[Excerpt]()
         if not text or (len(text) <= SHORT and kind == "result" and not divides_words):
             return
+        self._has_gaps = " omitted" in text
         self._mentions = sorted(_found(text, names, 1))
         self._failures = sorted(_found(text.lower(), FAILURE_WORDS, _MOST_FOUND))
         self._wanted = sorted(self._mentions + self._failures[-max(reach // _REACH_PER_FAILURE, 1) :])
@@ -118,11 +120,13 @@ class Outline:
     def _add_lines(self, container: Excerpt, lines: list[str], start: int, depth: int, has_code: bool = False) -> None:
         """Add the lines that are read. Each needs the less indented one above it, which says what it is part of."""
         offsets = list(itertools.accumulate(map(len, lines), initial=start))
-        heights = (max(len(each.splitlines()), 1) for each in lines) if has_code else itertools.repeat(1, len(lines))
+        heights = map(_height, lines) if has_code or self._has_gaps else itertools.repeat(1, len(lines))
         numbers = list(itertools.accumulate(heights, initial=0))
         container.text, container.total = "", numbers[-1]
         above: list[tuple[int, Excerpt]] = []  # With their indents.
         for place, indent in _with_parents(lines, self._places_read(offsets)):
+            if self._has_gaps and LINES_OMITTED.match(lines[place]):
+                continue
             while above and above[-1][0] >= indent:
                 above.pop()
             end = place + 1
@@ -189,13 +193,13 @@ class Outline:
         container.text, container.closing, container.total = text[:position], text[end - 1 :], total
         container.unit = "item" if is_list else "field"
         is_row = not is_list and total <= _FIELDS_OF_A_ROW and container is not self.root
-        number = 0
+        place = 0
         while position < end - 1:
             value_start = position if is_list else _skipped(text, _DECODER.raw_decode(text, position)[1])
             value, value_end = _DECODER.raw_decode(text, value_start)
             following = _skipped(text, value_end)
             if is_row or self._is_read(start + position, start + following):
-                member = self._add(container, Excerpt(text[position:following], number, number + 1, [container]))
+                member = self._add(container, Excerpt(text[position:following], place, place + 1, [container]))
                 inner, length = (value_start - position, value_end - position), value_end - position
                 if length <= (LONGEST_ROW if is_list else SHORT) or not value or depth >= _DEEPEST:
                     self._note_finds(member, start + position)
@@ -206,8 +210,14 @@ class Outline:
                     self._add_long_text(member, whole[:left], whole[left:right], whole[right:], start + position, depth)
                 if is_row and length <= _LONGEST_FIELD and not isinstance(value, dict | list):
                     container.needs.append(member)
-            position, number = following, number + 1
-        container.total = number  # A key may be repeated.
+            position, place = following, place + 1
+        container.total = place  # A key may be repeated.
+
+
+def _height(unit: str) -> int:
+    """The lines that a line or a block of code stands for. A text that was cut before has marks that stand for many."""
+    gap = LINES_OMITTED.match(unit)
+    return max(number(gap[1]) if gap else len(unit.splitlines()), 1)
 
 
 def _with_parents(lines: list[str], places: list[int]) -> Iterator[tuple[int, int]]:

@@ -6,12 +6,12 @@ turn of its own. Where the model wrote its commands as text, their output is for
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ctxbudget.core import notes
 from ctxbudget.core.size import Size
-from ctxbudget.policies import notes
 from ctxbudget.policies.forms import priorities
 from ctxbudget.policies.forms.outline import CODE_BLOCK, Excerpt, Outline, quoted
 from ctxbudget.policies.forms.priorities import names_in
@@ -49,6 +49,7 @@ class DroppedCall(NamedTuple):
         arguments: The small ones, as they are to be shown.
         written: The large ones, by name.
         failed: The result was flagged so.
+        made, alike: For one from an earlier recap, how often it had been made, and how often with this result.
     """
 
     tool: str
@@ -57,15 +58,25 @@ class DroppedCall(NamedTuple):
     result: str
     failed: bool = False
     ref: str = ""
+    made: int = 0
+    alike: int = 1
 
 
 class DroppedStep(NamedTuple):
-    """One response. `gap` is the number of the gap that it is in, and `tokens_since` how old it is."""
+    """One response. `gap` is the number of the gap that it is in, and `tokens_since` how old it is.
+
+    Attributes:
+        number: That which an earlier recap gave it.
+        names, unlisted: The loose names that such a recap had, and how many calls it did not list.
+    """
 
     gap: int
     tokens_since: int
     words: str
     calls: list[DroppedCall]
+    number: int | None = None
+    names: Sequence[str] = ()
+    unlisted: int = 0
 
 
 class Turn(NamedTuple):
@@ -98,6 +109,7 @@ class _RankedStep:
     number: int
     gap: int
     words: Outline
+    was_numbered: bool
     entries: list[_Entry] = field(default_factory=list)
 
 
@@ -114,17 +126,20 @@ class RecapWriter:
         self._reach = _REACH * size.tokens // max(len(steps), 1)
         self._reach_of_written = _REACH_OF_WRITTEN + _WRITTEN_FACTOR * self._reach
         calls = [call for step in steps for call in step.calls]
-        self._made = Counter(_subject(call) for call in calls)
-        self._alike = Counter((_subject(call), call.result, call.failed) for call in calls)
+        self._made = Counter(_subject(call) for call in calls if not call.made)
+        self._made.update({_subject(call): call.made for call in calls if call.made})
+        self._alike = Counter[tuple[object, str, bool]]()
+        for call in calls:
+            self._alike[_subject(call), call.result, call.failed] += call.alike
         self._of_tool = Counter(call.tool for call in calls)
-        self._tool_calls = sum(bool(call.tool) for call in calls)
+        self._tool_calls = sum(call.alike for call in calls if call.tool) + sum(step.unlisted for step in steps)
         self._steps_in = Counter(step.gap for step in steps)
         self._used_later, self._repeated = set(later), set[object]()
         self._name_worth: dict[str, float] = defaultdict(float)
         self._in_results: set[str] = set()
         self._excerpts: list[Excerpt] = []
         self._code: list[Excerpt] = []
-        self._steps = [self._rank(number, step) for number, step in reversed(list(enumerate(steps, 1)))][::-1]
+        self._steps = [self._rank(number, step) for number, step in reversed(list(_numbered(steps)))][::-1]
         times = Counter(each.text.strip() for each in self._code)
         for line in self._code:
             line.priority *= _REWRITTEN_FACTOR if times[line.text.strip()] > 1 else 1
@@ -141,11 +156,16 @@ class RecapWriter:
 
     def _rank(self, number: int, step: DroppedStep) -> _RankedStep:
         recency = 1 / (1 + step.tokens_since / (_HALF_LIFE * self._size.tokens))
-        ranked = _RankedStep(number, step.gap, Outline(step.words, self._reach_of_written, kind="reply"))
+        ranked = _RankedStep(
+            number, step.gap, Outline(step.words, self._reach_of_written, kind="reply"), step.number is not None
+        )
         priorities.rank_words(ranked.words)
         self._offer(ranked.words.excerpts, math.sqrt(recency))
         for call in reversed(step.calls):
             ranked.entries[:0] = self._entry(call, ranked, recency)
+        for name in step.names:
+            self._name_worth[name] += (_SEEN_NAME * recency) ** 2
+        self._in_results.update(() if step.words else step.names)
         used = names_in("\n".join(text for call in step.calls for text in (call.arguments, *call.written.values())))
         said = names_in(step.words)
         for name in dict.fromkeys(used + said):
@@ -235,11 +255,22 @@ class RecapWriter:
 
     def _turns_of(self, ranked: _RankedStep, shown: set[Excerpt]) -> Iterator[Turn]:
         if ranked.words.root in shown:
-            label = f"{notes.STEP.format(ranked.number)} " if self._steps_in[ranked.gap] > 1 or ranked.entries else ""
+            label = (
+                f"{notes.STEP.format(ranked.number)} "
+                if self._steps_in[ranked.gap] > 1 or ranked.entries or ranked.was_numbered
+                else ""
+            )
             yield Turn(True, label + ranked.words.show(shown))
         for entry in ranked.entries:
             if entry.head in shown and not entry.call.tool:
                 yield Turn(False, f"[{entry.note}]\n" * bool(entry.note) + entry.result.show(shown))
+
+
+def _numbered(steps: list[DroppedStep]) -> Iterator[tuple[int, DroppedStep]]:
+    last = 0
+    for step in steps:
+        yield (number := step.number or last + 1), step
+        last = max(last, number)
 
 
 def _subject(call: DroppedCall) -> object:

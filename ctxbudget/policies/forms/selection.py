@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from ctxbudget.core import notes
 from ctxbudget.core.size import TOKENS, UPPER, Size
-from ctxbudget.policies import notes
 from ctxbudget.policies.forms.outline import Excerpt
 from ctxbudget.policies.forms.priorities import names_in
 

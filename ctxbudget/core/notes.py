@@ -1,4 +1,7 @@
-"""The fixed text in what stands in for cuts. It never varies, so that it never breaks a cache."""
+"""The fixed text in what stands in for cuts. It never varies, so that it never breaks a cache.
+
+`own_notes.py` reads these back from stored histories.
+"""
 
 # Dropped history
 HISTORY = "[Earlier messages were omitted here to fit the context window: {}.]"

@@ -1,0 +1,131 @@
+"""Histories that an app stores, and goes on from."""
+
+import asyncio
+import copy
+import itertools
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+
+from ctxbudget import BudgetExceeded, Enforcer, compact, count, memory, pinned, plan, recall_tool, retrieval
+from tests.conftest import room
+from tests.support.dialects import CHAT, chat, prose, text
+from tests.support.provider import Provider
+from tests.support.rules import CHECKS, alternates
+from tests.support.scripts import by_role, dialects, turns
+from tests.test_keeping import working
+from tests.test_properties import LABEL, drawn, quoted, shapes
+from tests.test_summaries import Writer
+
+BUDGET = room(6000)
+
+
+def played(dialect, additions, shorten=None):
+    """What is sent at each call, when the history that `compact` gives is stored as JSON."""
+    history, sent = [], []
+    for added in additions:
+        request = dialect.request(history + added, "Be brief.")
+        request = (shorten or (lambda each, api: compact(each, BUDGET, api)))(request, dialect.api)
+        history = [each for each in json.loads(text(request[dialect.key])) if each.get("role") != "system"]
+        made = plan(request, BUDGET, dialect.api)
+        assert not made.cuts
+        Provider(alternating=True).answer(made.request, dialect.api, dialect.model, "")
+        sent.append(made.request[dialect.key])
+    return sent, history
+
+
+def a_run(dialect, steps):
+    refund = dialect.step("r", "Error: the card has expired.", "refund", {"order": "A-4471"}, "It was charged twice.")
+    work = working(dialect, steps)
+    return [dialect.user("TASK"), refund, *(work[n : n + 2] for n in range(0, len(work), 2))]
+
+
+def test_a_stored_history_stays_bounded_and_changes_only_at_cuts(dialect):
+    sent, history = played(dialect, a_run(dialect, 120))
+    cuts = sum(later[: len(earlier)] != earlier for earlier, later in itertools.pairwise(sent))
+    assert 5 < cuts < 22
+    assert count(dialect.request(history), dialect.api).upper <= 6000
+
+
+def test_each_recap_takes_in_the_last_and_its_counts_stay_true(dialect):
+    _, history = played(dialect, a_run(dialect, 60))
+    results = "\n".join(each for role, each in by_role(history) if role == "result")
+    assert re.search(r'> refund\(order="A-4471"\) \[step 1\]\n\| .*Error: the card has expired', results)
+    (omitted,) = re.findall(r"Recap of \d+ of the (\d+)", results)
+    assert re.findall(r"with (\d+) tool calls", text(history)) == [omitted]
+    assert int(omitted) + len(re.findall(r'"k\d+"', text(history))) // 2 == 61
+    assert text(history).count("Earlier messages were omitted") == 1
+    assert not re.search(r"\| \[(Recap|Result of)|\[Step \d+\] \[Step", text(history))
+
+
+def test_markers_are_kept_and_still_count():
+    rule, fact = pinned("Answer in French."), memory("She is on the annual plan.")
+    first = CHAT.user(f"Hello {prose(300)}") + CHAT.reply("Hi") + CHAT.user(f"{prose(300)} {rule} {fact}")
+    later = [CHAT.reply(prose(100, n)) + CHAT.user(f"{retrieval(prose(50, n))} {prose(150, n)}") for n in range(90)]
+    sent, history = played(CHAT, [first, *later])
+    assert (text(history).count(rule), text(history).count(fact)) == (1, 1)
+    assert history[-1] == later[-1][-1]
+    assert ("Answer in French." in text(sent[-1]), "[[ctxbudget" in text(sent[-1])) == (True, False)
+
+
+def test_an_enforcer_folds_the_stored_summary_into_the_next(dialect):
+    enforcer, messages = Enforcer(BUDGET, summarizer=(writer := Writer())), chat(dialect, 80)
+    _, history = played(dialect, [messages[:1], *(messages[n : n + 2] for n in range(1, 161, 2))], enforcer.compact)
+    assert re.findall(r"SUMMARY\d+", text(history)) == [f"SUMMARY{len(writer.given)}"]
+    assert all(f"SUMMARY{number}." in given for number, given in enumerate(writer.given[1:], 1))
+    assert "".join(writer.given).count("SAY3:") == 1
+    assert "User: [Earlier" not in "".join(writer.given)
+
+
+def test_without_a_summarizer_a_stored_summary_stays():
+    stored = Enforcer(BUDGET, summarizer=Writer()).compact(CHAT.request(chat(CHAT, 40)))["messages"]
+    assert "SUMMARY" in text(compact(CHAT.request(stored + working(CHAT)), BUDGET))
+
+
+def test_a_summary_that_fails_loses_nothing_and_one_that_is_paid_for_is_recorded():
+    records, request = [], CHAT.request(chat(CHAT, 26))
+    enforcer = Enforcer(BUDGET, summarizer=Writer(OSError()), on_call=records.append)
+    assert enforcer.compact(request) == request
+    assert "SUMMARY" in text(asyncio.run(enforcer.acompact(request)))
+    assert [(each.events[-1], bool(each.summaries), each.cost) for each in records] == [
+        ("compact", False, 0),
+        ("compact", True, 0),
+    ]
+
+
+def test_only_the_history_changes_and_no_note_offers_what_is_gone():
+    request = CHAT.request(CHAT.user("TASK") + working(CHAT), retrieval(prose(9000)))
+    request["tools"].append(recall_tool(CHAT.api))
+    original, stored = copy.deepcopy(request), compact(request, BUDGET.replace(max_cost=1))
+    assert request == original
+    assert {**stored, "messages": stored["messages"][:1]} == {**request, "messages": request["messages"][:1]}
+    assert "omitted" in text(stored["messages"])
+    assert not re.search(r"\bref\b", text(stored["messages"]))
+    assert compact(request, BUDGET.replace(mode="observe")) == request
+    with pytest.raises(BudgetExceeded):
+        compact(CHAT.request(CHAT.user(prose(9000))), BUDGET)
+
+
+def test_a_history_that_an_earlier_release_stored_is_known_for_ours():
+    stored = json.loads(Path(__file__).with_name("data").joinpath("compacted-history.json").read_text())
+    later = compact(CHAT.request(stored + working(CHAT, 30)), BUDGET)["messages"]
+    assert [text(later).count(each) for each in ("[Recap of", "> refund(", "SUMMARY")] == [1] * 3
+    assert "window: 1 message" not in text(later)
+
+
+@given(dialects, turns, shapes)
+@settings(max_examples=settings.default.max_examples // 2)
+def test_compacting_twice_keeps_a_request_valid_and_every_word_in_its_role(dialect, turns, shape):
+    script, budget = drawn(dialect, turns, [], shape)
+    allowed = {"PERSON": {"user"}, "MODEL": {"model"}, "TOOL": {"result"}, "WRITTEN": {"call", "result"}}
+    request = compact(script.request(), budget, dialect.api)
+    request[dialect.key] = request[dialect.key] + working(dialect, 12)
+    made = plan(compact(request, budget, dialect.api), budget, dialect.api)
+    CHECKS[dialect.api](made.request)
+    assert alternates(made.request) or not alternates(script.request())
+    assert all(each in text(made.request) for each in script.kept)
+    for role, each in quoted(made):
+        assert all(role in allowed[speaker] for speaker, _, _ in LABEL.findall(each)), (role, each)
