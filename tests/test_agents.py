@@ -11,7 +11,7 @@ import httpx2
 import pytest
 from aiohttp import web
 
-from ctxbudget import Budget
+from ctxbudget import Budget, recall
 from ctxbudget.cli import main
 from ctxbudget.proxy import watcher
 from ctxbudget.proxy.command import pointed_at, upstreams_in
@@ -23,7 +23,7 @@ from tests.support.rules import CHECKS
 from tests.support.upstream import handler_for, proxied
 
 MARKED = {"x-interaction-type": "conversation-compaction"}
-PIS_PROMPT = "You are a context summarization assistant."
+PIS_PROMPT = "You are a context summarization assistant. Your task is to read a conversation."
 PI = Path(__file__).with_name("agents") / "node_modules/.bin/pi"
 NODE = Path(__file__).parents[1] / ".cache/node/bin"
 
@@ -95,6 +95,20 @@ def test_one_that_the_provider_rejects_is_cut_and_sent_again(messages):
         assert post(url, CHAT.request(messages, PIS_PROMPT)).status_code == 200
     assert records[0].events == ("client_summary", "overflow_retried")
     assert all(each in text(provider.bodies[-1]) for each in ("TASK", messages[-1]["content"][-20:]))
+
+
+@pytest.mark.parametrize(
+    ("system", "mode"), [("You are also tasked with summarizing conversations.", "trim"), (PIS_PROMPT, "fail")]
+)
+def test_other_words_and_fail_mode_get_no_such_pass(system, mode):
+    with proxied(handler_for(Provider()), room(3000, mode=mode)) as (url, _):
+        assert post(url, CHAT.request(CHAT.user(prose(5000)), system)).status_code == 400
+
+
+def test_a_ticket_in_a_flattened_history_becomes_words():
+    with proxied(handler_for(provider := Provider()), room(3000)) as (url, _):
+        post(url, CHAT.request(CHAT.user(f"[Tool result]: {recall(query='x')}"), PIS_PROMPT))
+    assert provider.bodies[0]["messages"][-1]["content"] == "[Tool result]: [Earlier text was recalled here.]"
 
 
 def test_one_obeys_max_cost():

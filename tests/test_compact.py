@@ -10,13 +10,25 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from ctxbudget import BudgetExceeded, Enforcer, compact, count, memory, pinned, plan, recall_tool, retrieval
+from ctxbudget import (
+    BudgetExceeded,
+    Enforcer,
+    InvalidBudget,
+    compact,
+    count,
+    memory,
+    pinned,
+    plan,
+    recall_tool,
+    retrieval,
+    summarize_with,
+)
 from tests.conftest import room
 from tests.support.dialects import CHAT, chat, prose, text
 from tests.support.provider import Provider
 from tests.support.rules import CHECKS, alternates
 from tests.support.scripts import by_role, dialects, turns
-from tests.test_keeping import working
+from tests.test_keeping import CODE, working
 from tests.test_properties import LABEL, drawn, quoted, shapes
 from tests.test_summaries import Writer
 
@@ -69,6 +81,41 @@ def test_markers_are_kept_and_still_count():
     assert (text(history).count(rule), text(history).count(fact)) == (1, 1)
     assert history[-1] == later[-1][-1]
     assert ("Answer in French." in text(sent[-1]), "[[ctxbudget" in text(sent[-1])) == (True, False)
+
+
+def test_the_persons_messages_stay_apart_and_the_count_of_the_rest_adds_up():
+    messages = chat(CHAT, 150, 60)
+    _, history = played(CHAT, [messages[:1], *(messages[n : n + 2] for n in range(1, 301, 2))])
+    assert all(each in messages for each in history if "ASK" in each["content"])
+    assert sum(each in messages for each in history) + omitted_in(history) == 301
+    assert not any("SAY" in each for role, each in by_role(history) if role == "user")
+
+
+def omitted_in(history):
+    return sum(map(int, re.findall(r"(?:window: |\[|Excerpts from )(\d+) message", text(history))))
+
+
+def test_an_agent_that_writes_its_commands_as_text_keeps_their_order_and_their_count():
+    steps = [
+        CHAT.reply(f"```bash\ncat f{n}.py\n```") + CHAT.user(f"<output>\n{CODE[n * 30 :][:900]}\n</output>")
+        for n in range(130)
+    ]
+    _, history = played(CHAT, [CHAT.user("TASK"), *steps])
+    shown = [(int(step), int(file)) for step, file in re.findall(r"\[Step (\d+)\] ```bash\\ncat f(\d+)", text(history))]
+    assert len(shown) > 3
+    assert all(a < c and b < d for (a, b), (c, d) in itertools.pairwise(shown))
+    assert 2 * sum(step[0] in history for step in steps) + omitted_in(history) == 260
+
+
+def test_a_history_is_compacted_without_a_summary_that_max_cost_rules_out():
+    summarizer = summarize_with(Provider().client(CHAT), "unheard-of")
+    stored = Enforcer(BUDGET.replace(max_cost=1), summarizer=summarizer).compact(CHAT.request(chat(CHAT, 100)))
+    assert count(stored).upper < 6000
+
+
+def test_an_enforcer_with_a_summary_model_and_no_client_says_so():
+    with pytest.raises(InvalidBudget, match="summarize_with"):
+        Enforcer(BUDGET.replace(summary_model="same")).compact(CHAT.request(chat(CHAT, 1)))
 
 
 def test_an_enforcer_folds_the_stored_summary_into_the_next(dialect):

@@ -65,3 +65,16 @@ def test_a_summary_goes_to_the_same_provider_with_the_same_key(litellm, name, is
         asyncio.run(wrapped.acompletion(**request)) if is_async else wrapped.completion(**request)
     assert "WRITTEN" in text(provider.bodies[-1])
     assert ("haiku" in provider.bodies[0]["model"]) == ("haiku" in name)
+
+
+def test_a_key_is_not_passed_on_to_another_providers_model(litellm, monkeypatch):
+    asked, real = [], litellm.completion
+
+    def completion(**keywords):
+        asked.append(keywords)
+        return real(**keywords, mock_response="WRITTEN")
+
+    monkeypatch.setattr(litellm, "completion", completion)
+    wrapped = wrap(litellm, room(3000, summary_model="claude-haiku-4-5"))
+    wrapped.completion(**CHAT.request(chat(CHAT, 14), model="gpt-4o", api_key="dummy"))
+    assert {(each["model"], each.get("api_key")) for each in asked} == {("claude-haiku-4-5", None), ("gpt-4o", "dummy")}

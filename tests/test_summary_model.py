@@ -4,15 +4,16 @@ import asyncio
 import json
 from decimal import Decimal
 
+import openai
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from ctxbudget import Budget, Enforcer, OpenTelemetry, Summary, Usage
+from ctxbudget import Budget, Enforcer, OpenTelemetry, Summary, Usage, wrap
 from ctxbudget.reports.simulate import simulate
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, chat, text
-from tests.support.provider import Provider, send
+from tests.support.provider import URL, Provider, send
 from tests.support.rig import Rig, drain
 from tests.support.upstream import handler_for, proxied
 from tests.test_proxy import client_of
@@ -46,6 +47,17 @@ def test_the_proxy_takes_it_from_the_budget_unless_its_own_option_is_given(flag,
         send(client_of(CHAT, url), CHAT, CHAT.request(chat(CHAT, 14)))
     assert provider.bodies[0]["model"] == writer
     assert "WRITTEN" in text(provider.bodies[-1])
+
+
+@pytest.mark.parametrize("keys", [{}, {"azure_deployment": "main"}])
+@pytest.mark.parametrize("name", ["same", "gpt-5-nano"])
+def test_on_azure_a_summary_goes_to_its_own_deployment(keys, name):
+    provider = Provider()
+    raw = openai.AzureOpenAI(api_key="dummy", azure_endpoint=URL, api_version="1", http_client=provider.http(), **keys)
+    send(wrap(raw, room(3000, summary_model=name)), CHAT, CHAT.request(chat(CHAT, 14)))
+    first, *_, last = (each.url.path.split("/")[-3] for each in provider.requests)
+    assert (first, last) == (last if name == "same" else name, keys.get("azure_deployment", CHAT.model))
+    assert all(each.url.params["api-version"] == "1" for each in provider.requests)
 
 
 def test_a_summarizer_comes_before_it():

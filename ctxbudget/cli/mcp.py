@@ -3,15 +3,16 @@
 import argparse
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ctxbudget.core import recall
 from ctxbudget.core.errors import CtxBudgetError
 
+_Text = Annotated[str, BeforeValidator(lambda given: given or "")]  # Models send null for what they leave out.
 _FIELDS = {name: Field(description=each["description"]) for name, each in recall.SCHEMA["properties"].items()}
 
 
-def _recall(ref: Annotated[str, _FIELDS["ref"]] = "", query: Annotated[str, _FIELDS["query"]] = "") -> str:
+def _recall(ref: Annotated[_Text, _FIELDS["ref"]] = "", query: Annotated[_Text, _FIELDS["query"]] = "") -> str:
     return recall.recall(ref, query)
 
 

@@ -50,7 +50,8 @@ def _begin(
         return _json_of(post("post", count_path, counted, options.model_copy(update={**once, "headers": headers})))
 
     def ask(model: str, asked: JSON) -> Any:
-        return _json_of(post("post", format_named(SUMMARY_API).path_for(path.partition("?")[0], model), asked, options))
+        own = format_named(SUMMARY_API).path_for(path.partition("?")[0], model, is_same=False)
+        return _json_of(post("post", own, asked, options))
 
     route = _route(path)
     assert route

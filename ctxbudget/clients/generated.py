@@ -17,7 +17,7 @@ from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass, un
 from ctxbudget.clients.streams import watch
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj
-from ctxbudget.formats import route_of
+from ctxbudget.formats import format_named, route_of
 from ctxbudget.formats.base import Route
 
 _OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser"}
@@ -137,7 +137,10 @@ class Request:
         return self._post(self.client, path, body, timeout=COUNT_TIMEOUT, max_retries=0)
 
     def _ask(self, model: str, body: JSON) -> Any:
-        return self._post(unwrapped(self.client), self.options.url.partition("?")[0], body, timeout=SUMMARY_TIMEOUT)
+        path, fmt = self.options.url.partition("?")[0], format_named(self.driver.exchange.api)
+        whole = f"{str(self.client.base_url).rstrip('/')}/{path.lstrip('/')}"  # The base URL may name a deployment.
+        other = fmt.path_for(whole, model, is_same=model == self.body.get("model"))
+        return self._post(unwrapped(self.client), path if other == whole else other, body, timeout=SUMMARY_TIMEOUT)
 
     def _post(self, client: Any, path: str, body: JSON, **options: Any) -> Any:
         """Post with the call's own headers and query."""

@@ -3,6 +3,7 @@
 It stands above LiteLLM's translation, retries and fallbacks, so it sees one Chat request whoever the provider is.
 """
 
+import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -83,7 +84,7 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
     def ask(model: str, asked: JSON) -> Any:
         """Keys and addresses are for this call's provider, so another's model goes without them."""
         is_same = model == deployment["model"]
-        is_near = is_same or model.rpartition("/")[0] == deployment["model"].rpartition("/")[0]
+        is_near = is_same or _provider_of(model) == _provider_of(deployment["model"])
         access = {key: value for key, value in arguments.items() if key in _ACCESS and is_near}
         return forward(**access, **(asked | {"model": arguments["model"] if is_same else model}))
 
@@ -97,6 +98,14 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
         return reply
 
     return driver, call()
+
+
+def _provider_of(model: str) -> object:
+    """That to which LiteLLM would send a model's calls. For an unknown model, what equals no other."""
+    try:
+        return importlib.import_module("litellm").get_llm_provider(model)[1]
+    except Exception:
+        return object()
 
 
 def _tightest(budget: Budget, target: Any, arguments: JSON) -> JSON:

@@ -8,15 +8,17 @@ weighs that against the messages before it.
 import re
 from typing import Literal
 
-from ctxbudget.core.own_notes import is_note, summary_in
+from ctxbudget.core import notes
+from ctxbudget.core.own_notes import excerpted_from, is_cut_result, is_note, summary_in
 
 Appearance = Literal[
-    "", "command", "closing command", "note", "summary",
+    "", "command", "closing command", "note", "summary", "excerpts",
     "reminder", "output tag", "output label", "raw output", "long text", "attachment", "captioned",
 ]  # fmt: skip
 """A model's message may hold a `command`. A user message may be an agent's `reminder`, open with a tag or a label, be
 lines that are not prose, or just be long. One with media is an `attachment` if it at most announces that, and is
-otherwise `captioned`. Either may be a `note` of our own from a stored history, or one with a `summary`."""
+otherwise `captioned`. Either may be a `note` of our own from a stored history, or one with a `summary`, and
+the model's may be a recap's `excerpts`."""
 NOT_A_QUESTION = ("reminder", "note", "summary")
 
 _AGENTS_TAG = r"(?:[\w-]{0,30}(?:reminder|environment|notification|hook)|system[_-]|ide_|skill)[\w-]{0,30}"
@@ -55,6 +57,8 @@ def appearance_of_model(text: str) -> Appearance:
     """What a model's text that calls no tool shows."""
     if is_note(text):
         return "note"
+    if excerpted_from(text):
+        return "excerpts"
     if _COMMAND_END.search(text[-_LOOKED_AT:]) or _ACTION.search(text):
         return "closing command"
     return "command" if _COMMAND.search(text) else ""
@@ -67,7 +71,7 @@ def appearance_of_user(text: str, *, has_media: bool) -> Appearance:
         return "summary" if summary_in(text) else "note"
     if _PERSONS_TAG.match(text[: 3 * _LOOKED_AT]):
         return ""
-    if _OUTPUT_TAG.match(opening):
+    if _OUTPUT_TAG.match(opening) or opening.startswith(notes.OUTPUT) or is_cut_result(opening):
         return "output tag"
     if is_reminder(text):
         return "reminder"

@@ -27,7 +27,8 @@ class Piece:
         chunks: For a result, the marked chunks inside it. Its own size is without them.
         failed: It is a result that reports a failure.
         is_one_line: It is a long result with no lines, sentences or rows, so no excerpt can be taken from it.
-        is_cut, has_recap: It comes from a stored history, as a digest or with a recap, and with a recap.
+        is_cut: It comes from a stored history, and holds a digest or a recap.
+        has_recap: It holds a recap.
     """
 
     kind: PieceKind

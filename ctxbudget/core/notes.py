@@ -13,6 +13,8 @@ USER_TURN = "[Excerpts from omitted messages follow.]"
 """Stands in the user role where two of the model's would."""
 EXCERPTED = "[Excerpts from {}.]"
 STEP = "[Step {}]"
+OUTPUT = "[Output of that step:]\n"
+"""Heads a recap's turn in the user role, in a history that is to be stored."""
 RECAP = '[Recap of {} of the {} omitted tool calls. "|" marks a quotation.{}]'
 RECAP_REFS = " {}(ref) gives the whole."
 RECAP_END = "[End of recap. This call's result:]"

@@ -1,7 +1,7 @@
 """Know the texts of `notes.py` when they come back, in a history that `compact` gave an app to store.
 
 Such histories must open in every later release, so a pattern here may be added to but not changed. Anyone can write
-a text that matches. That moves no word into another role, and can only have it cut sooner.
+a text that matches. That changes how it is cut, but moves no word into another role.
 """
 
 import re
@@ -11,22 +11,28 @@ from ctxbudget.core import notes
 
 _GAP = (
     r"\[(?:Earlier messages were omitted here to fit the context window: ([\d,]{1,12}) messages?"
-    r"(?: with ([\d,]{1,12}) tool calls?)?|([\d,]{1,12}) messages? omitted|Omitted|Excerpts from [^\]\n]{1,40})\.\]"
+    r"(?: with ([\d,]{1,12}) tool calls?)?|([\d,]{1,12}) messages? omitted"
+    r"|Omitted|Excerpts from omitted messages follow)\.\]"
+    r"|\[Names in what is omitted: [^\]\n]*\]"
 )
 _ONLY_NOTES = re.compile(
-    rf"(?:{_GAP}\s*){{1,4}}(?:\[An automatic summary [^\n]*\n<summary>\n(?P<summary>.*)\n</summary>)?", re.S
+    rf"(?:(?:{_GAP})\s*){{1,4}}(?:\[An automatic summary [^\n]*\n<summary>\n(?P<summary>.*)\n</summary>)?", re.S
 )
-_CUT_RESULT = re.compile(r"\[(?:Result of [\d,]+ tokens|Recap of \d+ of the )")
+_CUT_RESULT = re.compile(r"\[(?:Result of [\d,]+ tokens(?: omitted|, cut to excerpts)|Recap of \d+ of the )")
 _DIGEST_HEADING = re.compile(r"\A\[Result of [\d,]+ tokens, cut to excerpts[^\n]*\n")
-_RECAP = re.compile(r"\[Recap of (\d{1,9}) of the (\d{1,9}) omitted[^\n]*(.*?)\n\[End of recap[^\n]*\n?(.*)", re.S)
+_RECAP = re.compile(
+    r"\[Recap of (\d{1,9}) of the (\d{1,9}) omitted[^\n]{0,200}((?=\n).*?)\n\[End of recap[^\n]*\n?(.*)", re.S
+)
 _CALL = re.compile(
     r"> (?P<tool>[^(\n]*)\((?P<arguments>.*)\) \[step (?P<step>\d{1,9})(?P<failed>; failed)?"
-    r"(?:; made (?P<made>\d{1,9}) times, (?P<alike>each|\d{1,9}) with this result)?[^\]\n]*\]"
+    r"(?:; made (?P<made>\d{1,9}) times, (?P<alike>each|\d{1,9}) with this result)?[^\]\n]{0,40}\]"
 )
-_NAMES = re.compile(r"\n*\[Names in what is omitted: ([^\]\n]*)\]\Z")
+_NAMES = re.compile(r"\n{0,2}\[Names in what is omitted: ([^\]\n]*)\]\Z")
 _STEP = re.compile(r"(?:\A|\n\n)\[Step (\d{1,9})\] ")
-_EXCERPTED = re.compile(r"\s{0,2}\[Excerpts from [\d,]+ messages\.\]\Z")
+_EXCERPTED = re.compile(r"\s{0,2}\[Excerpts from ([\d,]{1,12}) messages?\.\]\Z")
 LINES_OMITTED = re.compile(r"\[([\d,]{1,12}) lines? omitted[^\]\n]{0,120}\]\s*\Z")
+_LONGEST_CALL, _MOST_WRITTEN = 3000, 32
+"""Characters in the line of a call, and its quoted arguments. No recap has more."""
 
 
 class ListedCall(NamedTuple):
@@ -67,6 +73,12 @@ def omitted_by(note: str) -> tuple[int, int]:
     return sum(number(first or further) for first, _, further in found), sum(number(calls) for _, calls, _ in found)
 
 
+def excerpted_from(words: str) -> int:
+    """The messages that a turn of a recap says that it stands for, or 0."""
+    found = _EXCERPTED.search(words[-_LONGEST_CALL:])
+    return number(found[1]) if found else 0
+
+
 def number(digits: str) -> int:
     """A count as notes write it, or 0 for none."""
     return int(digits.replace(",", "") or 0)
@@ -85,13 +97,19 @@ def has_recap(result: str) -> bool:
 def without_names(text: str) -> tuple[str, list[str]]:
     """A digest's or a turn's own lines, and the loose names after them."""
     text = _EXCERPTED.sub("", _DIGEST_HEADING.sub("", text)) if "[" in text else text
-    listed = _NAMES.search(text, max(text.rfind("[Names in") - 2, 0))
+    start = text.rfind("[Names in")
+    listed = _NAMES.search(text, max(start - 2, 0)) if start >= 0 else None
     return (text[: listed.start()], listed[1].split(", ")) if listed else (text, [])
+
+
+def has_step_number(words: str) -> bool:
+    """Whether a model's turn opens as those of a recap do."""
+    return words.startswith("[Step ")
 
 
 def steps_in(words: str) -> list[tuple[int | None, str]]:
     """What the model said, by the number of its step if a recap has given it one."""
-    if not words.startswith("[Step "):
+    if not has_step_number(words):
         return [(None, words)]
     first, *rest = _STEP.split(words)
     return [(None, first)] * bool(first) + [(int(step), said) for step, said in zip(rest[::2], rest[1::2], strict=True)]
@@ -108,7 +126,7 @@ def recap_in(result: str) -> EarlierRecap | None:
 
 def _listed_call(entry: str) -> ListedCall | None:
     head, *lines = entry.split("\n")
-    if not (call := _CALL.fullmatch(head)):
+    if len(head) > _LONGEST_CALL or not (call := _CALL.fullmatch(head)):
         return None
     name, quotations = "returned", dict[str, list[str]]()
     for line in lines:
@@ -117,7 +135,7 @@ def _listed_call(entry: str) -> ListedCall | None:
         else:
             name = line.removesuffix(":")
     result, arguments = "\n".join(quotations.pop("returned", ())), call["arguments"]
-    for name in quotations:
+    for name in list(quotations)[:_MOST_WRITTEN]:
         arguments = re.sub(rf"(?:^|, ){re.escape(name)}=\.\.\.(?=(?:, [^=]+=\.\.\.)*$)", "", arguments).removeprefix(
             ", "
         )

@@ -142,7 +142,7 @@ class Settings:
         replayable: The caller's SDK can send the whole history in place of following it.
         cache_marks: Settings outside the messages that make the provider write to its cache.
         managed: The server has been asked to shorten the context itself.
-        verbatim: It asks for a summary of itself, so it goes out whole unless the server or `max_cost` forbids that.
+        asks_for_summary: Of itself, so it goes out whole unless the server or `max_cost` forbids that.
         takes_max_output: Its route has a limit on the reply.
         offers_recall: ctxbudget has added the recall tool, so the caller does not know it.
         resumes: It is a further hop of the previous request, and needs the same cuts.
@@ -172,7 +172,7 @@ class Settings:
     replayable: bool = False
     cache_marks: tuple[Any, ...] = ()
     managed: bool = False
-    verbatim: bool = False
+    asks_for_summary: bool = False
     takes_max_output: bool = True
     offers_recall: bool = False
     resumes: bool = False

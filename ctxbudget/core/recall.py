@@ -21,7 +21,7 @@ SCHEMA: JSON = {
 }
 TICKET_START = b"[ctxbudget recall ref="
 _LONGEST_FIELD = 500
-_TICKET = re.compile(r"\[ctxbudget recall ref=(\S*) query=([^\s\]]*)\]")
+_TICKET = re.compile(r"\[ctxbudget recall ref=(\S{0,6000}) query=([^\s\]]{0,6000})\]")
 
 
 class Ticket(NamedTuple):
@@ -46,6 +46,11 @@ def read_ticket(text: str) -> Ticket | None:
     """The ticket in a result, however a framework has wrapped it."""
     match = _TICKET.search(text)
     return Ticket(unquote(match[1]).strip(), unquote(match[2]).strip()) if match else None
+
+
+def without_tickets(text: str) -> str:
+    """A text with words in the place of each ticket."""
+    return _TICKET.sub("[Earlier text was recalled here.]", text)
 
 
 def ticket_for(arguments: JSON) -> Ticket:

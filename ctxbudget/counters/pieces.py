@@ -139,7 +139,18 @@ class PieceFinder:
             is_agents = self._appearance == "attachment" or is_reminder(part.text)
             key = fingerprint(dump(pattern_of(part.text))) if is_agents else b""
             failed = bool(self._appearance) and ends_in_failure(part.text)
-            self.pieces.append(Piece("words", "history", size, part.path, part.block, key=key, failed=failed))
+            self.pieces.append(
+                Piece(
+                    "words",
+                    "history",
+                    size,
+                    part.path,
+                    part.block,
+                    key=key,
+                    failed=failed,
+                    is_cut=is_cut_result(part.text),
+                )
+            )
             return
         self.core += size
 

@@ -7,13 +7,14 @@ from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import leaves, obj, string
 
 _SUMMARY_PROMPTS = re.compile(
-    "You are a context summarization assistant"  # pi
-    "|Your task is to create a detailed summary of the conversation so far"  # Claude Code and Cline
+    r"^\s{0,9}(?:You are a context summarization assistant\. Your task is to read a conversation"  # pi
+    "|Your task is to create a detailed summary of the conversation so far, paying close"  # Claude Code and Cline
     "|You are performing a CONTEXT CHECKPOINT COMPACTION"  # Codex
-    "|tasked with summarizing conversations"  # opencode
-    r"|\*Briefly\* summarize this partial conversation"  # aider
-    "|You are maintaining a context-aware state summary"  # OpenHands
-    "|distilling chat history into a structured XML <state_snapshot>"  # Gemini CLI
+    r"|You are a helpful AI assistant tasked with summarizing conversations\."  # opencode
+    r"|\*Briefly\* summarize this partial conversation about programming"  # aider
+    "|You are maintaining a context-aware state summary for an interactive"  # OpenHands
+    "|You are a specialized system component responsible for distilling chat history)",  # Gemini CLI
+    re.MULTILINE,
 )
 _LOOKED_AT = 1000
 """Characters at the start of a text."""

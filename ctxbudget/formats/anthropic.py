@@ -146,7 +146,7 @@ class Anthropic(Format):
             keeps_head=True,
             cache_marks=(request.get("cache_control"), self.cache_mark(request.get("tools"))),
             managed=any(not edit.startswith("clear_thinking") for edit in edits),
-            verbatim=bool(request.get("compaction")),
+            asks_for_summary=bool(request.get("compaction")),
             resumes=bool(request.get("resumption") or request.get("fallback_credit_token")),
             variant=price_variant(request, "speed", "inference_geo"),
             fallbacks=tuple(string(obj(each).get("model")) for each in seq(request.get("fallbacks"))),

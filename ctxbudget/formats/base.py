@@ -28,13 +28,13 @@ class Route(NamedTuple):
     Attributes:
         model: For a format whose body names none.
         count_path: Where the same server counts such a request, if it does.
-        verbatim: The call asks for a summary of its own body, which must therefore go out whole.
+        asks_for_summary: As for `Settings`.
     """
 
     api: str
     model: str | None = None
     count_path: str | None = None
-    verbatim: bool = False
+    asks_for_summary: bool = False
 
 
 class Answer(NamedTuple):
@@ -81,8 +81,8 @@ class Format(ABC):
         """What a POST to this path is, or None if it does not run a model in this format."""
         return Route(self.api) if re.search(self.path, path) else None
 
-    def path_for(self, path: str, model: str) -> str:
-        """Where the server that has this path takes an unstreamed call of another model."""
+    def path_for(self, path: str, model: str, *, is_same: bool) -> str:
+        """Where the server that has this path takes an unstreamed call of a model, which may be the same."""
         return path
 
     def is_default_for(self, request: JSON) -> bool:

@@ -76,7 +76,7 @@ class Gemini(GoogleFormat):
             return None
         return Route(self.api, match[1].rpartition("models/")[2], f"{match[1]}:countTokens")
 
-    def path_for(self, path: str, model: str) -> str:
+    def path_for(self, path: str, model: str, *, is_same: bool) -> str:
         return f"{path.rpartition('/')[0]}/{model.removeprefix('models/')}:generateContent"
 
     def system_key_in(self, request: JSON) -> str:

@@ -36,7 +36,7 @@ class OpenAIResponses(OpenAIFormat):
         if not super().route(path):
             return None
         if path.endswith("/compact"):
-            return Route(self.api, verbatim=True)
+            return Route(self.api, asks_for_summary=True)
         return Route(self.api, count_path=f"{path}/input_tokens")
 
     def messages(self, value: Any) -> list[Any]:
@@ -139,7 +139,7 @@ class OpenAIResponses(OpenAIFormat):
             stored=request.get("store") is not False,
             cache_marks=(request.get("prompt_cache_options") or {"ttl": "30m"},),
             managed=bool(request.get("context_management")) or request.get("truncation") == "auto",
-            verbatim=last.get("type") == "compaction_trigger",
+            asks_for_summary=last.get("type") == "compaction_trigger",
             variables=readable(obj(request.get("prompt")).get("variables")),
             # What `/responses/compact` puts before its summary is meant to be read, and is billed.
             restarts=bool(request.get("context_management")),

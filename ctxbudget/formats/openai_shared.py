@@ -1,7 +1,9 @@
 """What OpenAI's two formats have in common."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 from ctxbudget.core.parts import JSON, Media, Part, Path, Tool
 from ctxbudget.core.tree import as_text, obj, seq, string
@@ -18,6 +20,10 @@ class OpenAIFormat(Format):
     has_deployments = joins_strings = True
     models = r"gpt|\bo\d"
     breakpoint_key = "prompt_cache_breakpoint"
+
+    def path_for(self, path: str, model: str, *, is_same: bool) -> str:
+        """On Azure the path names the deployment, and the body's `model` is not read."""
+        return path if is_same else re.sub(r"(?<=/deployments/)[^/]+", lambda _: quote(model, safe=""), path)
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
         kind = string(block.get("type"))

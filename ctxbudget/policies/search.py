@@ -52,6 +52,11 @@ def terms_of(text: str) -> Counter[str]:
     return Counter(stems + pairs)
 
 
+def distinctive_words(text: str) -> list[str]:
+    """The whole words of a text in lower case, but for those that any text has."""
+    return [word for word in re.findall(r"[^\W_]+", text) if word not in _FUNCTION_WORDS]
+
+
 class Match(NamedTuple):
     """`rarity` adds up how rare the matching terms are, as inverse document frequencies."""
 

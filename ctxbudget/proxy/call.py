@@ -47,7 +47,7 @@ class ModelCall:
             scope_of(client.request),
             summary_model=summary_model,
             session=session_in_headers(client.request.headers),
-            is_agents=True,
+            reads_summary_prompts=True,
         )
         with tags(**tags_of(client.request)):
             self._driver = enforcer.begin(destination)
@@ -60,7 +60,7 @@ class ModelCall:
         """Make the call. An upstream's error is the reply, and the budget's own is raised."""
         client, exchange = self._client, self._exchange
         self._original = await read_body(client.request, client.patience)
-        facts = {"verbatim": True} if asks_for_summary(client.request.headers) else {}
+        facts = {"asks_for_summary": True} if asks_for_summary(client.request.headers) else {}
         try:
             response = await self._driver.arun(exchange.send(self._original[1], **facts), plans=True)
             reply = await client.begin(response.status, self._reply_headers(response))
@@ -131,4 +131,5 @@ class ModelCall:
         return await self._ask(path, body, COUNT_TIMEOUT)
 
     async def _summarize(self, model: str, body: JSON) -> JSON:
-        return await self._ask(self._fmt.path_for(self._url.path, model), body, SUMMARY_TIMEOUT)
+        path = self._fmt.path_for(self._url.path, model, is_same=model == self._original[1].get("model", ""))
+        return await self._ask(path, body, SUMMARY_TIMEOUT)

@@ -56,7 +56,7 @@ class Destination:
         client: The name of the SDK's client class, which may show the platform.
         summary_model: In place of the budget's.
         session: The client's own id for its conversation, if a header has one.
-        is_agents: The client may be an agent with a compaction of its own, and has no other way to say so.
+        reads_summary_prompts: The client may be an agent that asks for a summary and says so only in its prompt.
     """
 
     route: Route
@@ -65,7 +65,7 @@ class Destination:
     client: str = ""
     summary_model: str | None = None
     session: str = ""
-    is_agents: bool = False
+    reads_summary_prompts: bool = False
 
 
 @dataclass(frozen=True)

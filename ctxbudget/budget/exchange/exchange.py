@@ -75,13 +75,13 @@ class Exchange:
             self._model = self._model or body["model"]
         self._budget = self._shared.deployments.budget_for(self._server, self._model, self._budget)
         try:
-            facts |= {"verbatim": True, "takes_max_output": False} if route.verbatim else {}
+            facts |= {"asks_for_summary": True, "takes_max_output": False} if route.asks_for_summary else {}
             request = read_request(body, self._api or None, self._model, self._budget, server=self._server, **facts)
             self._api, self._model, progress.requested = request.fmt.api, request.model, request.count
             progress.conversation = conversation_of(request, self._destination.scope, self._destination.session)
-            if self._destination.is_agents and has_summary_prompt(request):
-                request = replace(request, settings=replace(request.settings, verbatim=True))
-            if request.settings.verbatim:
+            if self._destination.reads_summary_prompts and self._budget.mode != "fail" and has_summary_prompt(request):
+                request = replace(request, settings=replace(request.settings, asks_for_summary=True))
+            if request.settings.asks_for_summary:
                 progress.events.append("client_summary")
             else:
                 progress.cache_break = self._shared.breaks.check(request, self._destination.scope)
@@ -99,6 +99,10 @@ class Exchange:
 
     def compact(self, body: Any) -> Job[JSON]:
         """Shorten a history for the app to store. No model is called but the summarizer, whose cost is recorded."""
+        if self._budget.summary_model and not self._shared.summarizer:
+            raise InvalidBudget(
+                "summary_model: `compact` has no client. Give the Enforcer summarizer=summarize_with(...)."
+            )
         request = read_request(body, self._api or None, self._model, budget := for_storing(self._budget))
         self._api, self._model = request.fmt.api, request.model
         self._progress.conversation = conversation_of(request, self._destination.scope, "")

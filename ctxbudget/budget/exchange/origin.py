@@ -24,6 +24,7 @@ def conversation_of(request: CountedRequest, scope: str, session: str) -> str | 
 def has_summary_prompt(request: CountedRequest) -> bool:
     """Whether a request has a known agent's words for a summary, in its system prompt or its last message."""
     last = len(request.messages) - 1
-    indexes = [*range(min(request.conversation.dialogue_start, last)), last]
+    indexes = [*range(min(request.conversation.dialogue_start, last))]
+    indexes += [] if request.conversation.is_tool_output(last) else [last]
     parts = (part for index in indexes for part in request.fmt.read(request.items[index]).parts)
     return any(part.kind == "text" and is_summary_prompt(part.text) for part in parts)

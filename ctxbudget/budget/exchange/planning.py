@@ -16,7 +16,7 @@ from ctxbudget.budget.learning.usage import expect, learn_from_overflow
 from ctxbudget.budget.store.keys import Keys
 from ctxbudget.budget.summaries.model_summarizer import SAME_MODEL, ModelSummarizer, SummaryModel
 from ctxbudget.budget.summaries.summaries import Summaries
-from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
+from ctxbudget.budget.summaries.writer import NotAffordable, SummarySkipped, Writer
 from ctxbudget.budget.writing.arrange import with_transcript_as_document
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
@@ -49,6 +49,7 @@ class Planning:
         self._edits = may_edit(request, budget)
         self._summary_model = _summary_model(request, budget, shared, destination)
         self._can_summarize = bool(shared.summarizer or self._summary_model)
+        self._affords_summaries = True
         self._calibration, self._key = Calibration(), ""
         self._conversation_key = self._keys.model, request.conversation.checkpoint
 
@@ -80,6 +81,8 @@ class Planning:
     def compact(self, original: Mapping[str, Any]) -> Job[JSON]:
         """The request with a history to store."""
         fitted = yield from self._fit()
+        if not self._affords_summaries:  # To wait for one would let the history grow without end.
+            fitted = fit(self._request, self._budget, replace(self._calibration, can_summarize=False))
         return compacted(original, fitted, self._calibration.summary and self._calibration.summary.text)
 
     def can_mend(self, rejection: Rejection, plan: Plan) -> bool:
@@ -90,7 +93,7 @@ class Planning:
 
     def mend(self, rejection: Rejection, plan: Plan) -> Job[Plan | None]:
         """Learn from the provider's rejection of a plan, and give a different one if there is one."""
-        is_summary_request, self._request = self._request.settings.verbatim, cuttable(self._request)
+        is_summary_request, self._request = self._request.settings.asks_for_summary, cuttable(self._request)
         if isinstance(rejection, TooLong) and (expected := self._progress.expectation):
             self._calibration = yield from learn_from_overflow(
                 rejection, expected, self._calibration, self._request, self._budget
@@ -173,6 +176,7 @@ class Planning:
                 )
             )
         except SummarySkipped as reason:
+            self._affords_summaries = not isinstance(reason, NotAffordable)
             self._progress.events.append(f"summary_skipped: {reason}")
             return None
         except Exception as error:

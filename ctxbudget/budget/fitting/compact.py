@@ -30,7 +30,7 @@ def compact(request: Mapping[str, Any], budget: Budget, api: str | None = None, 
 
     Call it before each call, and store the messages that it gives. They change only when a cut is due, so the
     prompt cache holds between cuts. They keep their markers, so send them by a wrapped client or `plan`. What is cut
-    is gone for good, also to `recall`.
+    is gone for good, also to `recall`. It calls no model: for summaries, use `Enforcer.compact`.
 
     Args:
         request: The wire body. It is not changed.

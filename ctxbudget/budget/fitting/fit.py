@@ -166,10 +166,10 @@ class _Fitter:
         if may_edit(request, budget):
             return self._trim()
         outgoing = rewrite(self._texts, None)
-        size = self._measure(outgoing, decides=budget.mode == "fail" and not request.settings.verbatim)
-        if request.settings.verbatim and self._is_affordable(size.count):
+        size = self._measure(outgoing, decides=budget.mode == "fail" and not request.settings.asks_for_summary)
+        if request.settings.asks_for_summary and self._is_affordable(size.count):
             return self._result(outgoing, size)
-        if request.settings.verbatim:
+        if request.settings.asks_for_summary:
             return fit(cuttable(request), budget, self._calibration)
         if budget.mode == "observe":
             trimmed = fit(request, budget.replace(mode="trim"), self._calibration.only_limits())
@@ -337,9 +337,9 @@ def _overflow(decision: Decision | None) -> Overflow | None:
 
 def cuttable(request: CountedRequest) -> CountedRequest:
     """A request for a summary as an ordinary one. A summary of a cut history beats none."""
-    return replace(request, settings=replace(request.settings, verbatim=False))
+    return replace(request, settings=replace(request.settings, asks_for_summary=False))
 
 
 def may_edit(request: CountedRequest, budget: Budget) -> bool:
     """Whether a request may be cut."""
-    return budget.mode == "trim" and not request.settings.verbatim
+    return budget.mode == "trim" and not request.settings.asks_for_summary

@@ -108,7 +108,7 @@ def expect(fitted: Fit, calibration: Calibration, keys: Keys, key: str) -> Expec
         fitted.outgoing.count,
     )
     settings, known = request.settings, request.profile.known
-    managed = settings.managed or settings.verbatim
+    managed = settings.managed or settings.asks_for_summary
     guessed = known and local.upper > _MOSTLY_GUESSED_FACTOR * local.tokens + _MOSTLY_GUESSED_TOKENS
     is_repeat = sizes.previous and calibration.previous_length == len(request.messages)
     call = PastCall(

@@ -1,6 +1,5 @@
 """Ask the summarizer, within what one call may spend on it."""
 
-from dataclasses import replace
 from decimal import Decimal
 
 from ctxbudget.budget.effects import Job, Summarize
@@ -27,6 +26,10 @@ class SummaryCutOff(Exception):
 
 class SummarySkipped(Exception):
     """The summarizer was not asked. The message says why."""
+
+
+class NotAffordable(SummarySkipped):
+    """Nor will it be on a later call."""
 
 
 class Writer:
@@ -56,7 +59,9 @@ class Writer:
         """One summary of an earlier one and of what followed it."""
         for tokens_per_word in _TOKENS_PER_WORD:
             transcript = transcript_of(summary, batch, self._limits.summary.tokens, tokens_per_word)
-            worst = self._hold_to_what_is_left(transcript)
+            if len(self._calls) >= _MOST_REQUESTS:
+                raise SummarySkipped("the rest is left to the next call")
+            transcript.max_output, worst = self._affordable_output(transcript)
             answer = yield Summarize(transcript, self._model.name if self._model else "")
             made = answer if isinstance(answer, Summary) else Summary(answer)
             dollars = cost(made.usage, made.model or "", self._limits.budget)
@@ -69,26 +74,23 @@ class Writer:
                 return embeddable(self._request, made.text, self._limits.summary)
         raise SummaryCutOff
 
-    def _hold_to_what_is_left(self, transcript: Transcript) -> Decimal:
-        """Set the most that a model may write, and give the worst that it then costs. A function's is not known."""
-        model, left = self._model, self._left
-        transcript.max_output = transcript.max_tokens + (model.for_thinking if model else 0)
-        if len(self._calls) >= _MOST_REQUESTS:
-            raise SummarySkipped("the rest is left to the next call")
+    def _affordable_output(self, transcript: Transcript) -> tuple[int, Decimal]:
+        """The most that a model may write, and the worst that it then costs. A function's cost is not known."""
+        model, left, cap = self._model, self._left, transcript.max_tokens
+        thinking = model.for_thinking if model else 0
         if left is not None and left <= 0:
-            raise SummarySkipped("max_cost")
+            raise NotAffordable("max_cost")
         if left is None or model is None:
-            return Decimal(0)
+            return cap + thinking, Decimal(0)
         prompt = self._request.counter.text(INSTRUCTIONS + transcript).upper
         prompt = prompt if model.name == self._request.model else int(prompt * _OTHER_TOKENIZER)
-        terms = Terms(0, frozenset(), 0, server=self._limits.terms.server)
-        for output in (transcript.max_output, 2 * transcript.max_tokens, transcript.max_tokens):
-            if (quote := replace(terms, max_output=output).quote(model.name, self._limits.budget)) is None:
-                raise SummarySkipped("max_cost is set, and its model has no price")
-            if output <= transcript.max_output and (worst := quote.forecast(prompt, prompt).worst) <= left:
-                transcript.max_output = output
-                return worst
-        raise SummarySkipped("max_cost")
+        for output in (cap + thinking, cap + min(thinking, cap), cap):  # With room to think, with a little, with none.
+            terms = Terms(output, frozenset(), output, server=self._limits.terms.server)
+            if (quote := terms.quote(model.name, self._limits.budget)) is None:
+                raise NotAffordable("max_cost is set, and its model has no price")
+            if (worst := quote.forecast(prompt, prompt).worst) <= left:
+                return output, worst
+        raise NotAffordable("max_cost")
 
 
 def _dollars_beside(fitted: Fit) -> Decimal | None:

@@ -33,7 +33,7 @@ def arrange(request: CountedRequest, budget: Budget) -> CountedRequest:
         limits = (room, ceilings.get("tool_results") or ceilings.get("history"))
         tokens = min(_LONGEST_RECALL, *(each // _RECALL_OF_ROOM for each in limits if each is not None))
         items = redeem_tickets(request, tokens, may_cut=budget.mode == "trim")
-    if budget.reorder_retrieval and budget.mode == "trim" and not request.settings.verbatim:
+    if budget.reorder_retrieval and budget.mode == "trim" and not request.settings.asks_for_summary:
         items = [_reordered(item, message) for item, message in zip(items, request.messages, strict=True)]
     return request if items is request.items else request.with_items(items, budget)
 

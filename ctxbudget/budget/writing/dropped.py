@@ -20,37 +20,52 @@ _TOKENS_OF_A_STEP = 500
 
 
 def read_step(texts: Texts, step: Step, gap: int, tokens_since: int, *, has_host: bool) -> list[DroppedStep]:
-    """A step, after the earlier ones of which it tells. With no host, calls have nowhere to be shown."""
+    """A step, after the earlier ones of which it tells.
+
+    Args:
+        has_host: Some result stays that the list of calls can head. Without one, calls are left out.
+    """
     messages, conversation = texts.request.messages, texts.request.conversation
-    if messages[step.start].appearance == "note" and step.end == step.start + 1:
+    if messages[step.start].appearance == "note":
         return []
+    empty = DroppedStep(gap, tokens_since, words="", calls=[], number=_NO_STEP)
     said = "\n".join(texts.words(i) for i in step.indexes if messages[i].role == "model" and messages[i].has_words)
     said, names = own_notes.without_names(said)
-    *earlier, (number, words) = own_notes.steps_in(said)
-    steps = [DroppedStep(gap, tokens_since, text, [], each) for each, text in earlier]
-    calls = []
+    *earlier, (number, words) = (
+        [(None, said)] if step.uses else own_notes.steps_in(said)
+    )  # A recap's turn calls nothing.
+    steps, calls = [empty._replace(words=text, number=each) for each, text in earlier], []
     for call in filter(None, (_call(texts, use) for use in step.uses if has_host)):
         if recap := own_notes.recap_in(call.result):
-            steps += _steps_of(recap, gap, tokens_since)
-        result, listed = recap.rest if recap else call.result, list[str]()
+            steps += _steps_of(recap, empty)
+        result = recap.rest if recap else call.result
         if own_notes.is_cut_result(result):
             result, listed = own_notes.without_names(result)
+            steps.append(empty._replace(tools_names=listed))
         calls.append(call._replace(result=result))
-        steps += [DroppedStep(gap, tokens_since, "", [], _NO_STEP, listed)] if listed else []
     if step.has_results and not step.uses and words:
         output = "\n".join(texts.words(index) for index in step.indexes if conversation.is_tool_output(index))
         command = "".join(CODE_BLOCK.findall(words)) or words.rstrip().rpartition("\n")[2]
-        calls = [DroppedCall("", command, {}, output, ref=texts.ref(step.start) if texts.recall_tool else "")]
-    return [*steps, DroppedStep(gap, tokens_since, words, calls, number, names)]
+        calls = [
+            DroppedCall(
+                "",
+                command,
+                {},
+                own_notes.without_names(output.removeprefix(notes.OUTPUT))[0],
+                ref=texts.ref(step.start) if texts.recall_tool else "",
+            )
+        ]
+    return [*steps, empty._replace(words=words, calls=calls, number=number, models_names=names)]
 
 
-def _steps_of(recap: own_notes.EarlierRecap, gap: int, tokens_since: int) -> list[DroppedStep]:
-    steps = [DroppedStep(gap, tokens_since, "", [], _NO_STEP, recap.names, recap.unlisted)]
+def _steps_of(recap: own_notes.EarlierRecap, empty: DroppedStep) -> list[DroppedStep]:
+    steps = [empty._replace(tools_names=recap.names, unlisted=recap.unlisted)]
     for place, each in enumerate(recap.calls):
-        call = DroppedCall(each.tool, each.arguments, each.written, each.result, each.failed, "", each.made, each.alike)
-        steps.append(
-            DroppedStep(gap, tokens_since + _TOKENS_OF_A_STEP * (len(recap.calls) - place), "", [call], each.step)
+        call = DroppedCall(
+            each.tool, each.arguments, each.written, each.result, each.failed, made=each.made, alike=each.alike
         )
+        age = empty.tokens_since + _TOKENS_OF_A_STEP * (len(recap.calls) - place)
+        steps.append(empty._replace(calls=[call], number=each.step, tokens_since=age))
     return steps
 
 

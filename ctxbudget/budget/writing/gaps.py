@@ -21,59 +21,90 @@ _LATER_MESSAGES = 40
 
 
 class Gap(NamedTuple):
-    """What stands for a run of dropped steps, and the first cache breakpoint in them, which lasts longest.
-
-    One that stands `apart` shares no message with the caller's text, so that it is known for ours if it comes back.
-    """
+    """What stands for a run of dropped steps, and the first cache breakpoint in them, which lasts longest."""
 
     turns: list[Turn]
     cache_mark: Any
-    apart: bool = False
 
 
 def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[int, list[Gap]], str]:
     """The gaps by the index of the message that they go before, and the list of calls for `draft.host`."""
     runs = [list(run) for is_dropped, run in itertools.groupby(draft.order, draft.dropped.__contains__) if is_dropped]
-    recap, messages = _recap(texts, draft, runs), draft.messages
+    recap = _recap(texts, draft, runs)
     gaps: dict[int, list[Gap]] = defaultdict(list)
     for number, run in enumerate(runs):
         indexes = [index for step in run for index in step.indexes if index in draft.gone]
-        turns, mark = (
-            recap.turns.get(number, []),
-            next(filter(None, (messages[i].traits.cache_mark for i in indexes)), None),
-        )
-        carried = list(_carried(texts, draft, run))
-        summaries = [notes.SUMMARY.format(summary)] if summary and run is runs[-1] else []
+        mark = next(filter(None, (draft.messages[index].traits.cache_mark for index in indexes)), None)
         # No user message may stand between a response that has to open its turn and the rest of that turn.
         opener = next((each for each, end in draft.openers.items() if each.start < run[0].start < end), None)
         before = opener.start if opener and opener not in draft.dropped else run[0].start
-        previous, following = (
-            draft.order[place : place + 1] for place in (draft.steps[run[0]] - 1, draft.steps[run[-1]] + 1)
+        place = _Place(
+            after_user=_kind_at(draft, draft.steps[run[0]] - 1) == "user",
+            before_user=before == run[0].start and _kind_at(draft, draft.steps[run[-1]] + 1) == "user",
+            is_first_or_last=run is runs[0] or run is runs[-1],
         )
-        before_user = before == run[0].start and [each.kind for each in following] == ["user"]
-        omitted, calls = _omitted(texts, run, indexes)
-        count = notes.counted(omitted, "message")
-        missing = f"{count} with {notes.counted(calls, 'tool call')}" if calls else count
-        is_minor = number and [each.kind for each in previous] == ["user"] and run is not runs[-1]
-        note = notes.FURTHER_GAP.format(count) if is_minor else notes.HISTORY.format(missing)
-        if not (omitted or turns or carried or summaries or mark):  # Only a filler from a stored history has gone.
-            gaps[before].append(Gap([], None))
-        elif before_user and turns and turns[-1].is_models and not (carried or summaries or mark):
-            gaps[before].append(Gap(merged(turns + [Turn(True, notes.EXCERPTED.format(count))] * (omitted > 1)), None))
-        elif texts.for_storing and not (is_minor and not carried):
-            gaps[before] += [Gap(merged(turns), None), Gap([Turn(False, "\n\n".join([note, *summaries]))], mark, True)]
-            gaps[before] += [Gap([Turn(False, "\n\n".join(carried))], None)] if carried else []
-        else:
-            gaps[before].append(Gap(merged(turns + [Turn(False, each) for each in (note, *carried, *summaries)]), mark))
+        summaries = [notes.SUMMARY.format(summary)] if summary and run is runs[-1] else []
+        extras = _Extras(list(_carried(texts, draft, run)), summaries, bool(mark))
+        turns = _turns(recap.turns.get(number, []), _omitted(texts, run, indexes), place, extras, texts.for_storing)
+        gaps[before].append(Gap(turns, mark))
     return gaps, recap.calls
+
+
+class _Place(NamedTuple):
+    after_user: bool
+    before_user: bool
+    is_first_or_last: bool
+
+
+class _Extras(NamedTuple):
+    """What only a note in the user role can hold."""
+
+    carried: list[str]
+    summaries: list[str]
+    has_cache_mark: bool
+
+
+def _kind_at(draft: Draft, place: int) -> str:
+    return draft.order[place].kind if 0 <= place < len(draft.order) else ""
+
+
+def _turns(recap: list[Turn], omitted: tuple[int, int], place: _Place, extras: _Extras, is_stored: bool) -> list[Turn]:
+    """A gap's part of the recap, and its notes. Stored ones stand alone, to be known when they come back."""
+    (messages, calls), count = omitted, notes.counted(omitted[0], "message")
+    if not (messages or recap or any(extras)):  # Only a filler from a stored history has gone.
+        return []
+    if is_stored:
+        recap = [
+            each if each.is_models or own_notes.is_note(each.text) else Turn(False, notes.OUTPUT + each.text)
+            for each in recap
+        ]
+    missing = f"{count} with {notes.counted(calls, 'tool call')}" if calls else count
+    is_minor = place.after_user and not place.is_first_or_last
+    note = notes.FURTHER_GAP.format(count) if is_minor else notes.HISTORY.format(missing)
+    if place.before_user and not any(extras):  # The model's turn before that message can say it all.
+        if recap and (is_stored or recap[-1].is_models):
+            return merged([*recap, Turn(True, notes.EXCERPTED.format(count))] if messages > 1 or is_stored else recap)
+        if is_stored and place.after_user:
+            return [Turn(True, note)]
+    if not is_stored:
+        return merged(recap + [Turn(False, each) for each in (note, *extras.carried, *extras.summaries)])
+    alone = ("\n\n".join([note, *extras.summaries]), "\n\n".join(extras.carried))
+    return merged(recap) + [Turn(False, each) for each in alone if each]
 
 
 def _omitted(texts: Texts, run: list[Step], indexes: list[int]) -> tuple[int, int]:
     """The messages and the calls that a gap stands for. A note from a stored history counts as what it stood for."""
-    earlier = [index for index in indexes if texts.request.messages[index].appearance in ("note", "summary")]
-    counts = [own_notes.omitted_by(texts.words(index)) for index in earlier]
-    calls = sum(len(step.uses) for step in run) + sum(calls for _, calls in counts)
-    return len(indexes) - len(earlier) + sum(messages for messages, _ in counts), calls
+    messages, calls, gone = 0, sum(len(step.uses) for step in run), set(indexes)
+    for step in run:
+        first = texts.request.messages[step.start]
+        if first.appearance == "excerpts":
+            messages += own_notes.excerpted_from(texts.words(step.start))
+        elif first.appearance in ("note", "summary"):
+            more = own_notes.omitted_by(texts.words(step.start))
+            messages, calls = messages + more[0], calls + more[1]
+        elif not (texts.has_own_notes and not step.uses and own_notes.has_step_number(texts.words(step.start))):
+            messages += len(gone.intersection(step.indexes))  # A turn of a recap is in the count of its note.
+    return messages, calls
 
 
 def merged(turns: list[Turn]) -> list[Turn]:
@@ -113,8 +144,10 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
         later = texts.names_used(end, max(later_end, end))
         if not dropped:
             return Recap("", {})
-        return RecapWriter(dropped[::-1], later, texts.recall_tool, draft.recap).write(measure, measures)
+        return RecapWriter(dropped[::-1], later, texts.recall_tool, draft.recap, numbers_all=texts.for_storing).write(
+            measure, measures
+        )
 
     which = hash(tuple((gap, step.start - start) for gap, step in steps))
-    key = texts.hash_of(start, max(later_end, end)), which, draft.recap, bool(draft.host), measures
+    key = texts.hash_of(start, max(later_end, end)), which, draft.recap, bool(draft.host), measures, texts.for_storing
     return remembered(key, write, lambda _: 8 * draft.recap.tokens)

@@ -2,7 +2,8 @@
 
 Some chat templates, such as Mistral's and Gemma's, reject two user messages with no reply between them. Calls and
 their results do not count as a reply there. So user messages that a cut brings together become one or, where they
-cannot, a short message in the model's role stands between them.
+cannot, a short message in the model's role stands between them. In a history that is to be stored they stay apart,
+so that each can later be cut on its own.
 """
 
 from dataclasses import dataclass, field
@@ -38,7 +39,6 @@ class Layout:
 
     def add_gap(self, gap: Gap) -> None:
         """Add the turns that stand for dropped steps."""
-        self._can_join &= not gap.apart
         self._cut_since_user = True
         for turn in gap.turns:
             if not turn.is_models:
@@ -48,17 +48,15 @@ class Layout:
                 self._add_note(self._fmt.note(notes.USER_TURN))
             self.slots.append(Slot(None, [self._texts.model_note(turn.text)]))
             self._awaits_reply = self._can_join = False
-        self._can_join &= not gap.apart
 
     def add(self, index: int, item: JSON, *, is_own: bool, ends_slot: bool) -> None:
         """Add one of the caller's messages, as it came or cut. Nothing is joined after one that `ends_slot`."""
         message, slot = self._texts.request.messages[index], Slot(index, [item], is_own)
         if message.role == "user":
-            is_opening, is_ours = not self._has_user_message, message.appearance == "summary"
-            self._can_join &= not is_ours
+            is_opening = not self._has_user_message
             self._add_user(slot)
             # The opening message stays as it is, so that its place in the provider's cache outlasts every cut.
-            self._can_join = not (is_opening or is_ours or ends_slot)
+            self._can_join = not (is_opening or ends_slot)
         else:
             self.slots.append(slot)
             self._awaits_reply, self._can_join = self._awaits_reply and not message.is_plain_reply, False
@@ -69,7 +67,7 @@ class Layout:
         self._cut_since_user = True
 
     def _add_user(self, slot: Slot) -> None:
-        last = self.slots[-1] if self._can_join and self._cut_since_user else None
+        last = self.slots[-1] if self._can_join and self._cut_since_user and not self._texts.for_storing else None
         if last and self._fmt.can_join(last.items[-1], slot.items[0]):
             last.source, last.is_own = slot.source, False
             last.items += slot.items

@@ -223,10 +223,10 @@ def _write_cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | N
             item = changed.get(index, request.items[index])
             layout.add(index, item, is_own=index not in changed, ends_slot=index == request_at_the_cut)
     rewritten = {position: slot for position, slot in enumerate(layout.slots) if not slot.is_own}
-    items = [request.fmt.joined(each.items) if len(each.items) > 1 else each.items[0] for each in rewritten.values()]
-    if not texts.for_storing:
-        joined = (len(each.items) > 1 for each in rewritten.values())
-        items = [unmarked_json(item) if is_joined else item for item, is_joined in zip(items, joined, strict=True)]
+    items = [
+        unmarked_json(request.fmt.joined(each.items)) if len(each.items) > 1 else each.items[0]
+        for each in rewritten.values()
+    ]
     sources, corrections = [slot.source for slot in layout.slots], Counter[str]()
     messages = [request.messages[index or 0] for index in sources]
     for (position, slot), message in zip(rewritten.items(), request.counter.messages(items), strict=True):

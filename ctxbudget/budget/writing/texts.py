@@ -56,6 +56,11 @@ class Texts:
         lost = [notes.ATTACHMENT.format(ref)] * any(child.kind == "media" for child in part.children)
         return "\n".join(filter(None, [markers.unmarked(part.whole_text()), *lost]))
 
+    @functools.cached_property
+    def has_own_notes(self) -> bool:
+        """Whether the history was stored with notes of ours in it."""
+        return any(each.appearance in ("note", "summary", "excerpts") for each in self._messages)
+
     def names_used(self, start: int, end: int) -> set[str]:
         """The names that the model wrote in some messages."""
         for index in range(start, end):

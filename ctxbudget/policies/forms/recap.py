@@ -67,7 +67,8 @@ class DroppedStep(NamedTuple):
 
     Attributes:
         number: That which an earlier recap gave it.
-        names, unlisted: The loose names that such a recap had, and how many calls it did not list.
+        models_names, tools_names: The loose names that such a recap had in each role.
+        unlisted: How many calls it did not list.
     """
 
     gap: int
@@ -75,7 +76,8 @@ class DroppedStep(NamedTuple):
     words: str
     calls: list[DroppedCall]
     number: int | None = None
-    names: Sequence[str] = ()
+    models_names: Sequence[str] = ()
+    tools_names: Sequence[str] = ()
     unlisted: int = 0
 
 
@@ -109,7 +111,6 @@ class _RankedStep:
     number: int
     gap: int
     words: Outline
-    was_numbered: bool
     entries: list[_Entry] = field(default_factory=list)
 
 
@@ -119,10 +120,13 @@ class RecapWriter:
     Args:
         later: The names that the model used after them.
         refs_tool: The name of the recall tool, or "".
+        numbers_all: Even a step that is alone in its gap is given its number.
     """
 
-    def __init__(self, steps: list[DroppedStep], later: set[str], refs_tool: str, size: Size) -> None:
-        self._size, self._refs_tool = size, refs_tool
+    def __init__(
+        self, steps: list[DroppedStep], later: set[str], refs_tool: str, size: Size, *, numbers_all: bool = False
+    ) -> None:
+        self._size, self._refs_tool, self._numbers_all = size, refs_tool, numbers_all
         self._reach = _REACH * size.tokens // max(len(steps), 1)
         self._reach_of_written = _REACH_OF_WRITTEN + _WRITTEN_FACTOR * self._reach
         calls = [call for step in steps for call in step.calls]
@@ -156,16 +160,14 @@ class RecapWriter:
 
     def _rank(self, number: int, step: DroppedStep) -> _RankedStep:
         recency = 1 / (1 + step.tokens_since / (_HALF_LIFE * self._size.tokens))
-        ranked = _RankedStep(
-            number, step.gap, Outline(step.words, self._reach_of_written, kind="reply"), step.number is not None
-        )
+        ranked = _RankedStep(number, step.gap, Outline(step.words, self._reach_of_written, kind="reply"))
         priorities.rank_words(ranked.words)
         self._offer(ranked.words.excerpts, math.sqrt(recency))
         for call in reversed(step.calls):
             ranked.entries[:0] = self._entry(call, ranked, recency)
-        for name in step.names:
+        for name in (*step.models_names, *step.tools_names):
             self._name_worth[name] += (_SEEN_NAME * recency) ** 2
-        self._in_results.update(() if step.words else step.names)
+        self._in_results.update(step.tools_names)
         used = names_in("\n".join(text for call in step.calls for text in (call.arguments, *call.written.values())))
         said = names_in(step.words)
         for name in dict.fromkeys(used + said):
@@ -257,7 +259,7 @@ class RecapWriter:
         if ranked.words.root in shown:
             label = (
                 f"{notes.STEP.format(ranked.number)} "
-                if self._steps_in[ranked.gap] > 1 or ranked.entries or ranked.was_numbered
+                if self._steps_in[ranked.gap] > 1 or ranked.entries or self._numbers_all
                 else ""
             )
             yield Turn(True, label + ranked.words.show(shown))
