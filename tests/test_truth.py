@@ -109,6 +109,17 @@ def test_a_digest_is_not_shared_with_a_conversation_that_went_on_differently():
         assert f"order {order} is waiting" in text(plan(CHAT.request(messages), room(4200)).request)
 
 
+def test_even_a_tiny_command_is_shown_only_with_its_output():
+    steps = [
+        CHAT.reply(f"Number {n} is sound.\n```\nls {n}\n```") + CHAT.user(f"<output>{prose(50, n)}</output>")
+        for n in range(90)
+    ]
+    request = CHAT.request(CHAT.user("TASK") + [each for step in steps for each in step], tools=())
+    turns = [each["content"] for each in plan(request, room(3000)).request["messages"] if each["role"] == "assistant"]
+    assert any("[Step" in each for each in turns)
+    assert all(each.count("```\nls") <= 1 for each in turns)
+
+
 def test_rows_are_whole_and_verbatim_and_the_missing_ones_are_counted():
     rows = [f'{{"id": "A-{4400 + n}", "price": 19.90, "note": "{prose(15, n)}"}}' for n in range(80)]
     digest = digest_of(f'{{"orders": [{", ".join(rows)}]}}').partition("\n[Names")[0]

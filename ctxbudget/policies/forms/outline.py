@@ -253,10 +253,8 @@ def _parts_shown(container: Excerpt, shown: Collection[Excerpt], why: list[str])
             continue
         if missing := (part.start if part else container.total) - position:
             is_all_read = sum([each.end - each.start for each in skipped if not each.total]) == missing
-            if (
-                is_all_read
-                and len(text := "".join([each.text + each.closing for each in skipped])) <= _NO_MORE_THAN_A_MARK
-            ):
+            text = "".join([each.text + each.closing for each in skipped]) if is_all_read else ""
+            if 0 < len(text) <= _NO_MORE_THAN_A_MARK and not CODE_BLOCK.search(text):  # A command needs its outcome.
                 yield text
             else:
                 yield notes.GAP.format(
