@@ -75,8 +75,8 @@ def test_an_enforcer_with_no_client_says_what_it_needs():
 def test_one_call_asks_a_few_times_and_later_ones_go_on_from_there():
     rig = Rig(CHAT, room(3000, summary_model="same"), provider=Provider(text="WRITTEN"))
     for _ in range(4):
-        rig.send(chat(CHAT, 150))
-    assert [len(record.summaries) for record in rig.records][:2] == [8, 8]
+        rig.send(chat(CHAT, 380))
+    assert [len(record.summaries) for record in rig.records][:2] == [16, 16]
     assert "WRITTEN" in text(rig.provider.bodies[-1])
     assert sum("SAY3:" in text(body) and not body.get("tools") for body in rig.provider.bodies) == 1
 

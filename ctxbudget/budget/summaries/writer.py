@@ -10,8 +10,9 @@ from ctxbudget.ledger.bills import cost
 from ctxbudget.ledger.forecast import Terms
 from ctxbudget.ledger.record import SummaryCall
 
-_MOST_REQUESTS = 8
-"""To the summarizer, for one call. What they have done is kept, and the next call goes on from there."""
+_MOST_REQUESTS = 16
+"""To the summarizer, for one call, which is enough for about ten times the room. What they have done is kept, and the
+next call goes on from there."""
 _TOKENS_PER_WORD = 2, 4
 """How much of the cap each word that is asked for is given, at first and after an answer was cut off."""
 _TRANSCRIPT_SHARE, _SHORTEST_BATCH = 3 / 4, 64
