@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ctxbudget.formats import recall_tool
     from ctxbudget.formats.usage import Usage
     from ctxbudget.ledger.bills import cost
-    from ctxbudget.ledger.last_call import last_call
+    from ctxbudget.ledger.last_call import capture, last_call
     from ctxbudget.ledger.plan import Plan
     from ctxbudget.ledger.record import CacheBreak, CallRecord
     from ctxbudget.ledger.tags import tags
@@ -46,6 +46,7 @@ __all__ = [
     "Summary",
     "UnsupportedClient",
     "Usage",
+    "capture",
     "compact",
     "cost",
     "count",
@@ -68,7 +69,7 @@ _HOMES = {
     "budget.fitting.compact": ("compact",),
     "budget.fitting.fit": ("plan",),
     "budget.overrides": ("override",),
-    "ledger.last_call": ("last_call",),
+    "ledger.last_call": ("capture", "last_call"),
     "ledger.plan": ("Plan",),
     "budget.summaries.transcript": ("Summary",),
     "clients": ("wrap",),

@@ -8,7 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ctxbudget import Budget, BudgetExceeded, Enforcer, InvalidBudget, last_call, override, plan, retrieval, wrap
+from ctxbudget import (
+    Budget,
+    BudgetExceeded,
+    Enforcer,
+    InvalidBudget,
+    capture,
+    last_call,
+    override,
+    plan,
+    retrieval,
+    tags,
+    wrap,
+)
 from ctxbudget.config.budget import Ceilings, ModelSettings
 from ctxbudget.config.keys import BudgetKeys, CeilingKeys, ChangedKeys, ModelKeys
 from tests.conftest import room
@@ -126,6 +138,44 @@ def test_each_task_and_thread_has_its_own_override_and_last_call():
         thread.submit(sync.send).result()
     assert last_call() is sync.records[0]
     assert sync.records[1].budget.mode == "trim"
+
+
+def test_the_last_call_is_never_a_parents_or_another_tenants():
+    rig = Rig(CHAT)
+
+    async def child():
+        return last_call()
+
+    async def parent():
+        rig.send()
+        return last_call(), await asyncio.create_task(child()), await asyncio.to_thread(last_call)
+
+    assert asyncio.run(parent()) == (rig.records[0], None, None)
+    with tags(tenant="a"):
+        rig.send()
+    assert last_call() is rig.records[1]
+    with tags(tenant="b"):
+        assert last_call() is None
+
+
+def test_capture_collects_the_calls_of_its_block_and_no_others():
+    rig, sync = Rig(ANTHROPIC, is_async=True, provider=Provider(delay=0.01)), Rig(CHAT)
+
+    async def tenant(name):
+        with tags(tenant=name), capture() as calls:
+            await asyncio.gather(rig.send(), rig.send(), asyncio.to_thread(sync.send))
+        await rig.send()
+        return [each.tags["tenant"] for each in calls]
+
+    async def both():
+        return await asyncio.gather(tenant("a"), tenant("b"))
+
+    with capture() as everything:
+        assert asyncio.run(both()) == [["a"] * 3, ["b"] * 3]
+        stream = sync.send(stream=True)
+    assert len(everything) == 8
+    assert list(stream)
+    assert everything[8] is sync.records[-1]
 
 
 def test_the_last_call_says_how_full_the_window_is(dialect):

@@ -154,6 +154,7 @@ class Driver:
 
     def _deliver(self, record: CallRecord) -> None:
         if self._pending:
-            self._pending.record, self._pending = record, None  # A stream that outlives its call keeps no prompt.
+            self._pending.deliver(record)
+            self._pending = None  # A stream that outlives its call keeps no prompt.
         for callback in self._sinks.emit(record):
             loops.run_callback(callback, self._loop)
