@@ -57,6 +57,25 @@ def raw(url, data):
         return connection.recv(9999)
 
 
+def test_a_small_body_that_expands_to_millions_of_values_is_refused_unparsed():
+    data = gzip.compress(b'{"messages": [' + b"{}," * 2_000_000 + b"{}]}")
+    with proxied(handler_for(Provider()), BUDGET) as (url, _):
+        reply = httpx2.post(url + PATH, content=data, headers={"Content-Encoding": "gzip"}, trust_env=False)
+    assert (reply.status_code, "2,000,000" in reply.text) == (413, True)
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "application/octet-stream"])
+def test_a_stream_with_the_wrong_type_is_billed_and_a_long_header_passes(kind):
+    async def upstream(request):
+        body = b"".join(map(sse, EVENTS))
+        return web.Response(body=body, content_type=kind, headers={"x-long": request.headers["x-long"]})
+
+    with proxied(upstream, BUDGET) as (url, records):
+        reply = httpx2.post(url + PATH, json=HELLO | {"stream": True}, headers={"x-long": "a" * 9000}, trust_env=False)
+    assert reply.headers["x-long"] == "a" * 9000
+    assert (records[0].status, records[0].usage.prompt) == ("ok", 9)
+
+
 class Echo:
     """Keeps each request, and answers with a redirect."""
 

@@ -17,6 +17,8 @@ from ctxbudget.proxy.admission import Rejected
 
 MAX_BYTES = 64 << 20
 """Before and after decompression."""
+MAX_VALUES = 2_000_000
+"""Each value of JSON takes up to a hundred times its bytes once parsed, and parsing stalls every other call."""
 _QUICK_BYTES = 1 << 20
 """A plain body up to this size is parsed sooner than it could be handed to a thread and back."""
 _TOO_LARGE = f"The request is larger than this proxy's limit of {MAX_BYTES >> 20} MB."
@@ -54,6 +56,8 @@ def _parse(data: bytes, encoding: str) -> JSON:
     try:
         if len(decoded := _DECODERS[encoding](data)) > MAX_BYTES:
             raise Rejected(413, _TOO_LARGE)
+        if len(decoded) > MAX_VALUES and sum(map(decoded.count, (b",", b"{", b"["))) > MAX_VALUES:
+            raise Rejected(413, f"The request has more than this proxy's limit of {MAX_VALUES:,} commas and brackets.")
         body = _loads(decoded)
     except (ValueError, RecursionError, OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise Rejected(400, f"The request's body cannot be read as JSON ({type(error).__name__}).") from None

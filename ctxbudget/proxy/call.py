@@ -86,11 +86,11 @@ class ModelCall:
             headers[f"{OWN_HEADERS}full"] = f"{plan.after.tokens / max(plan.room, 1):.2f}"
         return headers
 
-    @staticmethod
-    def _source_of(response: aiohttp.ClientResponse) -> Source:
+    def _source_of(self, response: aiohttp.ClientResponse) -> Source:
         """Gemini can also stream one JSON array, so a document's chunks too are passed on at once."""
-        is_stream = response.content_type == "text/event-stream"
-        return Source(response.content.iter_any(), response.content_type if is_stream else None)
+        kind = response.content_type  # Some servers give a stream the wrong one, or none.
+        is_stream = kind == "text/event-stream" or (self._original[1].get("stream") is True and "json" not in kind)
+        return Source(response.content.iter_any(), kind if is_stream else None)
 
     async def _post(self, url: URL, body: JSON) -> aiohttp.ClientResponse:
         """Post a body with the caller's headers. If it is the caller's own, so are its bytes."""

@@ -17,12 +17,15 @@ ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-md5", "content
 """Headers that are wrong once a body has been decoded or changed."""
 _CONNECT_SECONDS, _SILENT_SECONDS = 30, 3600
 """A model may think for a long time before it says anything."""
+LONGEST_HEADER = 64 << 10
+"""Bytes, either way. Bearer tokens can pass aiohttp's own limit of 8 KB."""
 
 
 def open_session() -> aiohttp.ClientSession:
     """A client that adds nothing of its own: no cookies, no credentials from the environment, no default headers."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
+        max_field_size=LONGEST_HEADER,
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENT_SECONDS),

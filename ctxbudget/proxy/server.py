@@ -14,7 +14,7 @@ from ctxbudget.core.errors import BudgetExceeded, CtxBudgetError, InvalidBudget,
 from ctxbudget.formats import FORMATS, route_of
 from ctxbudget.proxy.admission import Rejected, check_caller, target_of
 from ctxbudget.proxy.call import ModelCall
-from ctxbudget.proxy.relay import Downstream, open_session, relay
+from ctxbudget.proxy.relay import LONGEST_HEADER, Downstream, open_session, relay
 from ctxbudget.proxy.settings import HEALTH, CannotServe, Settings
 from ctxbudget.proxy.watcher import Watcher
 
@@ -98,6 +98,7 @@ async def serving(enforcer: Enforcer, settings: Settings, watcher: Watcher | Non
             handler,
             handler_cancellation=True,
             auto_decompress=False,
+            max_field_size=LONGEST_HEADER,
             access_log=None,
             logger=_SILENT,
             keepalive_timeout=settings.patience,

@@ -30,7 +30,7 @@ def in_thread(manager):
 
 @contextlib.asynccontextmanager
 async def listening(handler):
-    server = web.Server(handler, handler_cancellation=True, auto_decompress=False)
+    server = web.Server(handler, handler_cancellation=True, auto_decompress=False, max_field_size=1 << 16)
     listener = await asyncio.get_running_loop().create_server(server, "127.0.0.1", 0, backlog=1024)
     yield f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
     listener.close()
