@@ -27,6 +27,8 @@ _NO_MORE_THAN_A_MARK = 26
 _DEEPEST, _MOST_FOUND = 10, 50
 """How far JSON is followed, and how often each word for a failure is looked up."""
 
+_MOST_ITEMS = 20_000
+"""A longer list is not walked to its end for the sake of its last items."""
 _REACH_PER_FAILURE = 40
 """The less of a text is read, the fewer words for a failure are followed up in its middle. The last come first."""
 
@@ -194,7 +196,8 @@ class Outline:
         container.unit = "item" if is_list else "field"
         is_row = not is_list and total <= _FIELDS_OF_A_ROW and container is not self.root
         place = 0
-        while position < end - 1:
+        last_read = max([self._reach, *self._wanted[-1:]]) if is_list and total > _MOST_ITEMS else start + end
+        while position < end - 1 and start + position <= last_read:
             value_start = position if is_list else _skipped(text, _DECODER.raw_decode(text, position)[1])
             value, value_end = _DECODER.raw_decode(text, value_start)
             following = _skipped(text, value_end)
@@ -211,7 +214,7 @@ class Outline:
                 if is_row and length <= _LONGEST_FIELD and not isinstance(value, dict | list):
                     container.needs.append(member)
             position, place = following, place + 1
-        container.total = place  # A key may be repeated.
+        container.total = max(place, total)  # A key may be repeated.
 
 
 def _height(unit: str) -> int:
