@@ -119,6 +119,14 @@ def test_people_who_follow_one_script_share_no_summary(labels):
     assert not any("SECRET" in sent for sent in course([], "How"))
 
 
+def test_a_window_that_slides_with_no_name_does_not_pay_on_every_call():
+    enforcer, messages = Enforcer(BUDGET, summarizer=(writer := Writer())), chat(CHAT, 60)
+    for end in range(31, 121, 2):
+        record = enforcer.reconcile(enforcer.preflight(CHAT.request(messages[end - 31 : end])), {})
+    assert len(writer.given) <= 2
+    assert "tag the calls" in record.events[0]
+
+
 def test_finished_batches_are_kept_when_a_later_one_fails():
     enforcer = Enforcer(BUDGET, summarizer=(writer := Writer(*[None, None, None, TimeoutError()] * 3)))
     sent = [text(enforcer.preflight(growing(turns)).request) for turns in range(120, 124)]

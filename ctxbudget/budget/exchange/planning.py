@@ -119,6 +119,7 @@ class Planning:
             cut_point = next(reversed(fitted.outgoing.draft.cut_points), None) if fitted.outgoing.draft else None
             if fitted.outgoing.lacks_summary and summaries is None:
                 summaries = Summaries(fitted.request, self._keys, self._progress.tags)
+                yield from summaries.note_whether_it_slides()
                 self._calibration = replace(self._calibration, summary=(yield from summaries.bookmarked(fitted.limits)))
             elif fitted.worth_counting:
                 yield from self._count(fitted.worth_counting)

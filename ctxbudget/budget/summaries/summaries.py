@@ -15,7 +15,7 @@ from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
 from ctxbudget.budget.store import as_written
 from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
 from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities
-from ctxbudget.budget.summaries.writer import Writer
+from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.learned import Entry
 from ctxbudget.counters.local import CountedRequest
@@ -77,6 +77,7 @@ class Summaries:
         self._identities, self._start = transcribed_identities(request), request.conversation.dialogue_start
         self._owner = dump([tags.get(name) for name in _OWNER_TAGS])
         self._is_named = any(map(tags.get, _NAMING_TAGS))
+        self._slides = False
         self._latest: _Found | None = None
         self.made_progress = False
 
@@ -99,6 +100,23 @@ class Summaries:
                 position = min(place + bookmark.position, len(self._identities))
                 return KnownSummary(CutPoint(position, end), embeddable(self._request, summary.text, limits.summary))
         return None
+
+    def note_whether_it_slides(self) -> Job[None]:
+        """Find out whether an app sends only its last messages and does not name its conversation.
+
+        Each of its calls would pay for a summary of nearly all of them. What an earlier call left here holds no text.
+        """
+        if self._is_named or not (places := self._places(CALLS_LOOKED_BACK)):
+            return
+        by_end, by_whole = (
+            [self._keys.bookmark([self._owner, b"seen", *self._identities[first:place]]) for first, place in spans]
+            for spans in (
+                [(each - _BOOKMARK_MESSAGES, each) for each in places],
+                [(self._start, each) for each in places],
+            )
+        )
+        self._slides = any((yield Load(by_end[1:]))) and not any((yield Load(by_whole[1:])))
+        yield Save({by_end[0]: b"{}", by_whole[0]: b"{}"})
 
     def _is_covered(self, summary: StoredSummary, end: int) -> bool:
         """Whether the messages before an end are the last that a summary covers, after any of its very first."""
@@ -141,6 +159,8 @@ class Summaries:
 
     def write(self, end: int, limits: Limits, writer: Writer) -> Job[str]:
         """Fold what `stored` did not find into a summary, in as many requests as its size takes."""
+        if self._slides:
+            raise SummarySkipped("the start of the history moves: tag the calls with their conversation")
         earlier = self._latest
         text, start = (earlier.stored.text, earlier.end) if earlier else ("", self._start)
         pending = list(batches(self._request, range(start, end), writer.batch_tokens))
