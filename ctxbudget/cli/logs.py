@@ -10,6 +10,7 @@ from rich.progress import Progress
 
 from ctxbudget.cli.output import as_json, bar, complain, inert, say, show, write
 from ctxbudget.config.budget import Budget
+from ctxbudget.core.notes import counted
 from ctxbudget.reports.answers import Report, answers
 from ctxbudget.reports.html import page
 from ctxbudget.reports.loading import load
@@ -17,7 +18,7 @@ from ctxbudget.reports.outline import Table, left_out, parts, scope, spend
 from ctxbudget.reports.reader import LogReader, UnreadableLog
 from ctxbudget.reports.suggest import suggest as suggest_budget
 from ctxbudget.reports.times import milliseconds, minute
-from ctxbudget.reports.words import counted, listed, name, percent
+from ctxbudget.reports.words import listed, name, percent
 
 _TIMELINE_ROWS, _TABLE_ROWS, _FINDINGS = 12, 15, 5
 _MARKS = {

@@ -11,6 +11,7 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.config.files import read_data
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
+from ctxbudget.core.notes import counted
 from ctxbudget.core.tree import obj
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import FORMATS
@@ -18,7 +19,7 @@ from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.record import dollars
 from ctxbudget.reports.outline import Table
 from ctxbudget.reports.simulate import simulate
-from ctxbudget.reports.words import counted, money, percent
+from ctxbudget.reports.words import money, percent
 
 _INCOMPLETE = "The server holds more of this conversation, which is not counted here."
 

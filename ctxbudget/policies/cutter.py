@@ -132,9 +132,8 @@ class Cutter:
         if measure == UPPER:
             recap_room = kept * draft.rules.notes.excerpt.tokens / draft.rules.notes.excerpt.upper
         else:
-            kept /= (
-                draft.rules.compact_at
-            )  # A cut starts at the whole of a ceiling, and only at this share of the room.
+            # A cut starts at the whole of a ceiling, and only at this share of the room.
+            kept /= draft.rules.compact_at
             recap_room = kept if measure in (*WITH_HISTORY, "tool_results") else self._usual_recap_room
         recap_room = min(recap_room, self._space)
 

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ctxbudget.core.notes import counted
 from ctxbudget.reports.caching import cache_rule
 from ctxbudget.reports.calls import Calls, Dimension
 from ctxbudget.reports.facts import Kind
 from ctxbudget.reports.times import iso, minute
 from ctxbudget.reports.verdict import TROUBLES
-from ctxbudget.reports.words import counted, listed, name, percent
+from ctxbudget.reports.words import listed, name, percent
 
 _FEWEST_CALLS, _SMALLEST_SHARE, _MANY_CALLS = 3, 0.01, 50
 """A pattern takes three calls. It also takes a hundredth of all calls, unless it has fifty."""

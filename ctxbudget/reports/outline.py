@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctxbudget.core.notes import counted
 from ctxbudget.reports.answers import Report
 from ctxbudget.reports.calls import MODEL, Dimension
 from ctxbudget.reports.reader import LogReader
 from ctxbudget.reports.times import minute
-from ctxbudget.reports.words import counted, listed, money, name, percent
+from ctxbudget.reports.words import listed, money, name, percent
 
 Row = dict[str, Any]
 _number = "{:,}".format

@@ -9,9 +9,9 @@ import math
 from typing import Any
 
 from ctxbudget.config.budget import Budget
+from ctxbudget.core.notes import counted
 from ctxbudget.reports.reader import LogReader
 from ctxbudget.reports.traffic import ModelUse, Traffic
-from ctxbudget.reports.words import counted
 
 _Choices = dict[tuple[str, ...], tuple[int, str]]
 """By the path of its key, each value with its reason."""

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal, NamedTuple
 
+from ctxbudget.core.notes import counted
 from ctxbudget.reports.calls import Calls
 from ctxbudget.reports.facts import Fact, Kind
-from ctxbudget.reports.words import counted, listed, name
+from ctxbudget.reports.words import listed, name
 
 
 class Trouble(NamedTuple):

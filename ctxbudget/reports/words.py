@@ -22,11 +22,6 @@ def money(amount: str | Decimal | None) -> str:
     return f"${value:,.{2 if value >= 10 or not value else 4 if value >= Decimal('0.01') else 6}f}"
 
 
-def counted(number: int, noun: str) -> str:
-    """A number and its noun."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def listed(items: Sequence[str]) -> str:
     """A list within a sentence."""
     return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

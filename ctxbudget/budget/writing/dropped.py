@@ -31,9 +31,8 @@ def read_step(texts: Texts, step: Step, gap: int, tokens_since: int, *, has_host
     empty = DroppedStep(gap, tokens_since, words="", calls=[], number=_NO_STEP)
     said = "\n".join(texts.words(i) for i in step.indexes if messages[i].role == "model" and messages[i].has_words)
     said, names = own_notes.without_names(said)
-    *earlier, (number, words) = (
-        [(None, said)] if step.uses else own_notes.steps_in(said)
-    )  # A recap's turn calls nothing.
+    # A recap's turn calls nothing.
+    *earlier, (number, words) = [(None, said)] if step.uses else own_notes.steps_in(said)
     steps, calls = [empty._replace(words=text, number=each) for each, text in earlier], []
     for call in filter(None, (_call(texts, use) for use in step.uses if has_host)):
         if recap := own_notes.recap_in(call.result):

@@ -51,9 +51,9 @@ class Texts:
         """The text of a message, without its results, retrieval and memory."""
         return "\n".join(markers.own_words(part.text) for part in self.parts(index) if part.kind == "text")
 
-    def result(self, part: Part, ref: str = "") -> str:
+    def result(self, part: Part) -> str:
         """The text of a result, with a note for any media in it."""
-        lost = [notes.ATTACHMENT.format(ref)] * any(child.kind == "media" for child in part.children)
+        lost = [notes.ATTACHMENT.format("")] * any(child.kind == "media" for child in part.children)
         return "\n".join(filter(None, [markers.unmarked(part.whole_text()), *lost]))
 
     @functools.cached_property
