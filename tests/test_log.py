@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from ctxbudget import BudgetExceeded, Enforcer, OpenTelemetry, tags, wrap
-from ctxbudget.budget.store.backends import MemoryStore
+from ctxbudget.budget.store.entries import MemoryStore
 from ctxbudget.counters.learned import Drift, PastCall
 from ctxbudget.reports.reader import LogReader
 from scripts.write_schemas import FOLDER

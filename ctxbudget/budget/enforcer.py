@@ -10,7 +10,8 @@ from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.overrides import overridden
-from ctxbudget.budget.store.backends import Store, open_store
+from ctxbudget.budget.store.entries import Store
+from ctxbudget.budget.store.opening import open_store
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import InvalidBudget
@@ -40,7 +41,7 @@ class Enforcer:
         log: A file to append one JSON line to for each call.
         on_call: A function, or a list of them, to call with each `CallRecord`.
         summarizer: A function, sync or async, from a transcript to its summary. See `summarize_with`.
-        store: A Redis URL, to share summaries and what is learned between processes.
+        store: A SQLite or Redis URL, to share caps, summaries and what is learned between processes.
         tags: Labels for every call.
     """
 

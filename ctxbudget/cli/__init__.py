@@ -85,7 +85,7 @@ def _add_proxy_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> N
         added.set_defaults(run=run)
         added.add_argument("--budget", type=Path, metavar="FILE", required=True, help="JSON or TOML")
         added.add_argument("--log", type=Path, metavar="FILE", help="append one JSON line for each call")
-        added.add_argument("--store", metavar="URL", help="a Redis URL, to share with other instances")
+        added.add_argument("--store", metavar="URL", help="sqlite:///FILE, or a Redis URL to share with other machines")
         added.add_argument(
             "--summary-model",
             type=lambda text: tuple(text.rpartition("=")[::2]),

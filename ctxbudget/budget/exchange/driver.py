@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ctxbudget.budget.effects import CountTokens, Deliver, Effect, Job, Load, Save, SaveFirst, Send, Summarize
 from ctxbudget.budget.exchange import loops
 from ctxbudget.budget.exchange.exchange import Exchange
-from ctxbudget.budget.store.backends import MemoryStore, Store
+from ctxbudget.budget.store.entries import MemoryStore, Store
 from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.budget.summaries.writer import SummarySkipped

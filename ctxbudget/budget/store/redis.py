@@ -1,55 +1,19 @@
-"""Where summaries and what was learned are kept: in this process, or in Redis for a fleet."""
+"""The store for a fleet."""
 
 import itertools
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, runtime_checkable
-from urllib.parse import parse_qs, urlsplit
+from typing import Any
+from urllib.parse import urlsplit
 
+from ctxbudget.budget.store.entries import MemoryStore, ttl_in
 from ctxbudget.core.backoff import Backoff
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.errors import InvalidBudget
 
 logger = logging.getLogger("ctxbudget")
 
-DEFAULT_TTL = 7 * 24 * 3600
 _TIMEOUT = 0.25
-
-
-@runtime_checkable
-class Store(Protocol):
-    """Bytes by key. A store may forget anything, and must not raise."""
-
-    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        """The value of each key."""
-
-    def set_many(self, values: dict[str, bytes]) -> None:
-        """Keep values."""
-
-    def add(self, key: str, value: bytes) -> bytes:
-        """Keep a value unless the key has one, atomically, and give the one that stands."""
-
-
-class MemoryStore:
-    """The default. Summaries were paid for, so the churn of other entries does not push them out."""
-
-    def __init__(self) -> None:
-        self._learned: Cache[bytes] = Cache(4 << 20)
-        self._added: Cache[bytes] = Cache(32 << 20)
-
-    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        """The value of each key."""
-        return [self._learned.get(key) or self._added.get(key) for key in keys]
-
-    def set_many(self, values: dict[str, bytes]) -> None:
-        """Keep values."""
-        for key, value in values.items():
-            # Copied, because a serializer's output may hold on to a far larger buffer.
-            self._learned.put(key, bytes(memoryview(value)), len(key) + len(value))
-
-    def add(self, key: str, value: bytes) -> bytes:
-        """Keep a value unless the key has one, and give the one that stands."""
-        return self._added.add(key, value, len(key) + len(value))
 
 
 class RedisStore:
@@ -63,14 +27,12 @@ class RedisStore:
         except ImportError:
             raise InvalidBudget("store: Redis needs the `redis` extra of ctxbudget.") from None
         try:
-            self._ttl = int(parse_qs(urlsplit(url).query).get("ttl", [str(DEFAULT_TTL)])[0])
+            self._ttl = ttl_in(urlsplit(url).query)
             self._redis: Any = redis.Redis.from_url(
                 url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT, retry=Retry(NoBackoff(), 0)
             )
         except ValueError as error:
             raise InvalidBudget(f"store: the Redis URL cannot be used: {error}") from None
-        if self._ttl <= 0:
-            raise InvalidBudget("store: `ttl` must be a positive number of seconds.")
         self._redis.connection_pool.connection_kwargs.pop("ttl", None)
         self._errors = (redis.RedisError, OSError)
         self._local = MemoryStore()
@@ -115,14 +77,3 @@ class RedisStore:
         shared = replies[1] if replies and isinstance(replies[1], bytes) else None
         local = self._local.add(key, shared or value)
         return shared or local
-
-
-def open_store(store: str | Store | None) -> Store:
-    """The store that an option names."""
-    if store is None:
-        return MemoryStore()
-    if isinstance(store, Store):
-        return store
-    if isinstance(store, str) and store.startswith(("redis://", "rediss://", "unix://")):
-        return RedisStore(store)
-    raise InvalidBudget('store: give a URL such as "redis://localhost:6379/0", or leave it out to use memory.')
