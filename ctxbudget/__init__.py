@@ -17,13 +17,22 @@ if TYPE_CHECKING:
     from ctxbudget.config.budget import Budget
     from ctxbudget.core.count import Count
     from ctxbudget.core.cut import Cut
-    from ctxbudget.core.errors import BudgetExceeded, CtxBudgetError, InvalidBudget, InvalidRequest, UnsupportedClient
+    from ctxbudget.core.errors import (
+        BudgetExceeded,
+        CapReached,
+        CtxBudgetError,
+        InvalidBudget,
+        InvalidRequest,
+        StoreUnavailable,
+        UnsupportedClient,
+    )
     from ctxbudget.core.markers import memory, pinned, retrieval
     from ctxbudget.core.recall import recall
     from ctxbudget.counters.local import count
     from ctxbudget.formats import recall_tool
     from ctxbudget.formats.usage import Usage
     from ctxbudget.ledger.bills import cost
+    from ctxbudget.ledger.cap_use import CapUse
     from ctxbudget.ledger.last_call import capture, last_call
     from ctxbudget.ledger.plan import Plan
     from ctxbudget.ledger.record import CacheBreak, CallRecord
@@ -35,6 +44,8 @@ __all__ = [
     "BudgetExceeded",
     "CacheBreak",
     "CallRecord",
+    "CapReached",
+    "CapUse",
     "Count",
     "CtxBudgetError",
     "Cut",
@@ -43,6 +54,7 @@ __all__ = [
     "InvalidRequest",
     "OpenTelemetry",
     "Plan",
+    "StoreUnavailable",
     "Summary",
     "UnsupportedClient",
     "Usage",
@@ -70,6 +82,7 @@ _HOMES = {
     "budget.fitting.fit": ("plan",),
     "budget.overrides": ("override",),
     "ledger.last_call": ("capture", "last_call"),
+    "ledger.cap_use": ("CapUse",),
     "ledger.plan": ("Plan",),
     "budget.summaries.transcript": ("Summary",),
     "clients": ("wrap",),
@@ -79,7 +92,15 @@ _HOMES = {
     "core.recall": ("recall",),
     "formats": ("recall_tool",),
     "counters.local": ("count",),
-    "core.errors": ("BudgetExceeded", "CtxBudgetError", "InvalidBudget", "InvalidRequest", "UnsupportedClient"),
+    "core.errors": (
+        "BudgetExceeded",
+        "CapReached",
+        "StoreUnavailable",
+        "CtxBudgetError",
+        "InvalidBudget",
+        "InvalidRequest",
+        "UnsupportedClient",
+    ),
     "formats.usage": ("Usage",),
     "ledger.bills": ("cost",),
     "ledger.record": ("CacheBreak", "CallRecord"),

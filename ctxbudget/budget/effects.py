@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ctxbudget.budget.store.counters import Claim
 from ctxbudget.core.parts import JSON
 from ctxbudget.ledger.record import CallRecord
 
@@ -30,6 +31,30 @@ class SaveFirst:
 
     key: str
     value: bytes
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """The claims of one request to a model, under a name of its own."""
+
+    name: str
+    claims: tuple[Claim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reserve:
+    """As `Counters.reserve`. The answer is None if the store is down."""
+
+    reservation: Reservation
+    enforces: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Settle:
+    """As `Counters.settle`. The answer is None if the store is down."""
+
+    name: str
+    claims: Sequence[Claim]
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +87,8 @@ class Deliver:
     record: CallRecord
 
 
-Effect = Load | Save | SaveFirst | CountTokens | Summarize | Send | Deliver
+StoreEffect = Load | Save | SaveFirst | Reserve | Settle
+Effect = StoreEffect | CountTokens | Summarize | Send | Deliver
 Job = Generator[Effect, Any, T]
 
 COUNT_TIMEOUT, SUMMARY_TIMEOUT = 3.0, 120.0

@@ -6,16 +6,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 
+from ctxbudget.budget.caps.reservations import Reservations
+from ctxbudget.budget.caps.standing import standing
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.overrides import overridden
+from ctxbudget.budget.store.counters import MemoryCounters
 from ctxbudget.budget.store.entries import Store
 from ctxbudget.budget.store.opening import open_store
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.config.budget import Budget
+from ctxbudget.config.by_tag import BudgetsByTag
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats.base import Route
+from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.ledger.last_call import note_new_call
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.record import CallRecord
@@ -60,11 +65,43 @@ class Enforcer:
             )
         if summarizer is not None and not callable(summarizer):
             raise InvalidBudget("summarizer: give a function from text to text, such as summarize_with(client, model).")
-        self.budget = budget
         self.sinks = Sinks(log, on_call)
         self.tags = {str(key): str(value) for key, value in (tags or {}).items()}
         self.store, self.summarizer = open_store(store), summarizer
         self._shared = Shared(summarizer, store_has_past=store is not None)
+        self.reservations = Reservations(getattr(self.store, "counters", None) or MemoryCounters())
+        self.budget = budget
+
+    @property
+    def budget(self) -> Budget:
+        """The limits. If it is set, calls that begin from then on have the new ones, and nothing spent is forgotten."""
+        return self._budgets.whole
+
+    @budget.setter
+    def budget(self, budget: Budget) -> None:
+        for each in (budget, *(budget.for_tags({tag: value}) for tag in budget.tags for value in budget.tags[tag])):
+            self._check_store_for(each)
+        self._budgets = BudgetsByTag(budget)
+
+    def budget_for(self, tags: Mapping[str, str]) -> Budget:
+        """The budget of a call that is made here and now, with these tags."""
+        return self._check_store_for(overridden(self._budgets.of(self.tags | dict(tags))))
+
+    def _check_store_for(self, budget: Budget) -> Budget:
+        if not self.reservations.counters.is_lasting and any(cap.period for cap in budget.caps):
+            raise InvalidBudget(
+                "caps: a cap with a `period` needs a store that outlasts this process, or a restart would reset it. "
+                'Pass store="sqlite:///ctxbudget.db" (--store on the command line), or a Redis URL.'
+            )
+        return budget
+
+    def spend(self) -> list[CapUse]:
+        """What is spent and left under each cap now, by all who share the store. The fullest come first.
+
+        Raises:
+            StoreUnavailable: The store does not answer.
+        """
+        return standing(self.reservations.counters, self.budget)
 
     @property
     def options(self) -> Options:
@@ -86,24 +123,27 @@ class Enforcer:
     def begin(self, destination: Destination, plan: Plan | None = None) -> Driver:
         """A driver with a new `Exchange`, or with one that takes up a plan. It is how clients make a call."""
         pending = note_new_call()
-        progress = (plan and plan.progress) or Progress(self.tags | current_tags())
+        progress = (plan and plan.progress) or Progress.of(self.tags | current_tags(), destination)
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
-        exchange = Exchange(plan.budget if plan else overridden(self.budget), shared, destination, progress, plan)
-        return Driver(exchange, self.store, self.sinks, self.summarizer, pending)
+        exchange = Exchange(
+            plan.budget if plan else self.budget_for(progress.tags), shared, destination, progress, plan
+        )
+        return Driver(exchange, self.store, self.reservations, self.sinks, self.summarizer, pending)
 
     def preflight(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> Plan:
         """Plan a call, with what earlier calls have taught. Send `plan.request`, then call `reconcile`.
 
         Raises:
             BudgetExceeded: The request cannot be made to fit. The refusal is recorded.
+            CapReached: It could pass a cap. Otherwise its worst case is reserved until `reconcile`.
         """
         driver = self.begin(Destination(Route(api or "", model)))
-        return driver.run(driver.exchange.make_plan(request))
+        return driver.run(driver.exchange.preflight(request))
 
     async def apreflight(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> Plan:
         """`preflight` for async code. The counting is done off the event loop."""
         driver = self.begin(Destination(Route(api or "", model)))
-        return await driver.arun(driver.exchange.make_plan(request), plans=True)
+        return await driver.arun(driver.exchange.preflight(request), plans=True)
 
     def compact(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> dict[str, Any]:
         """As `ctxbudget.compact`, with a summary of what is dropped if there is a summarizer.

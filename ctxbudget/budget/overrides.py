@@ -10,8 +10,6 @@ from ctxbudget.config.keys import ChangedKeys, keys_of, laid_over
 from ctxbudget.core.errors import InvalidBudget
 
 _current: ContextVar[dict[str, Any] | None] = ContextVar("ctxbudget_override", default=None)
-_ALSO_BY_MODEL = ("reserved_output", "budget")
-"""The keys that an entry of `models` may have in place of the budget's own."""
 
 
 @contextlib.contextmanager
@@ -24,6 +22,8 @@ def override(**keys: Unpack[ChangedKeys]) -> Iterator[None]:
     Raises:
         InvalidBudget: A key is wrong in itself. One that only clashes with a client's budget is raised by its call.
     """
+    if "tags" in keys:
+        raise InvalidBudget("tags: to tag calls, use ctxbudget.tags(). Keys by tag belong in the budget itself.")
     Budget(reserved_output=0, compact_at=1.0).replace(**keys)  # No valid key clashes with this one.
     token = _current.set(laid_over(_current.get() or {}, keys_of(keys)))
     try:
@@ -33,11 +33,10 @@ def override(**keys: Unpack[ChangedKeys]) -> Iterator[None]:
 
 
 def overridden(budget: Budget) -> Budget:
-    """A budget as it is in force here. A tenant's limit holds for every model, so it beats those of `models` too."""
+    """A budget as it is in force here."""
     if not (keys := _current.get()):
         return budget
-    by_model = {model: {key: keys[key] for key in _ALSO_BY_MODEL if key in keys} for model in budget.models}
     try:
-        return budget.replace(**laid_over({"models": by_model}, keys))
+        return budget.overridden(keys)
     except InvalidBudget as error:
         raise InvalidBudget(f"With override({', '.join(keys)}): {error}") from None

@@ -11,12 +11,12 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.config.files import read_data
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
+from ctxbudget.core.money import dollars
 from ctxbudget.core.notes import counted
 from ctxbudget.core.tree import obj
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import FORMATS
 from ctxbudget.ledger.plan import Plan
-from ctxbudget.ledger.record import dollars
 from ctxbudget.reports.outline import Table
 from ctxbudget.reports.simulate import simulate
 from ctxbudget.reports.words import money, percent

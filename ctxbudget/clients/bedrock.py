@@ -1,8 +1,9 @@
 """The seam for boto3's `bedrock-runtime` client. `_make_api_call` is above validation, retries and signing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from ctxbudget.budget.caps.allowances import key_fingerprints
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
@@ -30,8 +31,12 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
         route = Route(
             SUMMARY_API, string(api_params.get("modelId")), _COUNT if hasattr(client, "count_tokens") else None
         )
-        driver = enforcer.begin(Destination(route, client.meta.endpoint_url, client=type(client).__name__))
-        driver.send, driver.count = lambda body: forward(operation_name, body), forward
+        # The attribute of credentials that refresh themselves is read as it stands, since asking may fetch new ones.
+        credentials = getattr(client._get_credentials(), "__dict__", {})
+        keys = key_fingerprints(credentials.get("access_key") or credentials.get("_access_key"))
+        driver = enforcer.begin(Destination(route, client.meta.endpoint_url, client=type(client).__name__, keys=keys))
+        send = _reporting_retries(client, driver) if driver.exchange.has_caps else forward
+        driver.send, driver.count = lambda body: send(operation_name, body), forward
         driver.ask = lambda _, body: forward("Converse", body)
         response = driver.run(driver.exchange.send(api_params))
         if "stream" in response:
@@ -40,6 +45,21 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
         return response
 
     return view(client, _make_api_call=make_api_call, **{ORIGINAL: lambda _: client})
+
+
+def _reporting_retries(client: Any, driver: Driver) -> Callable[[str, JSON], Any]:
+    """`_make_api_call`, telling the driver when botocore sends a request again that got no answer."""
+
+    def needs_retry(
+        _: Any, attempts: int, operation: Any, request: Any, response: Any = None, error: Any = None
+    ) -> Any:
+        if (will := client._endpoint._needs_retry(attempts, operation, request, response, error)) and error:
+            driver.run(driver.exchange.retry(error))
+        return will
+
+    endpoint = view(client._endpoint, _needs_retry=needs_retry)
+    method: Callable[[str, JSON], Any] = view(client, _endpoint=property(lambda _: endpoint))._make_api_call
+    return method
 
 
 def _followed(response: JSON, driver: Driver) -> Any:

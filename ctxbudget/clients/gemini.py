@@ -1,5 +1,6 @@
 """The seam for `google-genai`: a view of its API client, whose four request methods stand above retries and auth."""
 
+import contextlib
 import functools
 import importlib.util
 import inspect
@@ -7,6 +8,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+from ctxbudget.budget.caps.allowances import key_fingerprints
 from ctxbudget.budget.effects import COUNT_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
@@ -28,15 +30,11 @@ def _route(path: str) -> Route | None:
     return format_named("gemini.generate").route(path.partition("?")[0])
 
 
-def _begin(
-    enforcer: Enforcer, api: Any, forward: Any, post: Any, path: str, body: JSON, options: Any
-) -> tuple[Driver, Job[Any]]:
-    """The driver of one call, and the job that sends it.
-
-    `forward` is the SDK's own method for the call, and `post` that for a plain request.
-    """
+def _begin(enforcer: Enforcer, api: Any, method: str, path: str, body: JSON, options: Any) -> tuple[Driver, Job[Any]]:
+    """The driver of one call of a method of the API client, and the job that sends it."""
     from google.genai import _common, types
 
+    post = api.async_request if method.startswith("async") else api.request
     options = types.HttpOptions.model_validate(options or {})
     body = {key: value for key, value in body.items() if not key.startswith("_")}
     if extra := api._http_options.extra_body if options.extra_body is None else options.extra_body:
@@ -56,11 +54,43 @@ def _begin(
     route = _route(path)
     assert route
     driver = enforcer.begin(
-        Destination(route, str(api._http_options.base_url), client="Vertex" if api.vertexai else "")
+        Destination(
+            route,
+            str(api._http_options.base_url),
+            client="Vertex" if api.vertexai else "",
+            keys=key_fingerprints(api.api_key),
+        )
     )
+    forward = getattr(_reporting_retries(api, driver) if driver.exchange.has_caps else api, method)
+    forward = functools.partial(_begun, forward) if method == "request_streamed" else forward
     driver.send, driver.count = lambda sent: forward("post", path, sent, options), count
     driver.ask = ask
     return driver, driver.exchange.send(body)
+
+
+def _reporting_retries(api: Any, driver: Driver) -> Any:
+    """A view of the API client that tells the driver when it sends a request again, as `retry_options` may ask."""
+    failures: list[Exception] = []
+
+    @contextlib.contextmanager
+    def attempt() -> Iterator[None]:
+        if failures:
+            driver.run(driver.exchange.retry(failures.pop()))
+        try:
+            yield
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    def once(_: Any, *arguments: Any, **keywords: Any) -> Any:
+        with attempt():
+            return api._request_once(*arguments, **keywords)
+
+    async def async_once(_: Any, *arguments: Any, **keywords: Any) -> Any:
+        with attempt():
+            return await api._async_request_once(*arguments, **keywords)
+
+    return view(api, _request_once=once, _async_request_once=async_once)
 
 
 def _json_of(response: Any) -> Any:
@@ -92,7 +122,7 @@ def _hooked(api: Any, enforcer: Enforcer) -> Any:
     def request(self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None) -> Any:
         if not _route(path):
             return api.request(http_method, path, request_dict, http_options)
-        driver, send = _begin(enforcer, api, api.request, api.request, path, request_dict, http_options)
+        driver, send = _begin(enforcer, api, "request", path, request_dict, http_options)
         response = driver.run(send)
         driver.run(driver.exchange.succeed(parsed(response.body)))
         return response
@@ -102,7 +132,7 @@ def _hooked(api: Any, enforcer: Enforcer) -> Any:
     ) -> Any:
         if not _route(path):
             return await api.async_request(http_method, path, request_dict, http_options)
-        driver, send = _begin(enforcer, api, api.async_request, api.async_request, path, request_dict, http_options)
+        driver, send = _begin(enforcer, api, "async_request", path, request_dict, http_options)
         response = await driver.arun(send, plans=True)
         await driver.arun(driver.exchange.succeed(parsed(response.body)))
         return response
@@ -111,8 +141,7 @@ def _hooked(api: Any, enforcer: Enforcer) -> Any:
         if not _route(path):
             yield from api.request_streamed(http_method, path, request_dict, http_options)
             return
-        forward = functools.partial(_begun, api.request_streamed)
-        driver, send = _begin(enforcer, api, forward, api.request, path, request_dict, http_options)
+        driver, send = _begin(enforcer, api, "request_streamed", path, request_dict, http_options)
         with driver.recording_errors():
             yield from Follower(driver, driver.run(send), _source_of)
 
@@ -121,8 +150,7 @@ def _hooked(api: Any, enforcer: Enforcer) -> Any:
     ) -> Any:
         if not _route(path):
             return await api.async_request_streamed(http_method, path, request_dict, http_options)
-        forward = api.async_request_streamed
-        driver, send = _begin(enforcer, api, forward, api.async_request, path, request_dict, http_options)
+        driver, send = _begin(enforcer, api, "async_request_streamed", path, request_dict, http_options)
         chunks = _followed(driver, await driver.arun(send, plans=True))
         abandon_with(chunks, driver)
         return chunks

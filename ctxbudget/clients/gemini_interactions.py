@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from ctxbudget.budget.caps.allowances import key_fingerprints
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
@@ -55,7 +56,8 @@ def _json_of(response: Any) -> JSON:
 
 
 def _begin(enforcer: Enforcer, request: Any, forward: Callable[[JSON], Any], ask: Callable[[str, JSON], Any]) -> Driver:
-    driver = enforcer.begin(Destination(Route(_API), request.url.host))
+    keys = key_fingerprints(request.headers.get("x-goog-api-key"))
+    driver = enforcer.begin(Destination(Route(_API), request.url.host, keys=keys))
     driver.send, driver.ask = forward, ask
     return driver
 

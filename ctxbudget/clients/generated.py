@@ -7,12 +7,16 @@ signing and URL rewriting. The SDKs build copies from the class, so `with_option
 import contextlib
 import copy
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
+from ctxbudget.budget.caps.allowances import key_fingerprints
 from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass, unwrapped
 from ctxbudget.clients.streams import watch
 from ctxbudget.core.parts import JSON
@@ -22,6 +26,9 @@ from ctxbudget.formats.base import Route
 
 _OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser"}
 _PER_REPLY_HEADERS = ("x-stainless-raw-response", "____stainless_override_cast_to", "accept", "idempotency-key")
+_CREDENTIALS = ("api_key", "auth_token", "aws_access_key")
+_sending: ContextVar[Driver | None] = ContextVar("ctxbudget_sending", default=None)
+"""The driver of the call that the SDK is sending, for the hook on its retries."""
 
 
 class Request:
@@ -47,7 +54,8 @@ class Request:
     ) -> None:
         self.client, self.forward, self.options, self.stream = client, forward, options, stream
         self.body = self.merged_body()
-        self.driver = enforcer.begin(Destination(route, str(client.base_url), client=type(client).__name__))
+        keys = key_fingerprints(*(getattr(client, name, None) for name in _CREDENTIALS))
+        self.driver = enforcer.begin(Destination(route, str(client.base_url), client=type(client).__name__, keys=keys))
         self.driver.send, self.driver.count, self.driver.ask = self._send, self._count, self._ask
         self._parsed: list[Any] = []
 
@@ -86,9 +94,16 @@ class Request:
                 result = await request.driver.arun(request.send(), plans=True)
                 return await request.driver.arun(request.watch(result))
 
+        def before_retry(self: Any, **keywords: Any) -> Any:
+            """The SDK calls it while it handles the error, unless the server answered."""
+            was_answered = keywords.get("response") is not None or keywords.get("reason") == "http"
+            if (driver := _sending.get()) and (error := sys.exception()) and not was_answered:
+                driver.run(driver.exchange.retry(error))
+            return base._sleep_for_retry(self, **keywords)
+
         is_async = inspect.iscoroutinefunction(sdk.request) or sdk.__name__.startswith("Async")  # type: ignore[attr-defined]
         members = {cls.method: async_hook if is_async else hook, ORIGINAL: lambda self: _copy_as(self, base)}
-        wrapped = _copy_as(client, subclass(base, **members))
+        wrapped = _copy_as(client, subclass(base, _sleep_for_retry=before_retry, **members))
         if type(wrapped.copy()) is not type(wrapped):
             raise moved(client, "its copies would not keep the budget")
         return wrapped
@@ -131,7 +146,23 @@ class Request:
                 return parse(reply)
 
             options.post_parser = noting
-        return self.forward(options)
+        if not self.driver.exchange.has_caps:
+            return self.forward(options)
+        with self._reporting_retries():
+            result = self.forward(options)
+        return self._awaited(result) if inspect.isawaitable(result) else result
+
+    async def _awaited(self, result: Any) -> Any:
+        with self._reporting_retries():
+            return await result
+
+    @contextlib.contextmanager
+    def _reporting_retries(self) -> Iterator[None]:
+        token = _sending.set(self.driver)
+        try:
+            yield
+        finally:
+            _sending.reset(token)
 
     def _count(self, path: str, body: JSON) -> Any:
         return self._post(self.client, path, body, timeout=COUNT_TIMEOUT, max_retries=0)

@@ -8,17 +8,18 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from ctxbudget.budget.caps.allowances import key_fingerprints
 from ctxbudget.budget.effects import Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
-from ctxbudget.budget.overrides import overridden
 from ctxbudget.clients.seam import ORIGINAL, view
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, plain, seq, string
 from ctxbudget.formats.base import Route
+from ctxbudget.ledger.tags import current_tags
 
 _API = "openai.chat"
 _OF_THE_REQUEST = {
@@ -74,10 +75,11 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
     schema = body.get("response_format")
     if isinstance(schema, type):  # A pydantic model, which LiteLLM turns into its schema.
         body["response_format"] = {"json_schema": {"schema": getattr(schema, "model_json_schema", dict)()}}
-    deployment = _tightest(overridden(enforcer.budget), target, arguments)
+    deployment = _tightest(enforcer.budget_for(current_tags()), target, arguments)
     bases = (source.get(key) for source in (arguments, deployment) for key in ("api_base", "base_url"))
     server = string(next(filter(None, bases), ""))
-    driver = enforcer.begin(Destination(Route(_API, deployment["model"]), server))
+    keys = key_fingerprints(arguments.get("api_key"))
+    driver = enforcer.begin(Destination(Route(_API, deployment["model"]), server, keys=keys))
     own = {"response_format": schema} if isinstance(schema, type) else {}
     driver.send = lambda sent: forward(**(arguments | sent | own))
 

@@ -8,52 +8,28 @@ from typing import Annotated, Any, Literal, Self, Unpack
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     StrictBool,
     StrictStr,
     ValidationError,
-    WithJsonSchema,
     model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from ctxbudget.config.caps import Cap, with_caps_of_a_tag
 from ctxbudget.config.catalog import listed_window
+from ctxbudget.config.fields import Ceiling, Dollars, Share, SomeTokens, Table, Tokens
 from ctxbudget.config.files import explain, read_data
 from ctxbudget.config.keys import BudgetKeys, ChangedKeys, Mode, keys_of, laid_over
 from ctxbudget.config.models import ModelLimits, base_name, known_limits, undated
 from ctxbudget.core.errors import InvalidBudget
+from ctxbudget.core.tree import obj
 
-_MOST_TOKENS = 10**10
-# JSON does not tell 8000.0 from 8000.
-_WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
-Tokens = Annotated[int, Field(strict=True, ge=0, le=_MOST_TOKENS), _WHOLE]
-SomeTokens = Annotated[int, Field(strict=True, gt=0, le=_MOST_TOKENS), _WHOLE]
-Share = Annotated[float, Field(strict=True, gt=0, le=1)]
-Dollars = Annotated[Decimal, Field(ge=0)]
+_ALSO_BY_MODEL = ("reserved_output", "budget")
+"""The keys that an entry of `models` may have in place of the budget's own."""
 
 
-def _tokens_or_share(value: Any) -> int | float:
-    if isinstance(value, float) and 0 < value <= 1:
-        return value
-    if type(value) in (int, float) and 0 <= value <= _MOST_TOKENS and value == int(value):
-        return int(value)
-    raise ValueError(f"must be a whole number of tokens, such as 8000, or a share, such as 0.4; got {value!r:.60}.")
-
-
-_TOKENS_SCHEMA = {"type": "integer", "minimum": 0, "maximum": _MOST_TOKENS}
-_SHARE_SCHEMA = {"type": "number", "exclusiveMinimum": 0, "maximum": 1}
-Ceiling = Annotated[
-    int | float, BeforeValidator(_tokens_or_share), WithJsonSchema({"anyOf": [_TOKENS_SCHEMA, _SHARE_SCHEMA]})
-]
-
-
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
-
-
-class Ceilings(_Settings):
+class Ceilings(Table):
     """The most that each section may hold: tokens, or a share of the room such as 0.4."""
 
     system: Ceiling | None = None
@@ -65,7 +41,7 @@ class Ceilings(_Settings):
     history: Ceiling | None = None
 
 
-class Prices(_Settings):
+class Prices(Table):
     """Dollars per token, as routers publish them. Each beats the built-in price of the same thing."""
 
     prompt: Dollars | None = None
@@ -82,7 +58,7 @@ class Prices(_Settings):
     """Per call."""
 
 
-class ModelSettings(_Settings):
+class ModelSettings(Table):
     """What is known about one model. It beats the built-in tables."""
 
     like: StrictStr | None = None
@@ -110,7 +86,7 @@ def default_compact_to(compact_at: float) -> float:
     return round(compact_at * 0.7, 6)
 
 
-class Budget(_Settings):
+class Budget(Table):
     """Limits on what is sent to a model.
 
     >>> Budget(window=200_000, reserved_output=8_000, budget={"history": 90_000}).compact_to
@@ -141,6 +117,12 @@ class Budget(_Settings):
     """When to use the provider's count endpoint."""
     max_cost: Annotated[Decimal, Field(gt=0)] | None = None
     """The most dollars that one call may cost in the worst case, with its summaries."""
+    caps: tuple[Cap, ...] = ()
+    """Limits on what many calls spend together."""
+    fail_open: StrictBool = False
+    """Let a call through when its caps cannot be checked, as when the store is down."""
+    max_repeats: Annotated[SomeTokens, Field(ge=2)] | None = None
+    """Refuse a conversation whose newest steps made the same call, with the same result, this many times."""
     stay_under_price_cliff: StrictBool = False
     """Keep the prompt below the size at which the model's prices go up."""
     summary_model: Annotated[StrictStr, Field(min_length=1)] | None = None
@@ -158,6 +140,8 @@ class Budget(_Settings):
     """Repeat pinned text at the end of the conversation whenever this many tokens have followed its last copy."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     """Limits, prices and a tokenizer by model name."""
+    tags: dict[str, dict[str, dict[str, Any]]] = Field(default_factory=dict)
+    """By a tag's name and then its value, the keys that are laid over this budget for calls with that tag."""
 
     def __init__(self, /, **keys: Unpack[BudgetKeys]) -> None:
         try:
@@ -174,6 +158,8 @@ class Budget(_Settings):
             raise ValueError(f"compact_to: {self.compact_to} must be below compact_at ({self.compact_at}). Lower it.")
         if both := sorted({*self.retrieval_tools} & {*self.protected_tools}):
             raise ValueError(f"protected_tools: {both[0]!r} is in retrieval_tools too. List it in only one.")
+        for tag, value in ((tag, value) for tag, values in self.tags.items() for value in values):
+            self._with_keys_of(tag, value, self.untagged)
         return self
 
     def __hash__(self) -> int:
@@ -185,8 +171,9 @@ class Budget(_Settings):
         keys = read_data(Path(path), InvalidBudget)
         if not isinstance(keys, dict):
             raise InvalidBudget(f'{path}: a budget is an object, such as {{"reserved_output": 8000}}.')
-        for settings in keys["models"].values() if isinstance(keys.get("models"), dict) else ():
-            if isinstance(settings, dict) and isinstance(settings.get("tokenizer"), str):
+        by_tag = [table for values in obj(keys.get("tags")).values() for table in obj(values).values()]
+        for settings in (each for table in (keys, *by_tag) for each in obj(obj(table).get("models")).values()):
+            if isinstance(obj(settings).get("tokenizer"), str):
                 settings["tokenizer"] = str(Path(path).parent / settings["tokenizer"])
         try:
             return cls(**keys)
@@ -200,6 +187,46 @@ class Budget(_Settings):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """As in pydantic, where a table takes the place of the whole old one, but validated."""
         return type(self)(**(keys_of(self) | keys_of(update))) if update else super().model_copy(deep=deep)
+
+    def overridden(self, keys: dict[str, Any]) -> Self:
+        """A copy with keys that hold for every model, as a tenant's do. So they beat those of `models` too."""
+        by_model = {model: {key: keys[key] for key in _ALSO_BY_MODEL if key in keys} for model in self.models}
+        return self.replace(**laid_over({"models": by_model}, keys))
+
+    @property
+    def untagged(self) -> Self:
+        """This budget as it holds for a call with none of its `tags`."""
+        if not self.tags:
+            return self
+        return type(self)(**keys_of({key: getattr(self, key) for key in self.model_fields_set - {"tags", "schema_"}}))
+
+    def matching(self, tags: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+        """Those of a call's tags that have keys of their own, in the order in which those apply."""
+        return tuple((tag, tags[tag]) for tag, values in self.tags.items() if tags.get(tag) in values)
+
+    def for_tags(self, tags: Mapping[str, str]) -> Self:
+        """This budget as it holds for a call with these tags. Where two tags set one key, the later in `tags` wins."""
+        budget = self.untagged
+        for tag, value in self.matching(tags):
+            budget = self._with_keys_of(tag, value, budget)
+        return budget
+
+    def _with_keys_of(self, tag: str, value: str, under: Self) -> Self:
+        keys = keys_of(self.tags[tag][value])
+        try:
+            if "tags" in keys:
+                raise InvalidBudget("tags: cannot be nested. Give each tag a table of its own.")
+            budget = under.overridden(keys)
+        except InvalidBudget as error:
+            raise InvalidBudget("\n".join(f"tags.{tag}.{value}.{line}" for line in str(error).split("\n"))) from None
+        if "caps" not in keys:
+            return budget
+        return budget.replace(caps=with_caps_of_a_tag(under.caps, budget.caps, tag, value))
+
+    @property
+    def bounds_replies(self) -> bool:
+        """Whether it has a limit that could not hold for a reply of any length."""
+        return bool(self.max_cost) or any(cap.limits.keys() - {"calls"} for cap in self.caps)
 
     def settings_for(self, model: str) -> ModelSettings | None:
         """This model's entry in `models`, by its full name or without a platform's prefix."""

@@ -16,6 +16,8 @@ _FIXES = {
     "int_type": "must be a whole number without quotes, such as 8000",
     "float_type": "must be a number without quotes, such as 0.8",
     "tuple_type": 'must be a list, such as ["search"]',
+    "caps:tuple_type": "must be a list. In TOML, begin each cap with [[caps]]",
+    "dict_type": "must be an object of keys and values",
     "model_type": "must be an object of keys and values",
 }
 
@@ -67,7 +69,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
         elif kind == "value_error":
             lines.append(f"{key}: {mistake['ctx']['error']}".removeprefix(": "))
         elif kind != "default_factory_not_called":
-            fix = _FIXES.get(kind) or mistake["msg"].replace("Input should", "must")
+            fix = _FIXES.get(f"{key}:{kind}") or _FIXES.get(kind) or mistake["msg"].replace("Input should", "must")
             lines.append(f"{key}: {fix}; got {mistake['input']!r:.60}.")
     return "\n".join(lines)
 

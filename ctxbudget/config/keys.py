@@ -8,8 +8,10 @@ from pydantic import BaseModel
 
 if TYPE_CHECKING:
     from ctxbudget.config.budget import Ceilings, ModelSettings, Prices
+    from ctxbudget.config.caps import Cap
 
 Mode = Literal["trim", "fail", "observe"]
+Period = Literal["hour", "day", "week", "month"]
 Amount = Decimal | float | str
 
 
@@ -36,6 +38,17 @@ class ModelKeys(TypedDict, total=False):
     prices: "Mapping[str, Amount | None] | Prices | None"
 
 
+class CapKeys(TypedDict, total=False):
+    """An entry of `caps`."""
+
+    per: str | None
+    period: Period | None
+    timezone: str
+    max_cost: Amount | None
+    max_tokens: int | None
+    max_calls: int | None
+
+
 class _OptionalKeys(TypedDict, total=False):
     window: int | None
     budget: "CeilingKeys | Ceilings"
@@ -47,6 +60,9 @@ class _OptionalKeys(TypedDict, total=False):
     protected_tools: Sequence[str]
     ask_provider: Literal["auto", "always", "never"]
     max_cost: Amount | None
+    caps: "Sequence[CapKeys | Cap]"
+    fail_open: bool
+    max_repeats: int | None
     stay_under_price_cliff: bool
     summary_model: str | None
     summary_tokens: int
@@ -55,6 +71,7 @@ class _OptionalKeys(TypedDict, total=False):
     reorder_retrieval: bool
     repeat_pinned_every: int | None
     models: "Mapping[str, ModelKeys | ModelSettings]"
+    tags: "Mapping[str, Mapping[str, ChangedKeys]]"
 
 
 class BudgetKeys(_OptionalKeys):

@@ -2,11 +2,15 @@
 
 CtxBudgetError
 ├── BudgetExceeded      a request cannot be made to fit; nothing was sent
+├── CapReached          a call could pass a cap on many calls, or repeats itself too often; nothing was sent
+├── StoreUnavailable    a call's caps cannot be checked; nothing was sent
 ├── InvalidBudget       a budget or an option is wrong, or lacks something that a call needs
 ├── InvalidRequest      a request body cannot be read, or is past a stated limit
 └── UnsupportedClient   `wrap` cannot enforce anything on this client
 """
 
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 
@@ -50,6 +54,29 @@ class BudgetExceeded(CtxBudgetError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.section, self.tokens, self.limit, self.remedy, self.cause)
+
+
+class CapReached(CtxBudgetError):
+    """A call could pass one of the budget's `caps`, or has reached `max_repeats`. Nothing was sent.
+
+    Attributes:
+        cap: Its name, such as `cost per tenant per day`, or `max_repeats`.
+        spent, limit: In dollars, tokens, calls or repeats.
+        resets: None if it never does.
+    """
+
+    def __init__(
+        self, message: str, cap: str, spent: Decimal | int, limit: Decimal | int, resets: datetime | None = None
+    ) -> None:
+        self.cap, self.spent, self.limit, self.resets = cap, spent, limit, resets
+        super().__init__(message)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.cap, self.spent, self.limit, self.resets)
+
+
+class StoreUnavailable(CtxBudgetError):
+    """The store does not answer, so a call's caps cannot be checked. Nothing was sent."""
 
 
 def status_of(error: BaseException) -> int | None:

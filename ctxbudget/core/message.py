@@ -80,6 +80,7 @@ class Result(NamedTuple):
         piece: None if no other text may stand in for it.
         is_final: False if the call is still running, so that another result will follow.
         points_back: It only says that an earlier result still holds.
+        checksum: Equal for results with the same text and media. 0 if it could not be read.
     """
 
     id: str
@@ -88,6 +89,7 @@ class Result(NamedTuple):
     piece: Piece | None = None
     is_final: bool = True
     points_back: bool = False
+    checksum: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,7 +129,9 @@ class PieceFinder:
                 has_recap=has_recap(text),
             )
             self.pieces.append(piece)
-        self.results.append(Result(part.id, part.name, position, piece, part.value != RUNNING, points_back(text)))
+        checksum = hash((text, *[child.value.data or part.id for child in part.children if child.kind == "media"]))
+        is_final = part.value != RUNNING
+        self.results.append(Result(part.id, part.name, position, piece, is_final, points_back(text), checksum))
 
     def _text(self, part: Part) -> None:
         size = self._counter.parts([part], self._host)

@@ -2,13 +2,22 @@
 
 import contextlib
 import json
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import leaves
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.sse import END, MAX_EVENT_BYTES, Framing
+
+_WRITTEN_UNDER = frozenset({
+    "content", "text", "delta", "thinking", "reasoning", "reasoning_content", "arguments", "partial_json", "input",
+})  # fmt: skip
+"""The keys under which streams have what the model writes."""
+_BYTES_PER_TOKEN = 2
+"""Prose has about four, and digits and code have more than this."""
 
 
 class SdkEvents:
@@ -28,8 +37,10 @@ class ReplyStream:
     Args:
         framing: What divides it into events. With none, it is one JSON document that arrives in parts.
         hide_usage: Usage was asked for on the caller's behalf, so its traces are taken out of the bytes again.
+        measures: Keep `tokens_seen`, which takes time.
 
     Attributes:
+        tokens_seen: No fewer than the model has written into the events so far.
         body: What `Format.reply` needs of the reply so far.
         error: The error that an event reported.
         paused: That error came before any output, so a second request might get past it. Its event, and any
@@ -37,11 +48,13 @@ class ReplyStream:
         done: The closing event, or the end of the document, has come.
     """
 
-    def __init__(self, fmt: Format, framing: Framing | SdkEvents | None, *, hide_usage: bool = False) -> None:
+    def __init__(
+        self, fmt: Format, framing: Framing | SdkEvents | None, *, hide_usage: bool = False, measures: bool = False
+    ) -> None:
         self._fmt, self._framing, self._hide_usage = fmt, framing, hide_usage
         self._pending: deque[tuple[Any, JSON]] = deque()
         self._document = bytearray()
-        self._has_output = False
+        self._has_output, self._measures, self.tokens_seen = False, measures, 0
         self.body: Any = {}
         self.error: Any = None
         self.paused = self.done = False
@@ -73,7 +86,8 @@ class ReplyStream:
         elif event:
             stage = self._fmt.fold(self.body, event)
             self.error = self.error or self._fmt.error_in(event)
-            self._has_output |= stage == "output"
+            self._has_output |= stage == "output" and not self.error
+            self.tokens_seen += _tokens_in(event) if self._measures else 0
             self.done |= stage == "done"
 
     def _feed_document(self, chunk: bytes | None) -> list[bytes]:
@@ -89,3 +103,18 @@ class ReplyStream:
     def has_final_usage(self) -> bool:
         """Whether nothing that is still to come could change the bill."""
         return self.done or bool(self.body.get("finished"))
+
+    @property
+    def has_events(self) -> bool:
+        """Whether it comes as the model writes it. A document comes only once that is done."""
+        return self._framing is not None
+
+    @property
+    def was_rejected(self) -> bool:
+        """Whether it reported an error before any output."""
+        return bool(self.error) and not self._has_output
+
+
+def _tokens_in(event: JSON) -> int:
+    written = sum(len(text.encode(errors="replace")) for path, text in leaves(event) if path[-1] in _WRITTEN_UNDER)
+    return math.ceil(written / _BYTES_PER_TOKEN)

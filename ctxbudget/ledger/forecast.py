@@ -99,15 +99,19 @@ class Quote:
         rate = sum((self._input_rate(prices, prompt) for prices in self.runs), Decimal(0))
         return rate, sum((self._rest(prices, prompt, self.terms.max_output) for prices in self.runs), Decimal(0))
 
+    def worst(self, prompt: int) -> Decimal:
+        """The most that a call with a prompt of this size costs."""
+        rate, rest = self._worst(prompt)
+        return rate * prompt + rest
+
     def forecast(self, tokens: int, upper: int) -> Forecast:
         """The forecast for a prompt of this estimate and upper bound."""
         terms, prices = self.terms, self.runs[0]
         cached = min(terms.expected_cached, tokens)
         expected = self._input_rate(prices, tokens) * (tokens - cached) + prices.rate("cache_read", tokens) * cached
         expected += self._rest(prices, tokens, min(terms.expected_output, terms.max_output))
-        rate, rest = self._worst(upper)
         cliff = self.cliffs[0] if self.cliffs else None
-        return Forecast(expected, rate * upper + rest, cliff, cliff is not None and tokens > cliff)
+        return Forecast(expected, self.worst(upper), cliff, cliff is not None and tokens > cliff)
 
     def affordable(self, dollars: Decimal, most: int) -> int:
         """The largest prompt, up to `most`, whose worst case is within `dollars`."""

@@ -10,6 +10,8 @@ VERSION: Literal[1] = 1
 _RFC_3339 = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:?\d\d)$"
 
 Status = Literal["ok", "no_usage", "refused", "failed", "cancelled", "abandoned"]
+Stop = Literal["cap", "max_repeats", "store"]
+"""What refused a call whatever its size or, in `observe` mode, would have."""
 Tokens = Annotated[int, Field(ge=0, le=10**15)]
 Dollars = Annotated[str, Field(pattern=r"^\d{1,15}(\.\d+)?$")]
 """A decimal number as text, so that no digit is lost."""
@@ -101,6 +103,18 @@ class ToolLine(TypedDict):
     tokens: Tokens
 
 
+class CapLine(TypedDict):
+    """One allowance after the call. Its amounts are decimal text, in dollars, tokens or calls."""
+
+    name: str
+    unit: str
+    owner: dict[str, str | None]
+    limit: str
+    spent: str
+    left: str
+    resets: str | None
+
+
 class Line(TypedDict):
     """One call through ctxbudget. What is not known is null, never zero. Later releases may add keys."""
 
@@ -138,3 +152,5 @@ class Line(TypedDict):
     question_tokens: NotRequired[Tokens | None]
     largest_tool: NotRequired[ToolLine | None]
     conversation: NotRequired[str | None]
+    caps: NotRequired[list[CapLine]]
+    stop: NotRequired[Stop | None]

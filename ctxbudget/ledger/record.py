@@ -9,12 +9,14 @@ from typing import Literal, cast
 
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.count import Count
-from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.core.errors import BudgetExceeded, CapReached, StoreUnavailable
+from ctxbudget.core.money import dollars
 from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import bill
+from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.ledger.composition import largest_tool
-from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, UsageLine
+from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, Stop, UsageLine
 from ctxbudget.ledger.plan import Plan
 
 
@@ -69,6 +71,8 @@ class CallRecord:
         usage: What the provider reported. For an unfinished stream, what it had reported so far.
         actual: The prompt's real size.
         refusal: Why it was refused or, in `observe` mode, would have been.
+        stop: The same for a cap or `max_repeats`, which have nothing to do with its size.
+        caps: Each allowance that it counted against, as it stood afterwards.
         error: The type and HTTP status of the error that ended it.
         too_long: That error was the server's, and said that the request was too long.
         events: Fallbacks and recoveries, such as `count_endpoint_failed: ...` or `truncated_by_server`.
@@ -99,6 +103,8 @@ class CallRecord:
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     too_long: bool = False
     conversation: str | None = None
+    stop: CapReached | StoreUnavailable | None = None
+    caps: tuple[CapUse, ...] = ()
 
     @property
     def fill(self) -> float | None:
@@ -109,6 +115,13 @@ class CallRecord:
         is_whole = "truncated_by_server" not in self.events
         size = (is_whole and self.actual) or (self.plan and self.plan.after.tokens)
         return size / self.room if size and self.room else None
+
+    @property
+    def stop_cause(self) -> Stop | None:
+        """What kind of `stop` it had."""
+        if isinstance(self.stop, CapReached):
+            return "max_repeats" if self.stop.cap == "max_repeats" else "cap"
+        return "store" if self.stop else None
 
     @functools.cached_property
     def cost_by_bucket(self) -> dict[str, Decimal] | None:
@@ -216,12 +229,9 @@ class CallRecord:
             "question_tokens": plan.question_tokens if plan else None,
             "largest_tool": {"name": tool[0], "tokens": tool[1]} if tool else None,
             "conversation": self.conversation,
+            "caps": [use.to_json() for use in self.caps],
+            "stop": self.stop_cause,
         }
-
-
-def dollars(value: Decimal) -> str:
-    """An amount as plain digits, with no exponent and no trailing zeros."""
-    return format(value.normalize(), "f")
 
 
 def _fields(value: object) -> dict[str, object]:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
+from ctxbudget.core.money import dollars
 from ctxbudget.core.size import SECTIONS
 from ctxbudget.ledger.prices import BUCKETS
-from ctxbudget.ledger.record import dollars
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
 from ctxbudget.reports.entries import FULL, MONEY_PLACES, STAGES
 from ctxbudget.reports.facts import COUNTED_AS, Fact, Kind

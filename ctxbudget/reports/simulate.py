@@ -10,7 +10,7 @@ from ctxbudget.budget.fitting.fit import fit
 from ctxbudget.budget.fitting.limits import limits_for
 from ctxbudget.budget.summaries.model_summarizer import INSTRUCTIONS, SAME_MODEL, SummaryModel
 from ctxbudget.budget.summaries.transcript import batches
-from ctxbudget.budget.summaries.writer import Writer
+from ctxbudget.budget.summaries.writer import batch_tokens
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON
@@ -109,10 +109,10 @@ class _WithSummaries:
             point, earlier = fitted.outgoing.draft.cut_points[-1], self._known.summary
             name = request.model if budget.summary_model in (None, SAME_MODEL) else str(budget.summary_model)
             limits = budget.limits_for(name)
-            writer = Writer(fitted, SummaryModel(name, limits.input_cap or limits.window), [])
+            most = batch_tokens(fitted.limits, SummaryModel(name, limits.input_cap or limits.window))
             start = earlier.cut_point.end if earlier else request.conversation.dialogue_start
             text, output = earlier.text if earlier else "", int(fitted.limits.summary.tokens * _SUMMARY_FILL)
-            for batch in batches(fitted.request, range(start, point.end), writer.batch_tokens):
+            for batch in batches(fitted.request, range(start, point.end), most):
                 prompt, text = request.counter.text(INSTRUCTIONS + text + batch).tokens, " the" * output
                 dollars = cost(Usage(input=prompt, output=output), name, budget)
                 self._run.sent += prompt

@@ -1,8 +1,11 @@
 """What an `Exchange` works with: where its call goes, what it shares with other calls, and what it has noted."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ctxbudget.budget.caps.allowances import Caller
+from ctxbudget.budget.caps.meter import Meter
 from ctxbudget.budget.learning.breaks import BreakFinder
 from ctxbudget.budget.learning.deployments import Deployments
 from ctxbudget.budget.learning.usage import Expectation
@@ -33,16 +36,23 @@ class Progress:
     """What has happened so far. It holds no prompt text, and travels with a `Plan` to `Enforcer.reconcile`."""
 
     tags: dict[str, str]
+    meter: Meter
+    events: list[str]
     started: float = field(default_factory=time.time)
     planning_seconds: float = 0
     conversation: str | None = None
     requested: Count | None = None
     room: int | None = None
-    events: list[str] = field(default_factory=list)
     summaries: list[SummaryCall] = field(default_factory=list)
     cache_break: CacheBreak | None = None
     expectation: Expectation | None = None
     guessed_limit: LearnedLimit | None = None
+
+    @staticmethod
+    def of(tags: dict[str, str], destination: "Destination") -> "Progress":
+        """That of a call which begins now."""
+        events: list[str] = []
+        return Progress(tags, Meter(Caller(tags, destination.keys, destination.bound_tags), events), events)
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,7 @@ class Destination:
         summary_model: In place of the budget's.
         session: The client's own id for its conversation, if a header has one.
         reads_summary_prompts: The client may be an agent that asks for a summary and says so only in its prompt.
+        keys, bound_tags: As for `Caller`.
     """
 
     route: Route
@@ -66,6 +77,8 @@ class Destination:
     summary_model: str | None = None
     session: str = ""
     reads_summary_prompts: bool = False
+    keys: tuple[str, ...] = ()
+    bound_tags: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

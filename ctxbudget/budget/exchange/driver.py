@@ -7,7 +7,20 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from ctxbudget.budget.effects import CountTokens, Deliver, Effect, Job, Load, Save, SaveFirst, Send, Summarize
+from ctxbudget.budget.caps.reservations import Reservations
+from ctxbudget.budget.effects import (
+    CountTokens,
+    Deliver,
+    Effect,
+    Job,
+    Load,
+    Reserve,
+    Save,
+    Send,
+    Settle,
+    StoreEffect,
+    Summarize,
+)
 from ctxbudget.budget.exchange import loops
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.store.entries import MemoryStore, Store
@@ -33,9 +46,16 @@ class Driver:
     """
 
     def __init__(
-        self, exchange: Exchange, store: Store, sinks: Sinks, summarize: Summarizer | None, pending: PendingRecord
+        self,
+        exchange: Exchange,
+        store: Store,
+        reservations: Reservations,
+        sinks: Sinks,
+        summarize: Summarizer | None,
+        pending: PendingRecord,
     ) -> None:
         self.exchange, self._store, self._sinks, self.summarize = exchange, store, sinks, summarize
+        self._reservations = reservations
         self.send: Callable[[JSON], Any] | None = None
         self.count: Callable[[str, JSON], Any] | None = None
         self.ask: Callable[[str, JSON], Any] | None = None
@@ -115,13 +135,17 @@ class Driver:
         """The job's next effect that is not the store's, or None and its result."""
         try:
             effect = job.throw(error) if error else job.send(answer)
-            while isinstance(effect, Load | Save | SaveFirst):
+            while isinstance(effect, StoreEffect):
                 effect = job.send(self._use_store(effect))
         except StopIteration as stop:
             return None, stop.value
         return effect, None
 
-    def _use_store(self, effect: Load | Save | SaveFirst) -> Any:
+    def _use_store(self, effect: StoreEffect) -> Any:
+        if isinstance(effect, Reserve):
+            return self._reservations.reserve(effect.reservation, enforces=effect.enforces)
+        if isinstance(effect, Settle):
+            return self._reservations.settle(effect.name, effect.claims)
         try:
             if isinstance(effect, Load):
                 return self._store.get_many(effect.keys)

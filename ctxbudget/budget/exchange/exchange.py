@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
+from ctxbudget.budget.caps.repeats import check_repeats
 from ctxbudget.budget.effects import Deliver, Job, Send
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.origin import conversation_of, has_summary_prompt
@@ -14,7 +16,15 @@ from ctxbudget.budget.exchange.planning import Planning
 from ctxbudget.budget.fitting.compact import for_storing
 from ctxbudget.budget.learning.usage import learn
 from ctxbudget.config.budget import Budget
-from ctxbudget.core.errors import BudgetExceeded, InvalidBudget, InvalidRequest, describe, status_of
+from ctxbudget.core.errors import (
+    BudgetExceeded,
+    CapReached,
+    InvalidBudget,
+    InvalidRequest,
+    StoreUnavailable,
+    describe,
+    status_of,
+)
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
 from ctxbudget.counters.local import read_request
@@ -23,6 +33,7 @@ from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.formats.streams import ReplyStream, SdkEvents
 from ctxbudget.formats.usage import Reply, Usage
+from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.ledger.line import Status
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.prices import price_list
@@ -38,7 +49,7 @@ class NeedsHistory(Exception):
 class Exchange:
     """Plans a call, sends it, follows the reply and records it, with no I/O of its own.
 
-    Its jobs yield the effects in `effects.py` for a driver to do. A driver runs `send`, or `make_plan` if the caller
+    Its jobs yield the effects in `effects.py` for a driver to do. A driver runs `send`, or `preflight` if the caller
     sends. It then runs `succeed` for a whole reply, or has a `Follower` read a streamed one.
     """
 
@@ -68,7 +79,23 @@ class Exchange:
         """That of the request that was last sent, until the call has been recorded."""
         return self._plan
 
-    def make_plan(self, body: Any, **facts: bool) -> Job[Plan]:
+    @property
+    def caps(self) -> tuple[CapUse, ...]:
+        """Each allowance that the call draws on, with its own worst case reserved."""
+        return self._progress.meter.uses
+
+    @property
+    def has_caps(self) -> bool:
+        """Whether an SDK's own retries have to be reported to `retry`."""
+        return bool(self._budget.caps)
+
+    def preflight(self, body: Any) -> Job[Plan]:
+        """Plan a call that the caller sends."""
+        plan = yield from self._make_plan(body)
+        yield from self._reserve()
+        return plan
+
+    def _make_plan(self, body: Any, **facts: bool) -> Job[Plan]:
         """Plan the call. `facts` are fields of `Settings` that only the driver can see."""
         route, progress, started = self._destination.route, self._progress, time.perf_counter()
         if isinstance(body, dict) and isinstance(body.get("model"), str):
@@ -85,6 +112,7 @@ class Exchange:
                 progress.events.append("client_summary")
             else:
                 progress.cache_break = self._shared.breaks.check(request, self._destination.scope)
+                check_repeats(request.conversation, self._budget, progress.meter)
             planning = Planning(request, self._budget, self._shared, self._destination, progress)
             yield from planning.load()
             if request.settings.replayable and self._budget.mode != "observe" and planning.is_near_a_limit():
@@ -117,7 +145,7 @@ class Exchange:
     def send(self, body: JSON, **facts: bool) -> Job[Any]:
         """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""
         try:
-            body = (yield from self.make_plan(body, **facts)).request
+            body = (yield from self._make_plan(body, **facts)).request
         except (InvalidBudget, InvalidRequest) as error:
             if self._budget.mode != "observe":
                 raise
@@ -140,14 +168,41 @@ class Exchange:
         asking = None if refusals.waiting(where) else format_named(self._api).asking_for_usage(body)
         self._hides_usage = asking is not None
         try:
-            return (yield Send(asking or body))
+            return (yield from self._attempt(asking or body))
         except Exception as error:
             if asking is None or not isinstance(self._rejection(error, body), UsageOptionUnknown):
                 raise
         self._hides_usage = False
-        answer = yield Send(body)
+        answer = yield from self._attempt(body)
         refusals.failed(where)  # Only now is it clear that the option was the trouble.
         return answer
+
+    def _attempt(self, body: JSON) -> Job[Any]:
+        yield from self._reserve()
+        try:
+            return (yield Send(body))
+        except Exception as error:
+            if status_of(error):  # Another attempt may follow. Any other error is settled with the record.
+                yield from self._settle_failure(error)
+            raise
+
+    def retry(self, error: BaseException) -> Job[None]:
+        """The SDK is about to send the request again by itself. If the first attempt may be billed, both count."""
+        if (estimate := self._progress.meter.estimate) and estimate.failed(error) != FREE:
+            self._progress.events.append("retry_charged")
+            yield from self._settle_failure(error)
+            yield from self._reserve()
+
+    def _reserve(self) -> Job[None]:
+        if not self._budget.caps:
+            return
+        yield from self._progress.meter.reserve(self._budget, Estimate.of(self._plan) if self._plan else None)
+        if self.finished:  # It was cancelled while its thread was planning.
+            yield from self._progress.meter.settle(FREE)
+
+    def _settle_failure(self, error: BaseException) -> Job[None]:
+        meter = self._progress.meter
+        yield from meter.settle(meter.estimate.failed(error) if meter.estimate else FREE)
 
     def _rejection(self, error: BaseException, body: JSON) -> Rejection | None:
         status = status_of(error)
@@ -174,7 +229,7 @@ class Exchange:
         """
         fmt = format_named(self._api)
         framing = SdkEvents(decode) if decode else None if content_type is None else fmt.framing(content_type)
-        self.stream = ReplyStream(fmt, framing, hide_usage=self._hides_usage and not decode)
+        self.stream = ReplyStream(fmt, framing, hide_usage=self._hides_usage and not decode, measures=self.has_caps)
         return self.stream
 
     def send_again(self) -> Job[Any]:
@@ -182,7 +237,10 @@ class Exchange:
         if not (self.stream and self._plan):
             return None
         mended = yield from self._mend(format_named(self._api).rejection(None, self.stream.error, self._plan.request))
-        return None if mended is None else (yield from self._send(mended))
+        if mended is None:
+            return None
+        yield from self._progress.meter.settle(FREE)
+        return (yield from self._send(mended))
 
     def succeed(self, response: Any) -> Job[CallRecord | None]:
         """Record a whole reply."""
@@ -211,6 +269,11 @@ class Exchange:
             return (yield from self.abandon())
         if isinstance(error, BudgetExceeded):
             return (yield from self._finish("refused", Reply(), refusal=error))
+        if isinstance(error, CapReached | StoreUnavailable):
+            self._plan, self._progress.meter.stop = None, error
+            return (yield from self._finish("refused", Reply()))
+        if not self.stream:
+            yield from self._settle_failure(error)
         reply = self._read(self.stream.body) if self.stream else Reply()
         self._too_long = bool(self._api) and isinstance(self._rejection(error, {}), TooLong)
         return (
@@ -263,8 +326,22 @@ class Exchange:
             too_long=self._too_long,
             server=self._server,
         )
+        if (meter := progress.meter).is_open:
+            yield from meter.settle(self._charge_for(record))
+        if meter.uses or meter.stop:
+            record = replace(record, events=tuple(progress.events), caps=meter.uses, stop=meter.stop)
         yield Deliver(record)
         return record
+
+    def _charge_for(self, record: CallRecord) -> Charge:
+        estimate, stream = self._progress.meter.estimate, self.stream
+        if estimate is None:  # It went out uncounted, in `observe` mode.
+            return Charge.of_usage(record.usage, record.cost)
+        if record.status in ("ok", "no_usage") or not (stream and stream.has_events):
+            return estimate.billed(record.usage, record.cost)
+        if stream.was_rejected:
+            return FREE
+        return estimate.cut_short(record.usage, stream.tokens_seen, record.seconds)
 
     def _learn(self, reply: Reply) -> Job[None]:
         progress, expected = self._progress, self._progress.expectation

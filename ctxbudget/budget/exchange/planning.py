@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ctxbudget.budget.caps.summaries import SummaryPayer
 from ctxbudget.budget.effects import CountTokens, Job, Save
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
@@ -170,12 +171,10 @@ class Planning:
         if failures.waiting(key):
             self._progress.events.append("summary_failed: not tried again yet")
             return None
+        payer = SummaryPayer(self._progress.meter, fitted)
+        writer = Writer(fitted, self._summary_model, self._progress.summaries, payer)
         try:
-            return (
-                yield from summaries.write(
-                    end, fitted.limits, Writer(fitted, self._summary_model, self._progress.summaries)
-                )
-            )
+            return (yield from summaries.write(end, fitted.limits, writer))
         except SummarySkipped as reason:
             self._affords_summaries = not isinstance(reason, NotAffordable)
             self._progress.events.append(f"summary_skipped: {reason}")

@@ -179,7 +179,7 @@ class _Fitter:
     def _is_affordable(self, count: Count) -> bool:
         most = self._budget.max_cost
         quote = self._limits.terms.quote(self._request.model, self._budget) if most else None
-        return not (most and quote) or quote.forecast(count.tokens, count.upper).worst <= most
+        return not (most and quote) or quote.worst(count.upper) <= most
 
     def _trim(self) -> Fit:
         """Cut, recount, and cut again until the best count fits too."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ctxbudget.config.budget import Budget
+from ctxbudget.config.catalog import listed_window
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded, InvalidBudget
 from ctxbudget.core.size import AUDIO, DIALOGUE, NEVER_CUT, Size
@@ -131,9 +132,9 @@ def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[Learne
 
 
 def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:
-    """`max_cost` cannot hold for a reply of any length, so a request that sets no limit gets `reserved_output`."""
+    """No limit on spending holds for a reply of any length, so a request with no maximum gets `reserved_output`."""
     if (
-        not (budget.max_cost and budget.mode == "trim" and request.settings.takes_max_output)
+        not (budget.bounds_replies and budget.mode == "trim" and request.settings.takes_max_output)
         or request.settings.max_output
     ):
         return request
@@ -142,12 +143,20 @@ def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:
     return replace(request, body=body, settings=replace(request.settings, max_output=tokens))
 
 
+def largest_prompt(model: str, budget: Budget) -> int:
+    """The most that the server would take, which is all that bounds a prompt of unknown size."""
+    limits = budget.limits_for(model)
+    return limits.input_cap or limits.window or max(listed_window(budget.known_as(model)) or 0, budget.room(model))
+
+
 def _terms(request: CountedRequest, budget: Budget) -> Terms:
     settings, reserved = request.settings, budget.reserved_for(request.model)
     marks = [*settings.cache_marks, *request.conversation.cache_marks]
     unlimited = min(_LONGEST_REPLY, budget.limits_for(request.model).window or _LONGEST_REPLY)
+    # Observe mode sends no maximum either, but asks what enforcing would do.
+    is_bounded = budget.max_cost or (budget.bounds_replies and budget.mode != "observe")
     return Terms(
-        max_output=settings.max_output or (unlimited if budget.max_cost else reserved),
+        max_output=settings.max_output or (unlimited if is_bounded else reserved),
         lifetimes=frozenset(string(obj(mark).get("ttl")) for mark in marks if mark),
         expected_output=reserved,
         variant=settings.variant,

@@ -2,7 +2,7 @@
 
 from ctxbudget.budget.effects import Job, Load
 from ctxbudget.budget.fitting.calibration import RECHECK_AFTER, Calibration
-from ctxbudget.budget.store import as_written
+from ctxbudget.budget.learning import as_written
 from ctxbudget.budget.store.keys import Keys
 from ctxbudget.counters.learned import Drift, Held, LearnedLimit, PastCall
 from ctxbudget.counters.local import CountedRequest

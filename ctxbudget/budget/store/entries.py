@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 from urllib.parse import parse_qs
 
+from ctxbudget.budget.store.counters import MemoryCounters
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.errors import InvalidBudget
 
@@ -28,6 +29,7 @@ class MemoryStore:
     """The default. Summaries were paid for, so the churn of other entries does not push them out."""
 
     def __init__(self) -> None:
+        self.counters = MemoryCounters()
         self._learned: Cache[bytes] = Cache(4 << 20)
         self._added: Cache[bytes] = Cache(32 << 20)
 

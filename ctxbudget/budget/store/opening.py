@@ -13,8 +13,10 @@ def open_store(store: str | Store | None) -> Store:
     if isinstance(store, Store):
         return store
     if isinstance(store, str) and store.startswith(_REDIS):
-        from ctxbudget.budget.store.redis import RedisStore
-
+        try:
+            from ctxbudget.budget.store.redis import RedisStore
+        except ImportError:
+            raise InvalidBudget("store: Redis needs the `redis` extra of ctxbudget.") from None
         return RedisStore(store)
     if isinstance(store, str) and store.startswith(_SQLITE):
         from ctxbudget.budget.store.sqlite import SqliteStore

@@ -4,37 +4,40 @@ import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from ctxbudget.budget.store.entries import MemoryStore, ttl_in
+from ctxbudget.budget.store.redis_counters import RedisCounters
 from ctxbudget.core.backoff import Backoff
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.errors import InvalidBudget
 
 logger = logging.getLogger("ctxbudget")
 
-_TIMEOUT = 0.25
+_TIMEOUT, _COUNTERS_TIMEOUT = 0.25, 2
+"""Seconds. A call can do without an entry, but is refused without its counters."""
+
+
+def _client(url: str, timeout: float) -> Any:
+    try:
+        client = redis.Redis.from_url(
+            url, socket_timeout=timeout, socket_connect_timeout=timeout, retry=Retry(NoBackoff(), 0)
+        )
+    except ValueError as error:
+        raise InvalidBudget(f"store: the Redis URL cannot be used: {error}") from None
+    client.connection_pool.connection_kwargs.pop("ttl", None)
+    return client
 
 
 class RedisStore:
     """Shared between processes. Entries expire unless used. If Redis is down or full, memory stands in."""
 
     def __init__(self, url: str) -> None:
-        try:
-            import redis
-            from redis.backoff import NoBackoff
-            from redis.retry import Retry
-        except ImportError:
-            raise InvalidBudget("store: Redis needs the `redis` extra of ctxbudget.") from None
-        try:
-            self._ttl = ttl_in(urlsplit(url).query)
-            self._redis: Any = redis.Redis.from_url(
-                url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT, retry=Retry(NoBackoff(), 0)
-            )
-        except ValueError as error:
-            raise InvalidBudget(f"store: the Redis URL cannot be used: {error}") from None
-        self._redis.connection_pool.connection_kwargs.pop("ttl", None)
-        self._errors = (redis.RedisError, OSError)
+        self._ttl, self._redis = ttl_in(url.partition("?")[2]), _client(url, _TIMEOUT)
+        self.counters = RedisCounters(_client(url, _COUNTERS_TIMEOUT))
         self._local = MemoryStore()
         self._unsaved: Cache[bool] = Cache(2 << 20)
         self._backoff, self._warned = Backoff(2, 30), Backoff(60, 3600)
@@ -47,7 +50,7 @@ class RedisStore:
             pipeline = self._redis.pipeline(transaction=False)
             queue(pipeline)
             replies: list[Any] = pipeline.execute(raise_on_error=False)
-        except self._errors as error:
+        except (redis.RedisError, OSError) as error:
             logger.warning("Redis did not answer (%s). Using this process's memory for now.", type(error).__name__)
             self._backoff.failed()
             return []

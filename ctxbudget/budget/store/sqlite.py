@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ctxbudget.budget.store.database import Database
 from ctxbudget.budget.store.entries import MemoryStore, ttl_in
+from ctxbudget.budget.store.sqlite_counters import SqliteCounters
 from ctxbudget.core.backoff import Backoff
 from ctxbudget.core.errors import InvalidBudget
 
@@ -33,6 +34,7 @@ class SqliteStore:
         if name in ("", ":memory:"):
             raise InvalidBudget('store: name a file, as in "sqlite:///ctxbudget.db", or leave `store` out for memory.')
         self._ttl, self._database = ttl_in(query), Database(Path(name).expanduser().absolute())
+        self.counters = SqliteCounters(self._database)
         self._unsaved, self._warned, self._next_sweep = MemoryStore(), Backoff(60, 3600), 0.0
         try:
             with self._database.reading():

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ctxbudget.budget.effects import Job, Load, Save, SaveFirst
 from ctxbudget.budget.fitting.calibration import KnownSummary
 from ctxbudget.budget.fitting.limits import Limits
+from ctxbudget.budget.learning import as_written
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
-from ctxbudget.budget.store import as_written
 from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
 from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities
 from ctxbudget.budget.summaries.writer import SummarySkipped, Writer

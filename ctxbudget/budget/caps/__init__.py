@@ -1,0 +1,1 @@
+"""Limits on many calls together. Read `allowances`, `charges`, `meter` and `reservations`, in that order."""
