@@ -144,3 +144,11 @@ def test_a_cost_ceiling_trims_or_refuses_like_any_limit():
     assert caught.value.cause == "max_cost"
     with pytest.raises(InvalidBudget, match="price of 'mine' is not known"):
         plan(CHAT.request(CHAT.user("Q"), model="mine"), room(999, max_cost=1))
+
+
+@pytest.mark.parametrize(
+    "options", [{"n": "100"}, {"n": " 1e2"}, {"best_of": 100}, {"max_tokens": "9000", "max_completion_tokens": 9}]
+)
+def test_no_spelling_of_a_long_reply_gets_past_max_cost(options):
+    with pytest.raises(BudgetExceeded, match="max_cost"):
+        plan(CHAT.request(CHAT.user("Q"), **options), Budget(reserved_output=100, max_cost=0.01))

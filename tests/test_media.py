@@ -65,8 +65,17 @@ def test_a_guess_alone_refuses_nothing(mode):
         plan(CHAT.request(CHAT.user([image, {"type": "text", "text": "word " * 8000}])), room(7000, mode=mode))
 
 
+@pytest.mark.parametrize("mode", ["trim", "fail"])
+def test_a_remote_file_could_fill_the_window_so_max_cost_has_to_cover_that(mode):
+    document = {"type": "document", "source": {"type": "url", "url": f"{URL}/big.pdf"}}
+    request = ANTHROPIC.request(ANTHROPIC.user([document]), model="claude-haiku-4-5")
+    with pytest.raises(BudgetExceeded, match=r"Send it inline.*`max_cost` to 0\.21"):
+        plan(request, Budget(reserved_output=100, max_cost="0.20", mode=mode))
+    assert plan(request, Budget(reserved_output=100, max_cost="0.21", mode=mode)).request == request
+
+
 def test_a_remote_file_is_learned_from_its_first_bill():
-    enforcer = Enforcer(Budget(reserved_output=1000, max_cost="0.20"))
+    enforcer = Enforcer(Budget(window=100_000, reserved_output=1000))
     document = {"type": "document", "source": {"type": "url", "url": f"{URL}/big.pdf"}}
     messages = ANTHROPIC.user([document, {"type": "text", "text": "Summarise"}])
     first = enforcer.preflight(ANTHROPIC.request(messages, model="claude-sonnet-5-5"))

@@ -28,6 +28,8 @@ _OF_THE_REQUEST = {
     "stream_options",
 }  # fmt: skip
 """The other arguments, such as keys and clients, are LiteLLM's own. They stay out of the plan."""
+_RAISE_THE_COST = ("n", "max_tokens", "max_completion_tokens", "service_tier")
+"""In `extra_body` these beat the arguments."""
 _ACCESS = {
     "api_key", "api_base", "base_url", "api_version", "client", "custom_llm_provider", "extra_headers", "headers",
     "organization", "timeout", "aws_access_key_id", "aws_secret_access_key", "aws_session_token", "aws_region_name",
@@ -72,6 +74,7 @@ def _is_router(target: Any) -> bool:
 
 def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], arguments: JSON) -> tuple[Driver, Job[Any]]:
     body = {key: value for key, value in arguments.items() if key in _OF_THE_REQUEST and value is not None}
+    body |= {key: value for key, value in obj(arguments.get("extra_body")).items() if key in _RAISE_THE_COST}
     schema = body.get("response_format")
     if isinstance(schema, type):  # A pydantic model, which LiteLLM turns into its schema.
         body["response_format"] = {"json_schema": {"schema": getattr(schema, "model_json_schema", dict)()}}

@@ -1,5 +1,6 @@
 """Read, copy and fingerprint JSON without changing the original."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -32,7 +33,10 @@ def string(value: Any) -> str:
 
 
 def number(value: Any) -> int:
-    """The value if it is a count, else 0."""
+    """The value if it is a count, else 0. Google's APIs, and servers built on pydantic, take one as text too."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = float(value)
     return int(value) if isinstance(value, int | float) and 0 < value < 1e15 else 0
 
 

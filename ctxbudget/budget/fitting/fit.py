@@ -99,7 +99,14 @@ def prepared(request: CountedRequest, budget: Budget) -> CountedRequest:
 
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:
     """Fit a request to a budget. What was learned moves a cut only as far as the true size demands."""
-    request = prepared(request, budget)
+    fitted = _fit_with_guessed_media(prepared(request, budget), budget, calibration)
+    is_unbounded = not fitted.size.count.complete and fitted.outgoing.conversation.size[UNBOUNDED]
+    if budget.max_cost and is_unbounded and not (fitted.refusal or fitted.worth_counting):
+        return replace(fitted, refusal=fitted.limits.unmeasured_file_error(request.model))
+    return fitted
+
+
+def _fit_with_guessed_media(request: CountedRequest, budget: Budget, calibration: Calibration) -> Fit:
     fitted = _fit_on_facts(request, budget, calibration)
     if not fitted.refusal or fitted.refusal.cause == "ceiling" or fitted.worth_counting:
         return fitted

@@ -1,5 +1,6 @@
 """What a budget allows one request, and the errors for what it does not."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -99,6 +100,17 @@ class Limits:
                 section, count.upper, self.room, f"{_SERVER_HOLDS}, or {_RAISE[self.cause]}.", self.cause
             )
         return BudgetExceeded(section, count.upper, self.room, self._remedy(section, _RAISE[self.cause]), self.cause)
+
+    def unmeasured_file_error(self, model: str) -> BudgetExceeded | None:
+        """The error for a file of unknown length, if one that filled the model's window would pass `max_cost`."""
+        most, quote = largest_prompt(model, self.budget), self.terms.quote(model, self.budget)
+        if not (quote and self.budget.max_cost) or (worst := quote.worst(most)) <= self.budget.max_cost:
+            return None
+        remedy = (
+            "A file that is given by URL or id, or that cannot be read, could fill the model's whole window. "
+            f"Send it inline so that it can be measured, or raise `max_cost` to {math.ceil(worst * 100) / 100:g}."
+        )
+        return BudgetExceeded("history", most, quote.affordable(self.budget.max_cost, most), remedy, "max_cost")
 
     def ceiling_error(self, measure: str, tokens: int) -> BudgetExceeded:
         """The error for a section that is over its ceiling."""
