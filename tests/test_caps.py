@@ -286,11 +286,16 @@ def test_an_abandoned_stream_is_charged_its_prompt_and_what_it_had_written():
 
 
 def test_a_cancelled_call_leaves_no_hold():
-    rig = Rig(CHAT, capped({"max_tokens": 10**6}), is_async=True, provider=Provider(delay=30))
+    class Hanging(Provider):
+        async def later(self, request):
+            self.requests.append(request)
+            await asyncio.Event().wait()
+
+    rig = Rig(CHAT, capped({"max_tokens": 10**6}), is_async=True, provider=Hanging())
 
     async def main():
         task = asyncio.create_task(rig.send(CHAT.user("Hi")))
-        while not rig.enforcer.spend()[0].reserved:
+        while not rig.provider.requests:
             await asyncio.sleep(0.01)
         task.cancel()
         await asyncio.wait([task])
