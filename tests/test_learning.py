@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxbudget import Budget, BudgetExceeded, Enforcer, Usage, count, plan, retrieval, wrap
+from ctxbudget import Budget, BudgetExceeded, Enforcer, Usage, count, plan, retrieval, tags, wrap
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, DIALECTS, RESPONSES, agent, chat, prose, text
 from tests.support.provider import OVERFLOWS, Provider, error, send
@@ -254,3 +254,21 @@ def test_a_model_with_its_own_window_keeps_it_after_a_hosted_tools_overflow():
         rig.client.responses.create(model=RESPONSES.model, input=prose(5000), tools=[{"type": "web_search"}])
     rig.send(chat(RESPONSES, 50))
     assert (rig.records[-1].room, "omitted" in text(rig.provider.bodies[-1])) == (922_000, False)
+
+
+@pytest.mark.parametrize(
+    ("words", "tenants"),
+    [("ஆர்டர் கிடங்கில் இருந்து அனுப்பப்பட்டது. ", [{}, {}]), ("tilaus lähti varastosta ", [{"tenant": "a"}, {"tenant": "b"}])],
+)
+def test_one_language_teaches_nothing_about_another_or_about_another_tenant(words, tenants):
+    enforcer = Enforcer(room(7000))
+
+    def planned(content, labels):
+        with tags(**labels):
+            return enforcer.preflight(CHAT.request(CHAT.user(content), model="mine", tools=()))
+
+    for number in range(4):
+        taught = planned(f"{number} {words * 80}", tenants[0])
+        enforcer.reconcile(taught, {"prompt_tokens": 3 * count(taught.request).tokens, "completion_tokens": 1})
+    assert taught.after.level == "reconciled"
+    assert planned(prose(4000), tenants[1]).after.level == "local"

@@ -131,6 +131,7 @@ class Message:
         has_own_text: It has content besides retrieval.
         has_words: Some of that is text.
         locked: It may not be dropped.
+        script: Its `script_of`, for a model whose tokenizer is not known.
     """
 
     role: Role
@@ -146,6 +147,7 @@ class Message:
     appearance: Appearance = ""
     locked: bool = False
     traits: Traits = ORDINARY
+    script: tuple[str, float] | None = None
 
     def memory_bytes(self) -> int:
         """About how much memory it takes."""

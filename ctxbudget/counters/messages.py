@@ -13,6 +13,7 @@ from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
 from ctxbudget.counters.profile import Profile
 from ctxbudget.counters.renderers import RENDERERS
+from ctxbudget.counters.scripts import script_of
 from ctxbudget.counters.tally import Tally
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.opaque import unmarked_json
@@ -111,6 +112,7 @@ class MessageCounter:
             appearance=appearance,
             locked=content.restarts or _defines_tools(content),
             traits=traits,
+            script=None if self.profile.known else script_of(content.parts),
         )
 
     def _frame(self, content: Content, *, retrieved: bool) -> Size:

@@ -45,7 +45,8 @@ class Planning:
     ) -> None:
         self._request = prepared(request, budget)
         self._budget, self._shared, self._progress = budget, shared, progress
-        self._keys = Keys.of(request, destination.server, destination.scope, has_past=shared.store_has_past)
+        tenant = progress.tags.get("tenant", "")
+        self._keys = Keys.of(request, destination.server, destination.scope, tenant, has_past=shared.store_has_past)
         self._count_path = destination.route.count_path if budget.ask_provider != "never" else None
         self._edits = may_edit(request, budget)
         self._summary_model = _summary_model(request, budget, shared, destination)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from ctxbudget.counters.local import CountedRequest
+from ctxbudget.counters.scripts import mix_of_scripts
 
 PREFIX = "ctxbudget:1:"
 
@@ -30,22 +31,26 @@ class Keys:
     Attributes:
         model: Stands for the model, the server and the scope.
         summaries: Stands for the model and the scope. A summary is good on any server.
-        has_past: The store may hold entries under the keys of release 0.1. See `as_written.py`.
+        has_past: The store may hold entries under the keys of release 0.1. See `learning/as_written.py`.
+        speakers: Stands for those who share a drift, where that is not everyone.
     """
 
     model: str
     summaries: str
     has_past: bool
+    speakers: str = ""
 
     @staticmethod
-    def of(request: CountedRequest, server: str, scope: str, *, has_past: bool) -> "Keys":
-        """Callers with different `scope`s share nothing."""
-        return Keys(_hash([f"{scope}{server} {request.fmt.api} {request.model}"]), f"{scope}{request.model}", has_past)
+    def of(request: CountedRequest, server: str, scope: str, tenant: str, *, has_past: bool) -> "Keys":
+        """Callers with different `scope`s share nothing. An unknown model's drift goes by tenant and by script."""
+        speakers = () if request.profile.known else (tenant, mix_of_scripts(request.messages))
+        model = _hash([f"{scope}{server} {request.fmt.api} {request.model}"])
+        return Keys(model, f"{scope}{request.model}", has_past, _hash([repr(speakers)]) if any(speakers) else "")
 
     @property
     def drift(self) -> str:
         """That of the model's `Drift`."""
-        return f"{PREFIX}drift:{self.model}"
+        return f"{PREFIX}drift:{self.model}{self.speakers}"
 
     @property
     def limit(self) -> str:
