@@ -4,9 +4,11 @@ import json
 import logging
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
+import openai
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -22,7 +24,7 @@ from scripts.write_schemas import FOLDER
 from tests.conftest import room
 from tests.support.dialects import CHAT, agent, chat, prose
 from tests.support.logs import write_log
-from tests.support.provider import Provider, send
+from tests.support.provider import Provider, error, send
 from tests.support.rig import Rig
 
 DATA = Path(__file__).with_name("data")
@@ -153,3 +155,28 @@ def test_opentelemetry_gets_spans_and_metrics():
     usage = {point.attributes["gen_ai.token.type"]: point.sum for point in found["gen_ai.client.token.usage"]}
     assert usage == {"input": provider.sizes[0], "output": 7}
     assert {"gen_ai.client.operation.duration", "ctxbudget.section.tokens", "ctxbudget.cost"} <= found.keys()
+
+
+def test_a_span_names_its_server_and_reply_and_metrics_take_chosen_tags_within_bounds():
+    tracing, metrics, provider = TracerProvider(), InMemoryMetricReader(), Provider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans := InMemorySpanExporter()))
+    sink = OpenTelemetry(tracing, MeterProvider([metrics]), tags=["tenant"])
+    client = wrap(provider.client(CHAT), room(3000), on_call=[sink, (records := []).append])
+    client.chat.completions.create(**CHAT.request(CHAT.user("Hi")))
+    provider.queue.append(error(429, "Slow down."))
+    with pytest.raises(openai.RateLimitError):
+        client.chat.completions.create(**CHAT.request(CHAT.user("Hi")))
+    answered, failed = (span.attributes for span in spans.get_finished_spans())
+    assert [answered[name] for name in ("server.address", "server.port", "gen_ai.response.id")] == [
+        "127.0.0.1",
+        9,
+        "chatcmpl-1",
+    ]
+    assert failed["error.type"] == "RateLimitError"
+    for number in range(300):
+        sink(replace(records[0], tags={"tenant": str(number), "user": "unchosen"}))
+    [scope] = metrics.get_metrics_data().resource_metrics[0].scope_metrics
+    points = next(each for each in scope.metrics if each.name == "ctxbudget.calls").data.data_points
+    calls = {point.attributes.get("ctxbudget.tag.tenant"): point.value for point in points}
+    assert (calls["0"], calls["(other)"], len(calls)) == (1, 100, 202)
+    assert "unchosen" not in str(points)

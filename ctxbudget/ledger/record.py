@@ -105,6 +105,7 @@ class CallRecord:
     conversation: str | None = None
     stop: CapReached | StoreUnavailable | None = None
     caps: tuple[CapUse, ...] = ()
+    response_id: str | None = None
 
     @property
     def fill(self) -> float | None:

@@ -1,14 +1,19 @@
 """Spans and metrics under OpenTelemetry's GenAI semantic conventions, with section tokens and cuts beside them."""
 
+import contextlib
+from collections.abc import Iterable
 from typing import Any
+from urllib.parse import urlsplit
 
 from ctxbudget.config.catalog import host_id
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats import FORMATS
+from ctxbudget.ledger.labels import Labels
 from ctxbudget.ledger.record import CallRecord, SummaryCall
 
 _PROVIDERS = {"aws": "aws.bedrock", "google": "gcp.gemini", "mistral": "mistral_ai", "x-ai": "x_ai"}
 """The conventions' names for hosts, where they are not the catalog's."""
+_PORTS = {"http": 80, "https": 443}
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 _SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
 
@@ -17,14 +22,17 @@ class OpenTelemetry:
     """An `on_call` that reports each call. It uses the global providers unless it is given others.
 
     The span is made when the call ends, with the call's own start and end, under the span that is current then.
+
+    Args:
+        tags: Those that become attributes of the metrics, within the bounds in `labels.py`. A span has them all.
     """
 
-    def __init__(self, tracer_provider: Any = None, meter_provider: Any = None) -> None:
+    def __init__(self, tracer_provider: Any = None, meter_provider: Any = None, *, tags: Iterable[str] = ()) -> None:
         try:
             from opentelemetry import metrics, trace
         except ImportError:
             raise InvalidBudget("OpenTelemetry needs the `otel` extra of ctxbudget.") from None
-        self._trace = trace
+        self._trace, self._labels = trace, Labels(tags)
         self._tracer = trace.get_tracer("ctxbudget", tracer_provider=tracer_provider)
         meter = metrics.get_meter("ctxbudget", meter_provider=meter_provider)
 
@@ -42,15 +50,18 @@ class OpenTelemetry:
     def __call__(self, record: CallRecord) -> None:
         """Report one call."""
         provider = _provider(record)
-        common = {
+        common: dict[str, Any] = {
             "gen_ai.operation.name": "generate_content" if record.api.startswith("gemini.") else "chat",
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": record.model,
         }
         if record.served_model:
             common["gen_ai.response.model"] = record.served_model
-        error = "BudgetExceeded" if record.status == "refused" else record.error
+        common |= _address(record.server.url)
+        error = _error_type(record)
         self._span(record, common, error)
+        values = zip(self._labels.tags, self._labels.of(record)[1:], strict=True)
+        common |= {f"ctxbudget.tag.{tag}": value for tag, value in values if value}
         self._duration.record(record.seconds, {**common, "error.type": error} if error else common)
         self._calls.add(1, {**common, "ctxbudget.status": record.status})
         if record.usage and record.status == "ok":
@@ -85,6 +96,7 @@ class OpenTelemetry:
         attributes: dict[str, Any] = {
             **common,
             "error.type": error,
+            "gen_ai.response.id": record.response_id,
             "gen_ai.conversation.id": record.tags.get("conversation"),
             "gen_ai.usage.input_tokens": usage and usage.prompt,
             "gen_ai.usage.output_tokens": usage and usage.output,
@@ -112,6 +124,23 @@ class OpenTelemetry:
         if error:
             span.set_status(self._trace.StatusCode.ERROR)
         span.end(start + int(record.seconds * 1e9))
+
+
+def _error_type(record: CallRecord) -> str | None:
+    """The name of the exception or, where there is none, a code. The conventions want few values, with no prose."""
+    if record.status == "refused":
+        return type(record.stop or record.refusal).__name__
+    name, _, status = (record.error or "").rpartition(" ")
+    if status.isdecimal():
+        return status if name == "HTTPStatusError" else name
+    return "stream_error" if name else record.error
+
+
+def _address(url: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if (parts := urlsplit(url)).hostname:
+            return {"server.address": parts.hostname, "server.port": parts.port or _PORTS.get(parts.scheme, 0)}
+    return {}
 
 
 def _provider(record: CallRecord) -> str:

@@ -314,6 +314,7 @@ class Exchange:
             usage=reply.usage,
             actual=reply.size or (reply.usage.prompt if reply.usage else None),
             served_model=reply.model,
+            response_id=reply.id,
             cache_break=progress.cache_break,
             events=tuple(progress.events),
             summaries=tuple(progress.summaries),
