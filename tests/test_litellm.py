@@ -78,3 +78,15 @@ def test_a_key_is_not_passed_on_to_another_providers_model(litellm, monkeypatch)
     wrapped = wrap(litellm, room(3000, summary_model="claude-haiku-4-5"))
     wrapped.completion(**CHAT.request(chat(CHAT, 14), model="gpt-4o", api_key="dummy"))
     assert {(each["model"], each.get("api_key")) for each in asked} == {("claude-haiku-4-5", None), ("gpt-4o", "dummy")}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_from_litellms_own_cache_costs_nothing(litellm, monkeypatch, stream):
+    monkeypatch.setattr(litellm, "cache", litellm.Cache(type="local"))
+    wrapped = wrap(litellm, room(3000, caps=[{"max_calls": 9}]), on_call=(records := []).append)
+    request = CHAT.request(CHAT.user("Hi"), model="gpt-4o", api_key="dummy", mock_response="Hello.", caching=True)
+    wrapped.completion(**request)
+    reply = wrapped.completion(**request, stream=stream)
+    assert list(reply) if stream else reply
+    assert records[0].cost > 0
+    assert (records[1].cost, records[1].events, records[1].caps[0].spent) == (0, ("answered_from_cache",), 1)

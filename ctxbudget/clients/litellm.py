@@ -97,6 +97,9 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
 
     def call() -> Job[Any]:
         reply = yield from driver.exchange.send(body)
+        is_cached_stream = getattr(reply, "custom_llm_provider", None) == "cached_response"
+        if is_cached_stream or obj(getattr(reply, "_hidden_params", None)).get("cache_hit"):
+            driver.exchange.answered_from_cache()
         if arguments.get("stream"):
             return _followed(reply, driver, hides_usage=not obj(body.get("stream_options")).get("include_usage"))
         yield from driver.exchange.succeed(reply)

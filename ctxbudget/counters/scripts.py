@@ -28,5 +28,7 @@ def mix_of_scripts(messages: list[Message]) -> str:
     for message in messages:
         if message.script:
             tokens[message.script[0]] += round(message.script[1] * message.size.tokens)
-    step = tokens and round(_STEPS * tokens.total() / max(sum(message.size.tokens for message in messages), 1))
+    if not tokens:
+        return ""
+    step = round(_STEPS * tokens.total() / max(sum(message.size.tokens for message in messages), 1))
     return f"{tokens.most_common(1)[0][0]} {step}" if step else ""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
@@ -60,7 +61,7 @@ class Exchange:
         self._api, self._model, self._plan = destination.route.api, destination.route.model or "", plan
         self._server = Server.at(destination.server, destination.client)
         self._planning: Planning | None = None
-        self._hides_usage = self._retried = self._too_long = False
+        self._hides_usage = self._retried = self._too_long = self._is_free = False
         self._unrecorded = [True]  # `pop` is atomic, and a stream can be closed from any thread.
         self.stream: ReplyStream | None = None
 
@@ -242,6 +243,11 @@ class Exchange:
         yield from self._progress.meter.settle(FREE)
         return (yield from self._send(mended))
 
+    def answered_from_cache(self) -> None:
+        """The reply comes from the client's own cache. It reached no provider, whatever usage it repeats."""
+        self._is_free = True
+        self._progress.events.append("answered_from_cache")
+
     def succeed(self, response: Any) -> Job[CallRecord | None]:
         """Record a whole reply."""
         return self._finish("ok", self._read(response))
@@ -294,7 +300,10 @@ class Exchange:
         self, status: Status, reply: Reply, *, refusal: BudgetExceeded | None = None, error: str | None = None
     ) -> Job[CallRecord | None]:
         """Learn from the reply and deliver the record, unless that has been done."""
-        if status == "ok" and not self.finished:
+        if self._is_free:
+            reply = Reply(Usage(reported_cost=Decimal(0)))
+            yield from self._progress.meter.settle(FREE)
+        elif status == "ok" and not self.finished:
             yield from self._learn(reply)
         try:
             self._unrecorded.pop()
@@ -312,7 +321,7 @@ class Exchange:
             requested=plan.before if plan else progress.requested,
             room=plan.room if plan else progress.room,
             usage=reply.usage,
-            actual=reply.size or (reply.usage.prompt if reply.usage else None),
+            actual=reply.size or (reply.usage.prompt if reply.usage else None) or None,
             served_model=reply.model,
             response_id=reply.id,
             cache_break=progress.cache_break,
