@@ -11,6 +11,7 @@ from tests.conftest import room
 from tests.support.dialects import CHAT, agent, chat, prose, text
 from tests.support.provider import Provider
 from tests.support.upstream import handler_for, in_thread, listening
+from tests.test_proxy import eventually
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("litellm"), reason="LiteLLM is not installed"),
@@ -84,9 +85,12 @@ def test_a_key_is_not_passed_on_to_another_providers_model(litellm, monkeypatch)
 def test_a_reply_from_litellms_own_cache_costs_nothing(litellm, monkeypatch, stream):
     monkeypatch.setattr(litellm, "cache", litellm.Cache(type="local"))
     wrapped = wrap(litellm, room(3000, caps=[{"max_calls": 9}]), on_call=(records := []).append)
-    request = CHAT.request(CHAT.user("Hi"), model="gpt-4o", api_key="dummy", mock_response="Hello.", caching=True)
-    wrapped.completion(**request)
-    reply = wrapped.completion(**request, stream=stream)
-    assert list(reply) if stream else reply
+    request = CHAT.request(
+        CHAT.user("Hi"), tools=(), model="gpt-4o", api_key="dummy", mock_response="Hello.", caching=True
+    )
+    for _ in range(2):
+        reply = wrapped.completion(**request, stream=stream)
+        assert list(reply) if stream else reply
+        eventually(lambda: litellm.cache.cache.cache_dict)  # It is written in the background.
     assert records[0].cost > 0
     assert (records[1].cost, records[1].events, records[1].caps[0].spent) == (0, ("answered_from_cache",), 1)
