@@ -2,8 +2,6 @@
 
 import base64
 import json
-import struct
-import zlib
 
 import anthropic
 import httpx2
@@ -15,7 +13,7 @@ from ctxbudget.formats.rejections import TooLong, read_rejection
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, agent, chat, prose, text
 from tests.support.provider import URL, Chunks, Provider
-from tests.support.replies import REPLIES
+from tests.support.replies import REPLIES, aws_frame
 from tests.test_keeping import screenshot
 
 SIZED = TooLong(tokens=6400, window=4000)
@@ -131,17 +129,9 @@ def test_history_before_a_server_compaction_is_read_only_without_context_managem
     assert count({**request, "context_management": [{"type": "compaction"}]}).tokens < 200
 
 
-def frame(payload, kind=b":event-type", name=b"chunk"):
-    headers = {kind: name, b":message-type": b"event" if kind == b":event-type" else b"exception"}
-    head = b"".join(bytes([len(k)]) + k + b"\x07" + struct.pack(">H", len(v)) + v for k, v in headers.items())
-    prelude = struct.pack(">II", 16 + len(head) + len(body := json.dumps(payload).encode()), len(head))
-    data = prelude + struct.pack(">I", zlib.crc32(prelude)) + head + body
-    return data + struct.pack(">I", zlib.crc32(data))
-
-
 def test_bedrock_is_counted_and_its_stream_is_followed_frame_by_frame():
     events = REPLIES[ANTHROPIC.api]({}, 1, 9, call=None, thinking=False, text="Hi")[1]
-    frames = [frame({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}) for event in events]
+    frames = [aws_frame("chunk", {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}) for event in events]
 
     def server(request):
         if "count" in request.url.path:
@@ -162,7 +152,9 @@ def test_bedrock_is_counted_and_its_stream_is_followed_frame_by_frame():
     assert (records[0].status, records[0].plan.after.level, records[0].usage.output) == ("ok", "provider", 7)
     framing = AwsEventStream()
     assert [each for byte in b"".join(frames) for each in framing.feed(bytes([byte]))] == frames
-    assert framing.decode(frame({"message": "Slow down"}, b":exception-type"))["error"] == {"message": "Slow down"}
+    assert framing.decode(aws_frame("throttlingException", {"message": "Slow down"}, "exception"))["error"] == {
+        "message": "Slow down"
+    }
 
 
 def test_configurable_fields_keep_the_budget():

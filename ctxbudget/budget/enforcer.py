@@ -12,9 +12,8 @@ from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.overrides import overridden
-from ctxbudget.budget.store.counters import MemoryCounters
 from ctxbudget.budget.store.entries import Store
-from ctxbudget.budget.store.opening import open_store
+from ctxbudget.budget.store.opening import counters_of, open_store
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.by_tag import BudgetsByTag
@@ -69,7 +68,7 @@ class Enforcer:
         self.tags = {str(key): str(value) for key, value in (tags or {}).items()}
         self.store, self.summarizer = open_store(store), summarizer
         self._shared = Shared(summarizer, store_has_past=store is not None)
-        self.reservations = Reservations(getattr(self.store, "counters", None) or MemoryCounters())
+        self.reservations = Reservations(counters_of(self.store))
         self.budget = budget
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from ctxbudget.cli import logs, mcp, proxy, requests
+from ctxbudget.cli import logs, mcp, proxy, requests, spend
 from ctxbudget.cli.output import complain
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.formats import FORMATS
@@ -74,9 +74,20 @@ def _parser() -> argparse.ArgumentParser:
     suggest = command("suggest", logs.suggest, on_logs=True)
     suggest.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the budget here")
     suggest.add_argument("--percentile", type=_percentile, default=100, help="the share of calls to leave uncut (100)")
+    _add_spend_command(commands.add_parser("spend", help=spend.spend.__doc__, description=spend.spend.__doc__))
     _add_proxy_commands(commands.add_parser)
     commands.add_parser("mcp", help=mcp.serve.__doc__, description=mcp.serve.__doc__).set_defaults(run=mcp.serve)
     return parser
+
+
+def _add_spend_command(added: argparse.ArgumentParser) -> None:
+    added.set_defaults(run=spend.spend)
+    added.add_argument("--store", metavar="URL", required=True, help="sqlite:///FILE, or a Redis URL")
+    added.add_argument(
+        "--budget", type=Path, metavar="FILE", help="take the limits from here, and list unused caps too"
+    )
+    added.add_argument("--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="only this owner's")
+    added.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _add_proxy_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -102,6 +113,8 @@ def _add_proxy_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> N
     serve.add_argument(
         "--upstream", type=_upstream, action="append", default=[], metavar="NAME=URL", help="add or replace"
     )
+    serve.add_argument("--tokens", type=Path, metavar="FILE", help="access tokens, each with its tags: JSON or TOML")
+    serve.add_argument("--metrics-tag", action="append", default=[], metavar="TAG", help="make it a label in /metrics")
     command("run", proxy.run).add_argument("command", nargs="+", metavar="COMMAND", help="put -- before it")
 
 

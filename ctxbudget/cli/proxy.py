@@ -6,15 +6,18 @@ import contextlib
 import os
 import signal
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
 
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.cli.output import complain
 from ctxbudget.config.budget import Budget
+from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.core.server import MAKERS
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.proxy.command import OLD_OPENAI, pointed_at, run_to_its_end, upstreams_in
 from ctxbudget.proxy.settings import TOKEN_VARIABLE, CannotServe, Settings
+from ctxbudget.proxy.tokens import Tokens
 from ctxbudget.proxy.watcher import Watcher
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
@@ -33,16 +36,43 @@ def _say(text: str) -> None:
     complain(f"ctxbudget: {text}")
 
 
+def _reload(what: str, load: Callable[[], None]) -> None:
+    try:
+        load()
+    except CtxBudgetError as error:
+        _say(f"keeping the old {what}. {error}")
+    else:
+        _say(f"reloaded the {what}.")
+
+
 def serve(arguments: argparse.Namespace) -> int:
     """Enforce a budget for any program, as an HTTP proxy."""
     upstreams, token = MAKERS | dict(arguments.upstream), os.environ.get(TOKEN_VARIABLE, "")
-    settings = Settings(arguments.host, arguments.port, upstreams, token, dict(arguments.summary_model))
+    tokens = Tokens(arguments.tokens) if arguments.tokens else None
+    settings = Settings(
+        arguments.host,
+        arguments.port,
+        upstreams,
+        token,
+        dict(arguments.summary_model),
+        tokens=tokens,
+        metric_tags=tuple(arguments.metrics_tag),
+    )
     enforcer = Enforcer(Budget.load(arguments.budget), log=arguments.log, store=arguments.store)
+
+    def reload_budget() -> None:
+        enforcer.budget = Budget.load(arguments.budget)
+
+    def reload() -> None:
+        _reload("budget", reload_budget)
+        if tokens:
+            _reload("tokens", tokens.reload)
 
     async def until_stopped() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
+        loop.add_signal_handler(signal.SIGHUP, reload)
         async with _serving(enforcer, settings, Watcher(_say)) as url:
             complain(f"ctxbudget: listening on {url}")
             for name, upstream in upstreams.items():

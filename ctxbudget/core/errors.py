@@ -39,10 +39,12 @@ class BudgetExceeded(CtxBudgetError):
         limit: The limit, in tokens.
         remedy: What to change.
         cause: What set the limit: `ceiling`, `room`, `max_cost` or `price_cliff`.
+        is_final: The cause is `max_cost`, and a shorter history would not help.
     """
 
     def __init__(self, section: str, tokens: int, limit: int, remedy: str, cause: str = "room") -> None:
         self.section, self.tokens, self.limit, self.remedy, self.cause = section, tokens, limit, remedy, cause
+        self.is_final = False
         if cause == "ceiling":
             problem = f"Section '{section}' needs {tokens:,} tokens, over its ceiling of {limit:,}."
         else:
@@ -53,7 +55,7 @@ class BudgetExceeded(CtxBudgetError):
         super().__init__(f"{problem} {remedy}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.section, self.tokens, self.limit, self.remedy, self.cause)
+        return type(self), (self.section, self.tokens, self.limit, self.remedy, self.cause), vars(self)
 
 
 class CapReached(CtxBudgetError):

@@ -1,12 +1,14 @@
 """Anthropic Messages."""
 
+import re
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote, unquote
 
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, JSON, RUNNING, Content, Media, Part, Path, Settings, Tool
-from ctxbudget.core.tree import as_text, number, obj, seq, string
+from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.anthropic_repair import with_system_in_place, without_shifted_citations
 from ctxbudget.formats.anthropic_usage import anthropic_reply
 from ctxbudget.formats.base import Answer, Format, Route, Sourced, StreamStage, lock_signed_parts, price_variant
@@ -19,6 +21,8 @@ _COUNTED = {
     "cache_control", "speed", "context_management",
 }  # fmt: skip
 _COUNTABLE_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
+_ON_VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens)([^/]+):(?:rawPredict|streamRawPredict)$")
+_ON_BEDROCK = re.compile(r"/model/([^/]*anthropic\.claude[^/]*)/invoke(?:-with-response-stream)?$")
 _STATES = {"running": RUNNING, "failed": FAILED}
 _INPUT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -41,7 +45,22 @@ class Anthropic(Format):
     signs_thinking = True
 
     def route(self, path: str) -> Route | None:
+        if match := _ON_VERTEX.search(path):
+            return Route(self.api, match[1], platform="vertex")
+        if match := _ON_BEDROCK.search(path):
+            return Route(self.api, unquote(match[1]), platform="bedrock")
         return Route(self.api, count_path=f"{path}/count_tokens") if super().route(path) else None
+
+    def path_for(self, path: str, model: str, *, is_same: bool) -> str:
+        if match := _ON_VERTEX.search(path):
+            return f"{path[: match.start(1)]}{quote(model, safe='@')}:rawPredict"
+        match = _ON_BEDROCK.search(path)
+        return f"{path[: match.start(1)]}{quote(model, safe='')}/invoke" if match else path
+
+    def body_beside(self, original: JSON, body: JSON) -> JSON:
+        """On a cloud the path names the model, and the body the API's version."""
+        version = original.get("anthropic_version")
+        return without(body, "model") | {"anthropic_version": version} if version and "model" not in original else body
 
     def message(self, item: JSON) -> Content:
         role = item.get("role")

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
+from ctxbudget.core.server import Platform
 from ctxbudget.core.tree import REMOVE, at, number, obj, plain, seq, string, without
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.rejections import Rejection, read_rejection
@@ -29,12 +30,14 @@ class Route(NamedTuple):
         model: For a format whose body names none.
         count_path: Where the same server counts such a request, if it does.
         asks_for_summary: As for `Settings`.
+        platform: The cloud that has such paths, whatever the server's address.
     """
 
     api: str
     model: str | None = None
     count_path: str | None = None
     asks_for_summary: bool = False
+    platform: Platform = ""
 
 
 class Answer(NamedTuple):
@@ -84,6 +87,10 @@ class Format(ABC):
     def path_for(self, path: str, model: str, *, is_same: bool) -> str:
         """Where the server that has this path takes an unstreamed call of a model, which may be the same."""
         return path
+
+    def body_beside(self, original: JSON, body: JSON) -> JSON:
+        """A body of our own, as the HTTP server that takes the caller's `original` wants it."""
+        return body
 
     def is_default_for(self, request: JSON) -> bool:
         """Whether a request that has no sign of any format, and an unknown model, can only be in this one."""
@@ -298,6 +305,12 @@ class Format(ABC):
         message = f"Your input exceeds the context window of this model. ctxbudget: {refusal}"
         error = self.error_body(HTTPStatus.BAD_REQUEST, message)["error"]
         return {"error": {**error, "param": self.messages_key, "code": "context_length_exceeded"}}
+
+    def stop_body(self, code: str, message: str) -> JSON:
+        """A refusal on which clients neither retry nor compact."""
+        body = self.error_body(HTTPStatus.BAD_REQUEST, f"ctxbudget: {message}")
+        error = obj(body.get("error"))
+        return {**body, "error": {**error, "code": error.get("code") or code}} if error else body
 
     def framing(self, content_type: str) -> Framing:
         """What splits a stream of this type into events."""

@@ -1,4 +1,4 @@
-"""Bedrock's Converse API, as boto3's keyword arguments.
+"""Bedrock's Converse API, as boto3's keyword arguments or as JSON.
 
 A cache point is a block of its own here. While a request is worked on, it is a key of the block before it, as in the
 other formats, so that a cut moves it in the same way.
@@ -6,16 +6,22 @@ other formats, so that a cut moves it in the same way.
 
 import re
 from collections.abc import Iterator
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote, unquote
 
+from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_parts
+from ctxbudget.formats.event_stream import AwsEventStream
 from ctxbudget.formats.opaque import readable
+from ctxbudget.formats.sse import Framing
 from ctxbudget.formats.usage import Reply, Usage
 
 _POINT = "cachePoint"
 _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+_BASE64, _BASE64_LOOKED_AT = re.compile(r"[A-Za-z0-9+/]+={0,2}"), 256
 _MEDIA = ("image", "video", "audio")
 _DOCUMENT_TYPES = {"pdf": "application/pdf", **dict.fromkeys(("txt", "md", "csv", "html"), "text/plain")}
 
@@ -25,6 +31,7 @@ class BedrockConverse(Format):
 
     api = "bedrock.converse"
     provider = "aws.bedrock"
+    path = r"/model/([^/]+)/converse(?:-stream)?$"
     body_keys = frozenset({"modelId", "inferenceConfig"})
     models = "claude|nova"
     messages_key = "messages"
@@ -33,8 +40,14 @@ class BedrockConverse(Format):
     signs_thinking = True
 
     def route(self, path: str) -> Route | None:
-        """None: over HTTP a request is signed, and so cannot be changed."""
-        return None
+        match = re.search(self.path, path)
+        return Route(self.api, unquote(match[1]), platform="bedrock") if match else None
+
+    def path_for(self, path: str, model: str, *, is_same: bool) -> str:
+        return re.sub(self.path, lambda _: f"/model/{quote(model, safe='')}/converse", path)
+
+    def body_beside(self, original: JSON, body: JSON) -> JSON:
+        return without(body, "modelId")
 
     def owns(self, block: JSON, *, surely: bool) -> bool:
         is_bare_text = "text" in block and "type" not in block
@@ -134,6 +147,16 @@ class BedrockConverse(Format):
     def read_count(self, reply: JSON) -> int:
         return number(reply.get("inputTokens"))
 
+    def error_body(self, status: int, message: str) -> JSON:
+        kind = "ValidationException" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "ServiceUnavailableException"
+        return {"__type": kind, "message": message}
+
+    def refusal_body(self, refusal: BudgetExceeded) -> JSON:
+        return self.error_body(HTTPStatus.BAD_REQUEST, f"Input is too long for requested model. ctxbudget: {refusal}")
+
+    def framing(self, content_type: str) -> Framing:
+        return AwsEventStream()
+
     def read_reply(self, body: JSON) -> Reply:
         raw = obj(body.get("usage")) or body
         writes = map(obj, seq(raw.get("cacheDetails")))
@@ -196,10 +219,12 @@ def _unfolded(blocks: Any) -> Any:
     return unfolded
 
 
-def _inline(attachment: Any) -> bytes | None:
+def _inline(attachment: Any) -> str | bytes | None:
     data = obj(obj(attachment).get("source")).get("bytes")
-    if isinstance(data, str):  # To boto3 that is the content itself, and not base64.
-        return data.encode(errors="replace")
+    if isinstance(data, str):  # In JSON that is base64, but to boto3 it is the content itself.
+        return (
+            data if _BASE64.fullmatch(data[:_BASE64_LOOKED_AT]) and not len(data) % 4 else data.encode(errors="replace")
+        )
     return bytes(data) if isinstance(data, bytes | bytearray) else None
 
 

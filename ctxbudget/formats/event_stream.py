@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from collections.abc import Iterator
 
 from ctxbudget.core.parts import JSON
@@ -12,6 +13,8 @@ AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 # A frame is its length, the length of its headers, a checksum, the headers, a payload and another checksum.
 _NUMBER = 4
 _PRELUDE = 3 * _NUMBER
+_EVENT_TYPE = re.compile(rb":event-type\x07\x00(.)(\w+)", re.DOTALL)
+"""The header's name, the type of a string, two bytes of length, and the value."""
 
 
 class AwsEventStream:
@@ -39,6 +42,9 @@ class AwsEventStream:
         headers, payload = raw[_PRELUDE:start], parsed(raw[start:-_NUMBER])
         if b":exception-type" in headers or b":error-code" in headers:
             return {"type": "error", "error": payload or {"type": "api_error"}}
+        if "bytes" not in payload:  # Converse names its event in a header, where boto3 makes that the key.
+            name = _EVENT_TYPE.search(headers)
+            return {name[2][: name[1][0]].decode(): payload} if name else {}
         try:
             return parsed(base64.b64decode(string(payload.get("bytes")).encode(errors="replace")))
         except binascii.Error:

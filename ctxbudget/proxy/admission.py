@@ -3,19 +3,24 @@
 import hashlib
 import hmac
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from aiohttp import web
 from yarl import URL
 
+from ctxbudget.budget.caps.allowances import key_fingerprints
+from ctxbudget.config.budget import Budget
 from ctxbudget.proxy.settings import Settings, http_proxy_for, is_loopback
 
+METRICS_PATH = "/metrics"
 OWN_HEADERS = "x-ctxbudget-"
 """Headers that begin so are for the proxy, and go no further."""
 _TOKEN, _TAGS = f"{OWN_HEADERS}token", f"{OWN_HEADERS}tags"
 _IDENTITY = re.compile(r"auth|key|token|secret|cookie|organization|project|workspace")
 """Headers and query parameters that may say who is calling. Gateways invent their own, so it errs on the wide side."""
+_KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
 _PER_CALL = re.compile(r"idempotency|max-tokens|cache-key")
 _MOST_TAGS, _LONGEST_TAG = 20, 200
 
@@ -42,16 +47,46 @@ class Target:
         return http_proxy_for(self.base)
 
 
-def check_caller(request: web.BaseRequest, settings: Settings) -> None:
-    """Turn away web pages, which can reach a loopback address too, and callers without the token."""
+def check_caller(request: web.BaseRequest, settings: Settings) -> Mapping[str, str] | None:
+    """Turn away web pages, which can reach a loopback address too, and callers without a token.
+
+    Returns:
+        The tags that are bound to a tenant's token. None for the operator, as everyone is where there are no tokens.
+    """
     if "Origin" in request.headers or request.headers.get("Sec-Fetch-Site", "none") != "none":
         raise Rejected(403, "Web pages may not use this proxy.")
-    if settings.token:
-        given = request.headers.get(_TOKEN, "").encode(errors="replace")
-        if not hmac.compare_digest(given, settings.token.encode(errors="replace")):
-            raise Rejected(401, f"Send this proxy's token in the {_TOKEN} header.")
-    elif not is_loopback(re.sub(r":\d*$", "", request.headers.get("Host", "")).strip("[]")):
-        raise Rejected(403, "Address this proxy as 127.0.0.1 or localhost.")  # A page's own name may resolve to here.
+    if not (settings.token or settings.tokens):
+        if not is_loopback(re.sub(r":\d*$", "", request.headers.get("Host", "")).strip("[]")):
+            raise Rejected(403, "Address this proxy as 127.0.0.1 or localhost.")  # A page's name may resolve to here.
+        return None
+    # Prometheus has its own setting for a bearer token. On other paths that header is the provider's.
+    given = request.headers.get(_TOKEN) or (_bearer(request) if request.path == METRICS_PATH else "")
+    if settings.token and hmac.compare_digest(given.encode(errors="replace"), settings.token.encode(errors="replace")):
+        return None
+    if (bound := settings.tokens.tags_of(given) if settings.tokens else None) is None:
+        raise Rejected(401, f"Send this proxy's token in the {_TOKEN} header.")
+    return bound
+
+
+def _bearer(request: web.BaseRequest) -> str:
+    return _without_scheme(request.headers.get("Authorization", ""))
+
+
+def _without_scheme(credential: str) -> str:
+    return next(reversed(credential.split()), "")
+
+
+def keys_of(request: web.BaseRequest) -> tuple[str, ...]:
+    """The fingerprints of a request's provider keys, for caps. Unlike its scope, no other header changes them."""
+    given = [each for name in _KEY_HEADERS for each in request.headers.getall(name, ())] + request.query.getall(
+        "key", []
+    )
+    return key_fingerprints(*map(_without_scheme, given))
+
+
+def is_signed(request: web.BaseRequest) -> bool:
+    """Whether its body is covered by a signature, so that no byte of it may change."""
+    return request.headers.get("Authorization", "").startswith("AWS4-")
 
 
 def target_of(request: web.BaseRequest, settings: Settings) -> Target:
@@ -75,7 +110,20 @@ def scope_of(request: web.BaseRequest) -> str:
     return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
 
-def tags_of(request: web.BaseRequest) -> dict[str, str]:
+def tags_of(
+    request: web.BaseRequest, bound: Mapping[str, str] | None, settings: Settings, budget: Budget
+) -> dict[str, str]:
+    """A call's tags. A tenant cannot choose one that is bound to any token, or that selects keys of the budget."""
+    chosen = _tags_in_header(request)
+    if bound is None or settings.tokens is None:
+        return chosen
+    free = {
+        name: value for name, value in chosen.items() if name not in settings.tokens.bound and name not in budget.tags
+    }
+    return free | dict(bound)
+
+
+def _tags_in_header(request: web.BaseRequest) -> dict[str, str]:
     """The tags in a header such as `tenant=acme, conversation=c-17`, whose names and values are percent-encoded."""
     entries = [entry.strip() for header in request.headers.getall(_TAGS, ()) for entry in header.split(",")]
     pairs = [entry.encode(errors="replace").decode().partition("=") for entry in entries if entry]

@@ -1,11 +1,13 @@
 """Read the body of a model call, within limits on its size and on time."""
 
 import asyncio
+import contextlib
 import gzip
 import io
 import json
 import zlib
 from collections.abc import Callable
+from typing import NamedTuple
 
 import pydantic_core
 import zstandard
@@ -14,6 +16,7 @@ from aiohttp import web
 from ctxbudget.budget.exchange import loops
 from ctxbudget.core.parts import JSON
 from ctxbudget.proxy.admission import Rejected
+from ctxbudget.proxy.turns import Share
 
 MAX_BYTES = 64 << 20
 """Before and after decompression."""
@@ -30,8 +33,16 @@ _DECODERS: dict[str, Callable[[bytes], bytes]] = {
 }
 
 
-async def read_body(request: web.BaseRequest, patience: float) -> tuple[bytes, JSON]:
-    """A body as it came, and the object in it."""
+class Body(NamedTuple):
+    """A body as it came, the object in it, and its size once decompressed."""
+
+    data: bytes
+    parsed: JSON
+    size: int
+
+
+async def read_body(request: web.BaseRequest, patience: float, share: Share, waiting: contextlib.ExitStack) -> Body:
+    """Read a request's body. Its bytes count against the caller's share until `waiting` is closed."""
     encoding = request.headers.get("Content-Encoding", "identity").lower()
     if encoding not in _DECODERS:
         raise Rejected(415, f"This proxy reads these values of Content-Encoding: {', '.join(_DECODERS)}.")
@@ -41,6 +52,7 @@ async def read_body(request: web.BaseRequest, patience: float) -> tuple[bytes, J
     try:
         async with asyncio.timeout(patience):
             async for chunk in request.content.iter_any():
+                waiting.enter_context(share.holding(len(chunk)))
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > MAX_BYTES:
                     raise Rejected(413, _TOO_LARGE)
@@ -48,11 +60,14 @@ async def read_body(request: web.BaseRequest, patience: float) -> tuple[bytes, J
         raise Rejected(408, f"The request's body took more than {patience:g} seconds to arrive.") from None
     data = b"".join(chunks)
     if encoding == "identity" and size <= _QUICK_BYTES:
-        return data, _parse(data, encoding)
-    return data, await loops.compute(_parse, data, encoding)
+        return _parse(data, encoding)
+    # What is compressed may be of any size, but parsing is brief, so it need not wait for large requests to be cut.
+    body = await loops.compute(_parse, data, encoding, limiter=share.parsing)
+    waiting.enter_context(share.holding(max(body.size - size, 0)))
+    return body
 
 
-def _parse(data: bytes, encoding: str) -> JSON:
+def _parse(data: bytes, encoding: str) -> Body:
     try:
         if len(decoded := _DECODERS[encoding](data)) > MAX_BYTES:
             raise Rejected(413, _TOO_LARGE)
@@ -63,7 +78,7 @@ def _parse(data: bytes, encoding: str) -> JSON:
         raise Rejected(400, f"The request's body cannot be read as JSON ({type(error).__name__}).") from None
     if not isinstance(body, dict):
         raise Rejected(400, "The request's body is not a JSON object.")
-    return body
+    return Body(data, body, len(decoded))
 
 
 def _loads(data: bytes) -> object:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+from decimal import Decimal
+from urllib.parse import quote
 
 import aiohttp
 from aiohttp import web
@@ -9,20 +11,22 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT
-from ctxbudget.budget.enforcer import Enforcer
-from ctxbudget.budget.exchange.context import Destination
+from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source
+from ctxbudget.core.money import dollars
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import dump, parsed
 from ctxbudget.formats import format_named
-from ctxbudget.formats.agents import asks_for_summary, session_in_headers
-from ctxbudget.formats.base import Route
+from ctxbudget.formats.agents import asks_for_summary
+from ctxbudget.formats.event_stream import AWS_EVENT_STREAM
 from ctxbudget.formats.rejections import HTTPStatusError
-from ctxbudget.ledger.tags import tags
-from ctxbudget.proxy.admission import OWN_HEADERS, Target, scope_of, tags_of
-from ctxbudget.proxy.bodies import read_body
+from ctxbudget.ledger.cap_use import CapUse
+from ctxbudget.proxy.admission import OWN_HEADERS, Target
+from ctxbudget.proxy.bodies import Body, read_body
 from ctxbudget.proxy.relay import ABOUT_THE_BYTES, Downstream, passed_on
+from ctxbudget.proxy.turns import Share
 
+LEFT_HEADER = f"{OWN_HEADERS}left"
 _FIRST_FAILURE = 300
 """A redirect is handed to the client like an error, and never followed."""
 
@@ -31,38 +35,23 @@ class ModelCall:
     """Does the network effects of an `Exchange` with the caller's own headers, and relays the reply as it comes."""
 
     def __init__(
-        self,
-        enforcer: Enforcer,
-        session: aiohttp.ClientSession,
-        target: Target,
-        route: Route,
-        client: Downstream,
-        summary_model: str | None,
+        self, driver: Driver, session: aiohttp.ClientSession, target: Target, client: Downstream, share: Share
     ) -> None:
-        self._session, self._url, self._client, self._fmt = session, target.url, client, format_named(route.api)
-        self._via = target.via
-        destination = Destination(
-            route,
-            target.base,
-            scope_of(client.request),
-            summary_model=summary_model,
-            session=session_in_headers(client.request.headers),
-            reads_summary_prompts=True,
-        )
-        with tags(**tags_of(client.request)):
-            self._driver = enforcer.begin(destination)
-        self._driver.send, self._driver.count, self._driver.ask = self._send, self._count, self._summarize
-        self._exchange = self._driver.exchange
-        self._original: tuple[bytes, JSON] = b"", {}
+        self._driver, self._exchange, self._session, self._client = driver, driver.exchange, session, client
+        self._url, self._via, self._share, self._fmt = target.url, target.via, share, format_named(driver.exchange.api)
+        driver.send, driver.count, driver.ask = self._send, self._count, self._summarize
+        self._original, self._waiting = Body(b"", {}, 0), contextlib.ExitStack()
         self._response: aiohttp.ClientResponse | None = None
 
     async def serve(self) -> web.StreamResponse:
         """Make the call. An upstream's error is the reply, and the budget's own is raised."""
         client, exchange = self._client, self._exchange
-        self._original = await read_body(client.request, client.patience)
         facts = {"asks_for_summary": True} if asks_for_summary(client.request.headers) else {}
+        with contextlib.ExitStack() as waiting:
+            self._original = await read_body(client.request, client.patience, self._share, waiting)
+            self._waiting, self._driver.limiter = waiting.pop_all(), self._share.limiter(self._original.size)
         try:
-            response = await self._driver.arun(exchange.send(self._original[1], **facts), plans=True)
+            response = await self._driver.arun(exchange.send(self._original.parsed, **facts), plans=True)
             reply = await client.begin(response.status, self._reply_headers(response))
             self._driver.send = self._send_again
             async for chunk in Follower(self._driver, response, self._source_of):
@@ -72,6 +61,7 @@ class ModelCall:
             reply = await client.begin(response.status, self._reply_headers(response))
             await client.write(data)
         finally:
+            self._waiting.close()
             self._driver.run(exchange.abandon())  # It records nothing unless the client has gone.
             self._driver.send = self._driver.count = self._driver.ask = None
             if self._response:
@@ -84,17 +74,21 @@ class ModelCall:
             figures = {"requested": plan.before.tokens, "tokens": plan.after.tokens, "room": plan.room}
             headers.update({f"{OWN_HEADERS}{name}": str(figure) for name, figure in figures.items()})
             headers[f"{OWN_HEADERS}full"] = f"{plan.after.tokens / max(plan.room, 1):.2f}"
+        if caps := self._exchange.caps:
+            headers[LEFT_HEADER] = ", ".join(map(_left, caps))
         return headers
 
     def _source_of(self, response: aiohttp.ClientResponse) -> Source:
         """Gemini can also stream one JSON array, so a document's chunks too are passed on at once."""
         kind = response.content_type  # Some servers give a stream the wrong one, or none.
-        is_stream = kind == "text/event-stream" or (self._original[1].get("stream") is True and "json" not in kind)
+        is_stream = kind in ("text/event-stream", AWS_EVENT_STREAM) or (
+            self._original.parsed.get("stream") is True and "json" not in kind
+        )
         return Source(response.content.iter_any(), kind if is_stream else None)
 
     async def _post(self, url: URL, body: JSON) -> aiohttp.ClientResponse:
         """Post a body with the caller's headers. If it is the caller's own, so are its bytes."""
-        data, original = self._original
+        data, original, _ = self._original
         is_unchanged = url == self._url and body == original
         dropped: tuple[str, ...] = () if is_unchanged else ABOUT_THE_BYTES
         if url != self._url:
@@ -110,6 +104,9 @@ class ModelCall:
         return response
 
     async def _send(self, body: JSON) -> aiohttp.ClientResponse:
+        # What is left to do is brief, and must not wait for this caller's next requests to be cut.
+        self._waiting.close()
+        self._driver.limiter = self._share.limiter(0)
         if self._response:
             self._response.close()
         self._response = await self._post(self._url, body)
@@ -123,7 +120,7 @@ class ModelCall:
 
     async def _ask(self, path: str, body: JSON, seconds: float) -> JSON:
         """A call of our own, beside the caller's. It is never streamed."""
-        url = self._url.with_path(path).with_query(self._url.without_query_params("alt").query)
+        url = self._url.with_path(path, encoded=True).with_query(self._url.without_query_params("alt").query)
         async with asyncio.timeout(seconds), await self._post(url, body) as response:
             return parsed(await response.read())
 
@@ -131,5 +128,14 @@ class ModelCall:
         return await self._ask(path, body, COUNT_TIMEOUT)
 
     async def _summarize(self, model: str, body: JSON) -> JSON:
-        path = self._fmt.path_for(self._url.path, model, is_same=model == self._original[1].get("model", ""))
-        return await self._ask(path, body, SUMMARY_TIMEOUT)
+        path = self._fmt.path_for(self._url.raw_path, model, is_same=model == self._original.parsed.get("model", ""))
+        return await self._ask(path, self._fmt.body_beside(self._original.parsed, body), SUMMARY_TIMEOUT)
+
+
+def _left(use: CapUse) -> str:
+    """Such as `cost=12.5;per=tenant;period=day;resets=2027-01-01T00:00:00Z`."""
+    resets = use.resets and f"{use.resets:%Y-%m-%dT%H:%M:%SZ}"
+    fields = {use.unit: dollars(Decimal(use.left)), "per": use.per, "period": use.period, "resets": resets}
+    return ";".join(
+        f"{name}={quote(str(value), safe=':', errors='replace')}" for name, value in fields.items() if value
+    )

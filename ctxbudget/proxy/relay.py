@@ -66,11 +66,19 @@ class Downstream:
                 await self.reply.write(data)
 
 
-async def relay(session: aiohttp.ClientSession, target: Target, client: Downstream) -> web.StreamResponse:
-    """Serve a request that runs no model. Neither body is held or decoded."""
+async def relay(
+    session: aiohttp.ClientSession, target: Target, client: Downstream, opening: bytes, added: dict[str, str]
+) -> web.StreamResponse:
+    """Serve a request with no budget. Neither body is held or decoded.
+
+    Args:
+        opening: What has been read of its body.
+        added: Headers for the reply.
+    """
     request = client.request
 
     async def upload() -> AsyncIterator[bytes]:
+        yield opening
         while chunk := await asyncio.wait_for(request.content.readany(), client.patience):
             yield chunk
 
@@ -83,7 +91,8 @@ async def relay(session: aiohttp.ClientSession, target: Target, client: Downstre
         proxy=target.via,
         auto_decompress=False,
     ) as response:
-        reply = await client.begin(response.status, passed_on(response.headers))
+        (headers := passed_on(response.headers)).update(added)
+        reply = await client.begin(response.status, headers)
         async for chunk in response.content.iter_any():
             await client.write(chunk)
     return reply

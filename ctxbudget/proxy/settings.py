@@ -10,10 +10,10 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.core.server import MAKERS
+from ctxbudget.proxy.tokens import SHORTEST_TOKEN, Tokens
 
 HEALTH = "health"
 TOKEN_VARIABLE = "CTXBUDGET_TOKEN"
-_SHORTEST_TOKEN = 16
 
 
 class CannotServe(CtxBudgetError):
@@ -27,7 +27,9 @@ class Settings:
     Attributes:
         port: 0 takes a free one.
         upstreams: Base URLs by the first segment of the paths that lead to them.
-        token: What every request must carry, if anything.
+        token: The operator's. Its holder chooses all tags, and may read the metrics.
+        tokens: Those of tenants. If there is either kind, every request must carry one.
+        metric_tags: Those that become labels.
         summary_models: By upstream. The one under "" is for all others.
         patience: Seconds that a client may take over its headers, over its body, or to take in more of a reply.
     """
@@ -38,14 +40,16 @@ class Settings:
     token: str = field(default="", repr=False)
     summary_models: Mapping[str, str] = field(default_factory=dict)
     patience: float = 60
+    tokens: Tokens | None = None
+    metric_tags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not 0 <= self.port < 1 << 16:
             raise CannotServe(f"--port: {self.port} is not between 0 and 65535.")
-        if (self.token or not is_loopback(self.host)) and len(self.token) < _SHORTEST_TOKEN:
+        if (self.token or not (self.tokens or is_loopback(self.host))) and len(self.token) < SHORTEST_TOKEN:
             raise CannotServe(
-                f"Set {TOKEN_VARIABLE} to a secret of at least {_SHORTEST_TOKEN} characters. "
-                "Without one, only a loopback address may be served."
+                f"Set {TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} characters. "
+                "Without one or --tokens, only a loopback address may be served."
             )
         for name, url in self.upstreams.items():
             _check_upstream(name, url)

@@ -22,9 +22,17 @@ class Watcher:
 
     def refused(self, kind: Hashable, error: Exception) -> None:
         """Give the cause of a refusal, and its remedy."""
+        self._say_once_a_while(kind, f"refused a call. {error}")
+
+    def passed_unbudgeted(self, reason: str) -> None:
+        """Say that a model call went through as it was."""
+        self._say_once_a_while(reason, f"a model call went through with no budget, since {reason}.")
+
+    def _say_once_a_while(self, kind: Hashable, text: str) -> None:
         if (now := time.monotonic()) >= self._quiet_until.get(kind, now):
+            self._quiet_until = {each: until for each, until in self._quiet_until.items() if until > now}
             self._quiet_until[kind] = now + _QUIET_SECONDS
-            self._say(f"refused a call. {error}")
+            self._say(text)
 
     async def expect_a_call(self) -> None:
         """Say so if none has come after a little while."""

@@ -1,6 +1,7 @@
 """Replies in each wire format, whole and as events."""
 
 import json
+import zlib
 
 from tests.support.rules import signature
 
@@ -101,3 +102,15 @@ def sse(event):
         return f"data: {event}\n\n".encode()
     name = event.get("type") or event.get("event_type")
     return (f"event: {name}\n" * bool(name) + f"data: {json.dumps(event)}\n\n").encode()
+
+
+def aws_frame(name, payload, kind="event"):
+    """One message of AWS's event stream. An `exception` is named in the same way."""
+    fields = {f":{kind}-type": name, ":message-type": kind, ":content-type": "application/json"}
+    headers = b"".join(
+        bytes([len(key), *key.encode(), 7, 0, len(value), *value.encode()]) for key, value in fields.items()
+    )
+    data = json.dumps(payload).encode()
+    frame = (16 + len(headers) + len(data)).to_bytes(4) + len(headers).to_bytes(4)
+    frame += zlib.crc32(frame).to_bytes(4) + headers + data
+    return frame + zlib.crc32(frame).to_bytes(4)

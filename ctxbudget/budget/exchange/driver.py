@@ -43,6 +43,7 @@ class Driver:
     Attributes:
         send, count, summarize: What does those effects. Each may return an awaitable.
         ask: Makes a plain call beside the exchange's own, in its format, given a model and a body. It gives the reply.
+        limiter: As for `loops.compute`.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Driver:
         self.send: Callable[[JSON], Any] | None = None
         self.count: Callable[[str, JSON], Any] | None = None
         self.ask: Callable[[str, JSON], Any] | None = None
+        self.limiter: Any = None
         self._loop: loops.CallersLoop | None = None
         self._pending: PendingRecord | None = pending
 
@@ -122,7 +124,7 @@ class Driver:
 
     async def _resume(self, job: Job[Any], answer: Any, error: Exception | None, *, in_thread: bool) -> Any:
         if in_thread:
-            return await loops.compute(self._advance, job, answer, error)
+            return await loops.compute(self._advance, job, answer, error, limiter=self.limiter)
         return self._advance(job, answer, error)
 
     async def _finish(self, effect: Effect) -> Any:

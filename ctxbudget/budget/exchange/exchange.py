@@ -59,7 +59,7 @@ class Exchange:
     ) -> None:
         self._budget, self._shared, self._destination, self._progress = budget, shared, destination, progress
         self._api, self._model, self._plan = destination.route.api, destination.route.model or "", plan
-        self._server = Server.at(destination.server, destination.client)
+        self._server = Server.at(destination.server, destination.client or destination.route.platform)
         self._planning: Planning | None = None
         self._hides_usage = self._retried = self._too_long = self._is_free = False
         self._unrecorded = [True]  # `pop` is atomic, and a stream can be closed from any thread.
@@ -74,6 +74,11 @@ class Exchange:
     def api(self) -> str:
         """The call's format, once that is known."""
         return self._api
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """Those of the call."""
+        return self._progress.tags
 
     @property
     def plan(self) -> Plan | None:
@@ -142,6 +147,19 @@ class Exchange:
             self._progress.events.append("compact")
             yield from self._finish("ok", Reply(Usage(), 0))
         return result
+
+    def pass_unbudgeted(self, reason: str) -> Job[None]:
+        """Record a call that goes out unread.
+
+        Raises:
+            InvalidRequest: It would get around the budget's caps.
+        """
+        if self._budget.caps and self._budget.mode != "observe" and not self._budget.fail_open:
+            raise InvalidRequest(
+                f"This call cannot be held to the budget's caps, since {reason}. Use another route, or set `fail_open`."
+            )
+        self._progress.events.append(f"not_counted: {reason}")
+        yield from self._finish("no_usage", Reply())
 
     def send(self, body: JSON, **facts: bool) -> Job[Any]:
         """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""

@@ -27,15 +27,18 @@ def _limiter_of_each_loop() -> Any:
     return RunVar("ctxbudget counting threads")
 
 
-async def compute(function: Callable[..., T], *arguments: Any) -> T:
+async def compute(function: Callable[..., T], *arguments: Any, limiter: Any = None) -> T:
     """Run our own work in a thread. It never takes one of the app's, which may all be waiting for this very call.
 
     A call that is cancelled ends at once, and leaves the thread to finish by itself.
+
+    Args:
+        limiter: The `anyio.CapacityLimiter` at which it waits its turn, if not that of all this loop's calls.
     """
     import anyio.to_thread
 
     limiters = _limiter_of_each_loop()
-    if (limiter := limiters.get(None)) is None:
+    if (limiter := limiter or limiters.get(None)) is None:
         limiters.set(limiter := anyio.CapacityLimiter(_COUNTING_THREADS))
     return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True, limiter=limiter)
 

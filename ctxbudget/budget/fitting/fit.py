@@ -102,7 +102,10 @@ def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTH
     fitted = _fit_with_guessed_media(prepared(request, budget), budget, calibration)
     is_unbounded = not fitted.size.count.complete and fitted.outgoing.conversation.size[UNBOUNDED]
     if budget.max_cost and is_unbounded and not (fitted.refusal or fitted.worth_counting):
-        return replace(fitted, refusal=fitted.limits.unmeasured_file_error(request.model))
+        fitted = replace(fitted, refusal=fitted.limits.unmeasured_file_error(request.model))
+    if fitted.refusal and fitted.refusal.cause == "max_cost":
+        uncuttable = budget.mode != "fail" or fit(request, budget.replace(mode="trim")).refusal is not None
+        fitted.refusal.is_final = not fitted.limits.room or (uncuttable and not request.held)
     return fitted
 
 

@@ -1,5 +1,8 @@
 """Open the store that an option names."""
 
+from pathlib import Path
+
+from ctxbudget.budget.store.counters import Counters, MemoryCounters
 from ctxbudget.budget.store.entries import MemoryStore, Store
 from ctxbudget.core.errors import InvalidBudget
 
@@ -26,3 +29,18 @@ def open_store(store: str | Store | None) -> Store:
         'store: give a URL such as "sqlite:///ctxbudget.db" or "redis://localhost:6379/0", '
         "or leave it out to use memory."
     )
+
+
+def open_counters(url: str) -> Counters:
+    """Those of a store that is only to be read. A mistyped file name must not look like a store with nothing spent."""
+    name = url.removeprefix(_SQLITE).partition("?")[0]
+    if url.startswith(_SQLITE) and not Path(name).expanduser().exists():
+        raise InvalidBudget(
+            f"store: there is no file {name}. A path from the root has four slashes: sqlite:////var/..."
+        )
+    return counters_of(open_store(url))
+
+
+def counters_of(store: Store) -> Counters:
+    """A store of the caller's own has none, so memory stands in."""
+    return getattr(store, "counters", None) or MemoryCounters()
