@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 from collections import Counter
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from ctxbudget.budget.enforcer import Enforcer
+from ctxbudget.budget.fitting.fit import plan
 from ctxbudget.cli.output import complain
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import CtxBudgetError
@@ -20,6 +22,8 @@ from ctxbudget.proxy.settings import TOKEN_VARIABLE, CannotServe, Settings
 from ctxbudget.proxy.tokens import Tokens
 from ctxbudget.proxy.watcher import Watcher
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""One long request parses into thousands, none in a cycle, and Python would collect at every 700."""
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 """A shell's statuses for a command that it cannot start."""
 
@@ -30,6 +34,14 @@ def _serving(enforcer: Enforcer, settings: Settings, watcher: Watcher) -> contex
     except ImportError as error:
         raise CannotServe(f"The proxy needs the `proxy` extra of ctxbudget: {error.name} is missing.") from None
     return serving(enforcer, settings, watcher)
+
+
+def _warm_up() -> None:
+    """Load what the first call would stall others for, and keep the collector from walking all that again and again."""
+    request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
+    _ = plan(request, Budget(reserved_output=0)).cost
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _say(text: str) -> None:
@@ -81,6 +93,7 @@ def serve(arguments: argparse.Namespace) -> int:
             for number in (signal.SIGTERM, signal.SIGINT):  # A second signal does not wait for calls to end.
                 signal.signal(number, signal.SIG_DFL)
 
+    _warm_up()
     asyncio.run(until_stopped())
     return 0
 

@@ -15,8 +15,8 @@ def largest_tool(messages: Sequence[Message]) -> tuple[str, int] | None:
     names: dict[str, str] = {}
     tokens: Counter[str] = Counter()
     for message in messages:
-        if message.calls:
-            names.update((call.id, call.name) for call in message.calls)
+        for call in message.calls:
+            names[call.id] = call.name
         for result in message.results:
             size = result.piece.size if result.piece and len(message.results) > 1 else None
             own = size.tokens if size else message.size.tokens // len(message.results)

@@ -84,6 +84,6 @@ def _parse(data: bytes, encoding: str) -> Body:
 def _loads(data: bytes) -> object:
     """Parsing is the largest part of a call's work here, and pydantic's parser is the quicker by far."""
     try:
-        return pydantic_core.from_json(data)
+        return pydantic_core.from_json(data, cache_strings="keys")
     except ValueError:  # It takes no lone surrogate, which JavaScript writes when a string is cut inside an emoji.
         return json.loads(data)

@@ -35,9 +35,10 @@ _REACH_PER_FAILURE = 40
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _JSON_START = re.compile(r"[^{\[\n]{0,80}?(?=\{\s*\"|\[\s*[\"{\[\d-])")
-_ESCAPED_BREAK = re.compile(r"(?<=\\n)")
+_ESCAPED_BREAK = re.compile(r"\\n")
 _WINDOWS_PATH = re.compile(r"\b[A-Z]:\\|\\\\\w+\\\w+\\")
-_SENTENCE_END = re.compile(r"(?<=[^\d\s.]{3}[.!?] )(?=[^a-z ])|(?<=[\u3002\uff01\uff1f])")
+_SENTENCE_END = re.compile(r"[.!?\u3002\uff01\uff1f](?:(?<![.!?])|(?<=[^\d\s.]{3}.) (?=[^a-z ]))")
+"""A CJK stop, or a Latin one between a word and a capital. It opens with the stop, which is quick to search for."""
 _RUN_OF_WORDS = re.compile(r".{1,80}(?:\s|\Z)|.{1,80}", re.DOTALL)
 CODE_BLOCK = re.compile(r"^( *```.*?(?:\n *```[^\S\n]*$\n?|\Z)|<(?:function|invoke|execute|tool|code).*)", re.S | re.M)
 
@@ -161,8 +162,8 @@ class Outline:
 
     def _add_long_text(self, excerpt: Excerpt, opening: str, body: str, closing: str, start: int, depth: int) -> None:
         """Data that is not JSON is not divided into sentences: the end of one row could pass for that of another."""
-        lines = [] if _WINDOWS_PATH.search(body) else list(filter(None, _ESCAPED_BREAK.split(body)))
-        sentences = [] if "{" in body or len(lines) > 1 else list(filter(None, _SENTENCE_END.split(body)))
+        lines = _split_after(_ESCAPED_BREAK, body) if "\\n" in body and not _WINDOWS_PATH.search(body) else []
+        sentences = [] if "{" in body or len(lines) > 1 else _split_after(_SENTENCE_END, body)
         if len(lines) > 1 or len(sentences) > 1:
             self._add_lines(excerpt, sentences or lines, start + len(opening), depth)
             excerpt.unit = "sentence" if sentences else "escaped line"
@@ -272,6 +273,11 @@ def _parts_shown(container: Excerpt, shown: Collection[Excerpt], why: list[str])
 def quoted(text: str) -> str:
     """A text with a mark before each line, so that no line can pass for anything but a quotation."""
     return "\n".join([notes.QUOTE + line for line in text.splitlines() if line.strip()])
+
+
+def _split_after(pattern: re.Pattern[str], text: str) -> list[str]:
+    ends = [0, *(match.end() for match in pattern.finditer(text)), len(text)]
+    return [text[start:end] for start, end in itertools.pairwise(ends) if start < end]
 
 
 def _skipped(text: str, position: int) -> int:
