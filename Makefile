@@ -38,7 +38,7 @@ e2e: .venv/test.installed
 	CTXBUDGET_LLAMA=.cache/llama $(BIN)/pytest tests/e2e
 
 bench: .venv/test.installed .venv/bench.installed .venv/fit.installed
-	for name in speed proxy caching keeping switches scale accuracy; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in speed proxy caps caching keeping switches scale accuracy; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -384,3 +384,13 @@ def test_screenshots_that_differ_are_no_repeat():
 
     request = ANTHROPIC.request(ANTHROPIC.user("TASK") + looping(ANTHROPIC, map(shot, range(4))))
     assert "3.png" in text(Enforcer(room(90_000, max_repeats=3)).preflight(request).request)
+
+
+def test_the_report_names_a_repeat_and_a_cap(log, run):
+    enforcer = Enforcer(room(9000, caps=[{"max_calls": 1}]), log=log)
+    enforcer.reconcile(enforcer.preflight(CHAT.request(CHAT.user("TASK") + looping(CHAT, ["Pending."] * 12))), USAGE)
+    assert calls_until_refused(enforcer) == 0
+    report = run("report", log, "--json")
+    remedies = {each["kind"]: each["remedy"] for each in report["findings"]}
+    assert "refused 1 call for reaching a cap" in report["verdict"]["text"]
+    assert ("ctxbudget spend" in remedies["refused"], "max_repeats" in remedies["repeating"]) == (True, True)

@@ -39,6 +39,7 @@ def folder(tmp_path, monkeypatch):
     ("name", "shows"),
     [
         ("agent", "cleared"),
+        ("two_tenants", "acme made 30 of 30 calls"),
         ("rag", "ceiling 3,000"),
         ("with_openai", "paid $"),
         ("with_anthropic", "over the room"),

@@ -22,6 +22,7 @@ Fact = Literal[
     "carries_cuts",  # It went out with cuts, new or old.
     "prefix_cut",  # Its new cut changed what the call before had sent.
     "cache_break",
+    "repeating",  # Its newest steps made the same call, with the same result, many times.
     "uncached",  # It neither read from the provider's cache nor wrote to it.
     "client_summary",  # It asked for a summary of the client's own history, so it may pass the room.
     "over_room",
@@ -41,6 +42,8 @@ COUNTED_AS: dict[str, Fact] = {
 }
 """By their keys in JSON, the facts that both the tables and the timeline count."""
 
+ANY_SECTION = "-"
+"""That of a refusal which has nothing to do with size."""
 _CEILING_TOLERANCE = 1.05
 """An enforced ceiling is held by a split into sections that is only this good."""
 _LARGE_SHARES = dict.fromkeys(NEVER_CUT, 0.3) | {"retrieval": 0.5, "tool_results": 0.5}
@@ -94,7 +97,11 @@ def kind_of(line: Line) -> Kind:
         room=line["room"] or 0,
         compact_at=line["compact_at"],
         ceilings=tuple([sections[name]["budgeted"] if name in sections else None for name in SECTIONS]),
-        refusal=(refusal["section"], refusal["cause"]) if refusal else None,
+        refusal=(refusal["section"], refusal["cause"])
+        if refusal
+        else (ANY_SECTION, stop)
+        if (stop := line.get("stop"))
+        else None,
         cache_break=(broken["section"], broken["where"], broken["change"]) if broken else None,
         new_cuts=new_cuts,
         over_ceiling=over_ceiling,
@@ -123,7 +130,9 @@ def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
     yield "call"
     if is_observed := line["mode"] == "observe":
         yield "observed"
-    if line["refusal"]:
+    if "repeating" in line["events"]:
+        yield "repeating"
+    if line["refusal"] or line.get("stop"):
         yield "would_refuse" if is_observed else "refused"
     if line["sent"] and line["room"] is not None:
         yield "sent"

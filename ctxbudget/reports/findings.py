@@ -27,6 +27,11 @@ _CROWDING = {
     "retrieval": ("Retrieval", "Retrieve less, or set `budget.retrieval`, which keeps the best chunks."),
     "tool_results": ("Tool output", "Return less, such as one page at a time, or set `budget.tool_results`."),
 }
+_AFTER_A_STOP = {
+    "cap": "`ctxbudget spend` shows who has used what. To give one tenant more, add a cap under `tags`.",
+    "max_repeats": "See why the tool keeps giving that result. If the agent is meant to poll, raise `max_repeats`.",
+    "store": "Bring the store back, or set `fail_open` to send calls unchecked while it is down.",
+}
 _KEEP_IT_LAST = "Move it into the newest user message, so that all before it stays the same."
 
 
@@ -55,7 +60,7 @@ def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, An
     patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
     fewest = max(_FEWEST_CALLS, min(_MANY_CALLS, _SMALLEST_SHARE * len(calls)))
     common = sorted((each for each in patterns if len(each.calls) >= fewest), key=lambda each: -len(each.calls))
-    found = [*_troubles(calls), *common, *_unpriced(calls)]
+    found = [*_troubles(calls), *_repeats(calls), *common, *_unpriced(calls)]
     sizes = {each: {value: len(part) for value, part in calls.by(each).items()} for each in dimensions if found}
     return [_described(each, sizes) for each in found]
 
@@ -92,8 +97,21 @@ def _concerned(calls: Calls, sizes: dict[Dimension, dict[str | None, int]]) -> _
 
 def _troubles(calls: Calls) -> Iterator[_Found]:
     for trouble in TROUBLES:
-        if affected := calls.having(trouble.fact):
-            yield _Found(trouble.fact, affected, trouble.said_of(affected), trouble.remedy)
+        is_refusal = trouble.fact in ("refused", "would_refuse")
+        for stop, affected in calls.having(trouble.fact).by_kind(_stop if is_refusal else lambda _: "").items():
+            yield _Found(trouble.fact, affected, trouble.said_of(affected), _AFTER_A_STOP.get(stop, trouble.remedy))
+
+
+def _stop(kind: Kind) -> str:
+    return kind.refusal[1] if kind.refusal and kind.refusal[1] in _AFTER_A_STOP else ""
+
+
+def _repeats(calls: Calls) -> Iterator[_Found]:
+    if affected := calls.having("repeating"):
+        statement = (
+            f"an agent kept making the same tool call, with the same result, on {counted(len(affected), 'call')}"
+        )
+        yield _Found("repeating", affected, statement, "Unless it is polling, it is stuck. `max_repeats` stops that.")
 
 
 def _cache_breaks(calls: Calls) -> Iterator[_Found]:

@@ -30,10 +30,16 @@ def _cause(kind: Kind, fact: Fact) -> str:
     if fact == "over_ceiling" or not kind.refusal:
         return name(kind.over_ceiling)
     section, limit = kind.refusal
-    return _LIMITS_ON_COST.get(limit, f"the size of the {name(section)} section")
+    return _OTHER_CAUSES.get(limit, f"the size of the {name(section)} section")
 
 
-_LIMITS_ON_COST = {"max_cost": "a cost above max_cost", "price_cliff": "passing the price cliff"}
+_OTHER_CAUSES = {
+    "max_cost": "a cost above max_cost",
+    "price_cliff": "passing the price cliff",
+    "cap": "reaching a cap",
+    "max_repeats": "reaching max_repeats",
+    "store": "want of a store in which to check caps",
+}
 _TO_STOP_REFUSALS = (
     "The system prompt, the tools and the newest user message are never cut, and in `fail` mode nothing is. Raise "
     "`window`, the ceiling or `max_cost`, or mark pasted documents with retrieval() so that they can be cut."
@@ -80,7 +86,7 @@ TROUBLES = (
         "uncounted",
         "unknown",
         "{calls} went out uncounted",
-        "Give the model a `window`, in the budget or under `models`. The app's warnings name any other cause.",
+        "The events say why. Give an unknown model a `window`, and use routes that the proxy can read.",
     ),
     Trouble(
         "maybe_too_long",

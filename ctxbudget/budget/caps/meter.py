@@ -110,8 +110,8 @@ class Meter:
 
     def _judge(self, budget: Budget, found: list[tuple[Allowance, Claim, Balance]]) -> None:
         """Refuse the request if a claim did not fit. Of several caps, the one that resets last is named."""
-        self.uses = tuple(each.use(before._replace(limit=claim.limit)) for each, claim, before in found)
         if over := [(each, claim, before) for each, claim, before in found if not before.allows(claim)]:
+            self.uses = tuple(each.use(before._replace(limit=claim.limit)) for each, claim, before in found)
             each, claim, before = max(over, key=lambda one: one[0].resets or float("inf"))
             needed = each.use(Balance(claim.charge + claim.hold, 0, 0)).spent
             self.refuse(budget, _reached(each.use(before._replace(limit=claim.limit)), needed))
