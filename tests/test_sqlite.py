@@ -4,10 +4,12 @@ import multiprocessing
 import sqlite3
 import stat
 import time
+from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
-from ctxbudget import Enforcer, InvalidBudget
+from ctxbudget import Enforcer, InvalidBudget, tags
 from ctxbudget.budget.store.opening import open_store
 from tests.conftest import room
 from tests.support.dialects import CHAT, chat, text
@@ -71,3 +73,13 @@ def test_a_bad_location_is_named_and_left_as_it_was(tmp_path, monkeypatch, locat
     with pytest.raises(InvalidBudget, match=cause):
         open_store(f"sqlite:///{location}")
     assert notes.read_text() == "Not a database. " * 20
+
+
+def test_a_store_of_version_1_still_has_what_was_spent(tmp_path):
+    connection = sqlite3.connect(tmp_path / "store.db")
+    connection.executescript((Path(__file__).with_name("data") / "store-v1.sql").read_text())
+    connection.close()
+    enforcer = Enforcer(room(900, caps=[{"per": "tenant", "max_cost": 5}]), store=f"sqlite:///{tmp_path}/store.db")
+    with tags(tenant="acme"):
+        record = enforcer.reconcile(enforcer.preflight(CHAT.request(CHAT.user("Hi"))), TypeError())
+    assert record.caps[0].spent == Decimal("0.0026")
