@@ -63,7 +63,7 @@ def _enforcer_for(client: object, budget: Budget | Enforcer, mode: Mode | None, 
         if options:
             raise InvalidBudget(f"{', '.join(options)}: pass options to the Enforcer, not to wrap() beside it.")
         return budget.with_sinks_of(earlier) if earlier else budget
-    if misplaced := [name for name in options if name in Budget.model_fields]:
+    if misplaced := [name for name in options if name in Budget.model_fields and name not in Options.__annotations__]:
         raise InvalidBudget(f"{misplaced[0]}: is a key of the budget. Pass budget.replace({misplaced[0]}=...).")
     budget = budget.replace(mode=mode) if mode and isinstance(budget, Budget) else budget
     return Enforcer(budget, **(earlier.options | options if earlier else options))
