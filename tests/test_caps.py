@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import hashlib
 import pickle
+import signal
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +23,7 @@ from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, chat, prose, text
 from tests.support.provider import URL, Provider, error, send
 from tests.support.rig import Rig
+from tests.test_proxy import eventually
 
 HELLO = CHAT.request(CHAT.user("Hi"))
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10}
@@ -212,7 +215,7 @@ def test_each_key_has_its_own_allowance_and_is_not_written_down(log):
         with tags(key="mine"):
             rig.client.with_options(api_key=key).chat.completions.create(**HELLO)
     with pytest.raises(CapReached):
-        rig.client.with_options(api_key="secret-one").chat.completions.create(**HELLO)
+        rig.client.chat.completions.create(**HELLO, extra_headers={"Authorization": "Bearer secret-one"})
     assert "secret" not in log.read_text()
 
 
@@ -233,8 +236,14 @@ def test_observe_mode_only_records():
 
 @pytest.mark.parametrize(
     ("failure", "calls"),
-    [(error(400, "No."), 0), (error(529, "Busy."), 0), (httpx2.ConnectError("."), 0), (httpx2.ReadTimeout("."), 1)],
-    ids=["400", "529", "connect", "timeout"],
+    [
+        (error(400, "No."), 0),
+        (error(529, "Busy."), 0),
+        (httpx2.ConnectError("."), 0),
+        (httpx2.ReadTimeout("."), 1),
+        (error(504, "Gone."), 1),
+    ],
+    ids=["400", "529", "connect", "timeout", "504"],
 )
 def test_a_failed_call_is_charged_only_if_it_may_have_run(dialect, failure, calls):
     rig = Rig(dialect, capped({"max_calls": 9}, {"max_tokens": 10**6}))
@@ -394,3 +403,37 @@ def test_the_report_names_a_repeat_and_a_cap(log, run):
     remedies = {each["kind"]: each["remedy"] for each in report["findings"]}
     assert "refused 1 call for reaching a cap" in report["verdict"]["text"]
     assert ("ctxbudget spend" in remedies["refused"], "max_repeats" in remedies["repeating"]) == (True, True)
+
+
+def test_a_change_of_plan_forgets_nothing_and_an_override_lifts_no_other_cap():
+    pro = {"plan": {"pro": {"caps": [{"per": "tenant", "max_calls": 3}]}}}
+    enforcer = Enforcer(capped({"per": "tenant", "max_calls": 2}, tags=pro))
+    assert [calls_until_refused(enforcer, tenant="a", plan=plan) for plan in ("free", "pro")] == [2, 1]
+    with ctxbudget.override(caps=[{"per": "conversation", "max_calls": 9}]):
+        assert calls_until_refused(enforcer, tenant="b") == 2
+
+
+def test_a_reservation_that_redis_makes_too_late_is_undone(redis_server, monkeypatch):
+    monkeypatch.setattr("ctxbudget.budget.store.redis._COUNTERS_TIMEOUT", 0.3)
+    url, _, process = redis_server
+    call(enforcer := Enforcer(capped({"max_tokens": 9000}), store=url))
+    process.send_signal(signal.SIGSTOP)
+    with pytest.raises(StoreUnavailable):
+        call(enforcer)
+    process.send_signal(signal.SIGCONT)
+    eventually(lambda: spent(enforcer) == [(110, 0)])
+    assert call(enforcer).caps[0].spent == 220
+
+
+def test_a_summary_is_not_sent_again_behind_the_caps_back():
+    rig = Rig(CHAT, capped({"max_calls": 9}, summary_model="same"), max_retries=2)
+    rig.provider.queue.append(httpx2.ReadTimeout("."))
+    rig.send(chat(CHAT, 30))
+    assert spent(rig.enforcer) == [(len(rig.provider.bodies), 0)]
+
+
+def test_one_key_can_be_given_more():
+    fingerprint = hashlib.sha256(b"dummy").hexdigest()[:12]
+    rig = Rig(CHAT, capped({"per": "key", "max_calls": 1}, tags={"key": {fingerprint: {"caps": [{"max_calls": 5}]}}}))
+    rig.send(CHAT.user("Hi"))
+    assert rig.records[0].caps[0].left == rig.enforcer.spend()[0].left == 4

@@ -11,9 +11,9 @@ from aiohttp import web
 from ctxbudget import Budget, BudgetExceeded, UnsupportedClient, count, plan, retrieval, summarize_with, wrap
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, agent, prose, text
+from tests.support.replies import aws_frame
 from tests.support.upstream import in_thread, listening
 from tests.test_media import encoded
-from tests.test_servers import frame
 
 MODEL = "us.anthropic.claude-sonnet-4-6"
 POINT = {"cachePoint": {"type": "default"}}
@@ -56,7 +56,7 @@ class Bedrock:
                 b"messageStop": {"stopReason": "end_turn"},
                 b"metadata": {"usage": USAGE},
             }
-            return web.Response(body=b"".join(frame(event, name=name) for name, event in events.items()))
+            return web.Response(body=b"".join(aws_frame(name.decode(), event) for name, event in events.items()))
         message = {"role": "assistant", "content": [{"text": "THE SUMMARY"}]}
         return web.json_response({"output": {"message": message}, "stopReason": "end_turn", "usage": USAGE})
 

@@ -6,7 +6,7 @@ import importlib.util
 import pytest
 
 from benchmarks.peers import offline_litellm
-from ctxbudget import BudgetExceeded, retrieval, wrap
+from ctxbudget import BudgetExceeded, Enforcer, retrieval, wrap
 from tests.conftest import room
 from tests.support.dialects import CHAT, agent, chat, prose, text
 from tests.support.provider import Provider
@@ -94,3 +94,17 @@ def test_a_reply_from_litellms_own_cache_costs_nothing(litellm, monkeypatch, str
         eventually(lambda: litellm.cache.cache.cache_dict)  # It is written in the background.
     assert records[0].cost > 0
     assert (records[1].cost, records[1].events, records[1].caps[0].spent) == (0, ("answered_from_cache",), 1)
+
+
+def test_a_connection_that_breaks_is_charged(litellm):
+    async def hang_up(request):
+        await request.content.read()
+        request.transport.abort()
+
+    enforcer = Enforcer(room(3000, caps=[{"max_calls": 9}]))
+    with in_thread(listening(hang_up)) as url:
+        for base in (url, "http://127.0.0.1:9"):  # Nothing listens at the second.
+            request = CHAT.request(CHAT.user("Hi"), model="gpt-4o", api_key="dummy", api_base=base, max_retries=0)
+            with pytest.raises(Exception, match="Connection"):
+                wrap(litellm, enforcer).completion(**request)
+    assert enforcer.spend()[0].spent == 1

@@ -191,7 +191,7 @@ def test_converse_with_no_signature_is_cut_and_billed_and_refused_in_its_own_wor
     ("path", "headers", "reason"),
     [
         ("/api/chat", {}, "the proxy cannot read /api/chat"),
-        ("/v1/completions", {}, "the proxy cannot read /completions"),
+        ("/deployments/tokenizer/completions", {}, "the proxy cannot read /completions"),
         ("/v9/SECRET/talk", {}, "the proxy cannot read an unknown path"),
         ("/model/m/converse", {"authorization": "AWS4-HMAC-SHA256 dummy"}, "/converse is signed"),
     ],
@@ -207,8 +207,9 @@ def test_a_model_call_with_no_budget_is_never_silent_and_does_not_get_around_a_c
     )
     assert reason in caplog.text
     with proxied(Echo(), room(3000, caps=[{"max_calls": 9}])) as (url, _):
-        assert "fail_open" in post(url, path=f"/openai{path}", **headers).text
-        assert post(url, {"input": "Hi"}, "/openai/v1/embeddings").status_code == 307
+        assert "pass_unbudgeted" in post(url, path=f"/openai{path}", **headers).text
+        for embeds in ("/v1/embeddings", "/model/amazon.titan-embed-text-v2:0/invoke", "/text-embedding-005:predict"):
+            assert post(url, {"input": "Hi"}, f"/openai{embeds}").status_code == 307
 
 
 def test_large_calls_hold_up_neither_a_small_one_nor_another_caller_and_too_many_are_refused(monkeypatch):

@@ -17,6 +17,7 @@ from ctxbudget.budget.store.opening import counters_of, open_store
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.by_tag import BudgetsByTag
+from ctxbudget.config.caps import PER_KEY
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats.base import Route
 from ctxbudget.ledger.cap_use import CapUse
@@ -124,8 +125,9 @@ class Enforcer:
         pending = note_new_call()
         progress = (plan and plan.progress) or Progress.of(self.tags | current_tags(), destination)
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
+        key = {PER_KEY: destination.keys[0] if destination.keys else ""}
         exchange = Exchange(
-            plan.budget if plan else self.budget_for(progress.tags), shared, destination, progress, plan
+            plan.budget if plan else self.budget_for(progress.tags | key), shared, destination, progress, plan
         )
         return Driver(exchange, self.store, self.reservations, self.sinks, self.summarizer, pending)
 

@@ -37,7 +37,7 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
         driver = enforcer.begin(Destination(route, client.meta.endpoint_url, client=type(client).__name__, keys=keys))
         send = _reporting_retries(client, driver) if driver.exchange.has_caps else forward
         driver.send, driver.count = lambda body: send(operation_name, body), forward
-        driver.ask = lambda _, body: forward("Converse", body)
+        driver.ask = lambda _, body: send("Converse", body)
         response = driver.run(driver.exchange.send(api_params))
         if "stream" in response:
             return {**response, "stream": _followed(response, driver)}

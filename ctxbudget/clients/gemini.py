@@ -8,7 +8,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from ctxbudget.budget.caps.allowances import key_fingerprints
+from ctxbudget.budget.caps.allowances import key_fingerprints, keys_in_headers
 from ctxbudget.budget.effects import COUNT_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
@@ -34,7 +34,7 @@ def _begin(enforcer: Enforcer, api: Any, method: str, path: str, body: JSON, opt
     """The driver of one call of a method of the API client, and the job that sends it."""
     from google.genai import _common, types
 
-    post = api.async_request if method.startswith("async") else api.request
+    plain_method = method.removesuffix("_streamed")
     options = types.HttpOptions.model_validate(options or {})
     body = {key: value for key, value in body.items() if not key.startswith("_")}
     if extra := api._http_options.extra_body if options.extra_body is None else options.extra_body:
@@ -45,11 +45,12 @@ def _begin(enforcer: Enforcer, api: Any, method: str, path: str, body: JSON, opt
         # The SDK would pass our timeout on as the server's deadline, which may not be under ten seconds.
         headers = {**(options.headers or {}), "X-Server-Timeout": "10"}
         once = {"timeout": int(COUNT_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
-        return _json_of(post("post", count_path, counted, options.model_copy(update={**once, "headers": headers})))
+        brief = options.model_copy(update={**once, "headers": headers})
+        return _json_of(getattr(api, plain_method)("post", count_path, counted, brief))
 
     def ask(model: str, asked: JSON) -> Any:
         own = format_named(SUMMARY_API).path_for(path.partition("?")[0], model, is_same=False)
-        return _json_of(post("post", own, asked, options))
+        return _json_of(getattr(paying, plain_method)("post", own, asked, options))
 
     route = _route(path)
     assert route
@@ -58,10 +59,11 @@ def _begin(enforcer: Enforcer, api: Any, method: str, path: str, body: JSON, opt
             route,
             str(api._http_options.base_url),
             client="Vertex" if api.vertexai else "",
-            keys=key_fingerprints(api.api_key),
+            keys=key_fingerprints(*(keys_in_headers((options.headers or {}).items()) or [api.api_key])),
         )
     )
-    forward = getattr(_reporting_retries(api, driver) if driver.exchange.has_caps else api, method)
+    paying = _reporting_retries(api, driver) if driver.exchange.has_caps else api
+    forward = getattr(paying, method)
     forward = functools.partial(_begun, forward) if method == "request_streamed" else forward
     driver.send, driver.count = lambda sent: forward("post", path, sent, options), count
     driver.ask = ask

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
-from ctxbudget.budget.caps.allowances import key_fingerprints
+from ctxbudget.budget.caps.allowances import key_fingerprints, keys_in_headers
 from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
@@ -54,7 +54,8 @@ class Request:
     ) -> None:
         self.client, self.forward, self.options, self.stream = client, forward, options, stream
         self.body = self.merged_body()
-        keys = key_fingerprints(*(getattr(client, name, None) for name in _CREDENTIALS))
+        in_headers = keys_in_headers({**client._custom_headers, **(options.headers or {})}.items())
+        keys = key_fingerprints(*(in_headers or (getattr(client, name, None) for name in _CREDENTIALS)))
         self.driver = enforcer.begin(Destination(route, str(client.base_url), client=type(client).__name__, keys=keys))
         self.driver.send, self.driver.count, self.driver.ask = self._send, self._count, self._ask
         self._parsed: list[Any] = []
@@ -171,7 +172,10 @@ class Request:
         path, fmt = self.options.url.partition("?")[0], format_named(self.driver.exchange.api)
         whole = f"{str(self.client.base_url).rstrip('/')}/{path.lstrip('/')}"  # The base URL may name a deployment.
         other = fmt.path_for(whole, model, is_same=model == self.body.get("model"))
-        return self._post(unwrapped(self.client), path if other == whole else other, body, timeout=SUMMARY_TIMEOUT)
+        once = {"max_retries": 0} if self.driver.exchange.has_caps else {}  # The unwrapped client's would not count.
+        return self._post(
+            unwrapped(self.client), path if other == whole else other, body, timeout=SUMMARY_TIMEOUT, **once
+        )
 
     def _post(self, client: Any, path: str, body: JSON, **options: Any) -> Any:
         """Post with the call's own headers and query."""

@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from ctxbudget.config.caps import Cap, with_caps_of_a_tag
+from ctxbudget.config.caps import Cap, caps_laid_over
 from ctxbudget.config.catalog import listed_window
 from ctxbudget.config.fields import Ceiling, Dollars, Share, SomeTokens, Table, Tokens
 from ctxbudget.config.files import explain, read_data
@@ -120,7 +120,9 @@ class Budget(Table):
     caps: tuple[Cap, ...] = ()
     """Limits on what many calls spend together."""
     fail_open: StrictBool = False
-    """Let a call through when its caps cannot be checked, as when the store is down."""
+    """Let calls through while the store is down, so that their caps cannot be checked."""
+    pass_unbudgeted: StrictBool = False
+    """At the proxy, let model calls through that it cannot read, though no cap counts them."""
     max_repeats: Annotated[SomeTokens, Field(ge=2)] | None = None
     """Refuse a conversation whose newest steps made the same call, with the same result, this many times."""
     stay_under_price_cliff: StrictBool = False
@@ -188,10 +190,11 @@ class Budget(Table):
         """As in pydantic, where a table takes the place of the whole old one, but validated."""
         return type(self)(**(keys_of(self) | keys_of(update))) if update else super().model_copy(deep=deep)
 
-    def overridden(self, keys: dict[str, Any]) -> Self:
+    def overridden(self, keys: dict[str, Any], tag: tuple[str, str] | None = None) -> Self:
         """A copy with keys that hold for every model, as a tenant's do. So they beat those of `models` too."""
         by_model = {model: {key: keys[key] for key in _ALSO_BY_MODEL if key in keys} for model in self.models}
-        return self.replace(**laid_over({"models": by_model}, keys))
+        budget = self.replace(**laid_over({"models": by_model}, keys))
+        return budget.replace(caps=caps_laid_over(self.caps, budget.caps, tag)) if "caps" in keys else budget
 
     @property
     def untagged(self) -> Self:
@@ -216,12 +219,9 @@ class Budget(Table):
         try:
             if "tags" in keys:
                 raise InvalidBudget("tags: cannot be nested. Give each tag a table of its own.")
-            budget = under.overridden(keys)
+            return under.overridden(keys, (tag, value))
         except InvalidBudget as error:
             raise InvalidBudget("\n".join(f"tags.{tag}.{value}.{line}" for line in str(error).split("\n"))) from None
-        if "caps" not in keys:
-            return budget
-        return budget.replace(caps=with_caps_of_a_tag(under.caps, budget.caps, tag, value))
 
     @property
     def bounds_replies(self) -> bool:

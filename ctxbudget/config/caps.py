@@ -85,16 +85,23 @@ class _CapOfATag(Cap):
         return dict([self.tag])
 
 
-def with_caps_of_a_tag(general: Sequence[Cap], own: Sequence[Cap], tag: str, value: str) -> list[Cap]:
-    """The caps for calls with one value of a tag.
+def caps_laid_over(general: Sequence[Cap], own: Sequence[Cap], tag: tuple[str, str] | None = None) -> list[Cap]:
+    """Some caps with those of a tag, or of an override, over them.
 
-    Its own count only those calls. Each of their limits takes the place of a general one on the same thing, with the
-    same `per` and `period`. So a tenant can be given more than the others, but no way around a cap on all calls.
+    Each of their limits takes the place of a general one in the same unit with the same `per` and `period`, and goes
+    on with its counter. So a tenant can be given more than the others, but no way around a cap on all calls.
+    A tag's other caps count only that tag's calls.
     """
-    own = [_CapOfATag.model_validate(dict(cap) | {"per": cap.per or tag, "tag": (tag, value)}) for cap in own]
-    replaced = {(cap.per, cap.period, unit) for cap in own for unit in cap.limits}
+    zones, laid = {(cap.per, cap.period): cap.timezone for cap in general}, []
+    for cap in own:
+        keys = cap.model_dump(exclude_unset=True) | {"per": cap.per or (tag and tag[0])}
+        if zone := zones.get((keys["per"], cap.period)):
+            laid.append(Cap.model_validate({"timezone": zone} | keys))
+        else:
+            laid.append(_CapOfATag.model_validate(keys | {"tag": tag}) if tag else cap)
+    replaced = {(cap.per, cap.period, unit) for cap in laid for unit in cap.limits}
     kept = (
         cap.model_copy(update={f"max_{unit}": None for unit in cap.limits if (cap.per, cap.period, unit) in replaced})
         for cap in general
     )
-    return [*(cap for cap in kept if cap.limits), *own]
+    return [*(cap for cap in kept if cap.limits), *laid]

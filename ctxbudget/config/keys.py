@@ -62,6 +62,7 @@ class _OptionalKeys(TypedDict, total=False):
     max_cost: Amount | None
     caps: "Sequence[CapKeys | Cap]"
     fail_open: bool
+    pass_unbudgeted: bool
     max_repeats: int | None
     stay_under_price_cliff: bool
     summary_model: str | None

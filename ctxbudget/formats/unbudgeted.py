@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 _WRITES = re.compile(
     r"/(?:(?:chat/+)?completions?|complete|responses|v1/+messages|infill|generate(?:_stream)?|(?:api|v\d)/chat"
-    r"|invoke[a-z-]*|converse[a-z-]*|batches|runs|(?:images|audio)/[a-z]+|videos)$|:[a-z]*(?:predict|generate)[a-z]*$",
+    r"|invoke[a-z-]*|converse[a-z-]*|batches|runs|submit_tool_outputs|(?:images|audio)/[a-z]+|videos)$|:[a-z]*(?:predict|generate)[a-z]*$",
     re.IGNORECASE,
 )
-_ONLY_READS = re.compile(r"/(?:embed(?:dings?)?|rerank|moderations)$|:[a-z]*embedContents?$", re.IGNORECASE)
+_ONLY_READS = re.compile(
+    r"/(?:embed(?:dings?)?|rerank|moderations)$|:[a-z]*embedContents?$|(?:embed|rerank)[^/]*(?:/invoke|:predict)$",
+    re.IGNORECASE,
+)
 _RUNS_NO_MODEL = re.compile(
-    r"count.?tokens|input_tokens|tokenize|apply-template|cachedContents|/(threads|conversations|files|uploads)", re.I
+    r"[/:](?:count.?tokens(?::rawPredict)?|input_tokens|tokenize|apply-template|cachedContents|threads|conversations|files)$",
+    re.IGNORECASE,
 )
 _HAS_A_PROMPT = re.compile(rb'\s*\{.*?"(?:messages|contents|prompt)"\s*:', re.DOTALL)
-_LOOKED_AT = 1 << 16
+BYTES_LOOKED_AT = 1 << 16
 
 
 class Unbudgeted(NamedTuple):
@@ -30,13 +34,10 @@ class Unbudgeted(NamedTuple):
 
 def unbudgeted_call(path: str, opening: bytes) -> Unbudgeted | None:
     """What a POST is, by its path or else by the start of its body. None if it seems to run no model."""
-    if match := _ONLY_READS.search(path):
-        return Unbudgeted(match[0], writes=False)
-    is_harmless = _RUNS_NO_MODEL.search(path) and not path.endswith("/runs")
-    if not is_harmless and (match := _WRITES.search(path)):
+    if _ONLY_READS.search(path):
+        return Unbudgeted("embeddings and the like", writes=False)
+    if _RUNS_NO_MODEL.search(path):
+        return None
+    if match := _WRITES.search(path):
         return Unbudgeted(match[0][:40], writes=True)
-    return (
-        Unbudgeted("an unknown path", writes=True)
-        if not is_harmless and _HAS_A_PROMPT.match(opening, 0, _LOOKED_AT)
-        else None
-    )
+    return Unbudgeted("an unknown path", writes=True) if _HAS_A_PROMPT.match(opening, 0, BYTES_LOOKED_AT) else None

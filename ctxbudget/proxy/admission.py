@@ -10,17 +10,16 @@ from urllib.parse import unquote
 from aiohttp import web
 from yarl import URL
 
-from ctxbudget.budget.caps.allowances import key_fingerprints
+from ctxbudget.budget.caps.allowances import key_fingerprints, keys_in_headers
 from ctxbudget.config.budget import Budget
 from ctxbudget.proxy.settings import Settings, http_proxy_for, is_loopback
 
 METRICS_PATH = "/metrics"
 OWN_HEADERS = "x-ctxbudget-"
 """Headers that begin so are for the proxy, and go no further."""
-_TOKEN, _TAGS = f"{OWN_HEADERS}token", f"{OWN_HEADERS}tags"
+TOKEN, _TAGS = f"{OWN_HEADERS}token", f"{OWN_HEADERS}tags"
 _IDENTITY = re.compile(r"auth|key|token|secret|cookie|organization|project|workspace")
 """Headers and query parameters that may say who is calling. Gateways invent their own, so it errs on the wide side."""
-_KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
 _PER_CALL = re.compile(r"idempotency|max-tokens|cache-key")
 _MOST_TAGS, _LONGEST_TAG = 20, 200
 
@@ -60,28 +59,21 @@ def check_caller(request: web.BaseRequest, settings: Settings) -> Mapping[str, s
             raise Rejected(403, "Address this proxy as 127.0.0.1 or localhost.")  # A page's name may resolve to here.
         return None
     # Prometheus has its own setting for a bearer token. On other paths that header is the provider's.
-    given = request.headers.get(_TOKEN) or (_bearer(request) if request.path == METRICS_PATH else "")
+    given = request.headers.get(TOKEN) or (_bearer(request) if request.path == METRICS_PATH else "")
     if settings.token and hmac.compare_digest(given.encode(errors="replace"), settings.token.encode(errors="replace")):
         return None
     if (bound := settings.tokens.tags_of(given) if settings.tokens else None) is None:
-        raise Rejected(401, f"Send this proxy's token in the {_TOKEN} header.")
+        raise Rejected(401, f"Send this proxy's token in the {TOKEN} header.")
     return bound
 
 
 def _bearer(request: web.BaseRequest) -> str:
-    return _without_scheme(request.headers.get("Authorization", ""))
-
-
-def _without_scheme(credential: str) -> str:
-    return next(reversed(credential.split()), "")
+    return request.headers.get("Authorization", "").rpartition(" ")[2]
 
 
 def keys_of(request: web.BaseRequest) -> tuple[str, ...]:
     """The fingerprints of a request's provider keys, for caps. Unlike its scope, no other header changes them."""
-    given = [each for name in _KEY_HEADERS for each in request.headers.getall(name, ())] + request.query.getall(
-        "key", []
-    )
-    return key_fingerprints(*map(_without_scheme, given))
+    return key_fingerprints(*keys_in_headers(request.headers.items()), *request.query.getall("key", ()))
 
 
 def is_signed(request: web.BaseRequest) -> bool:

@@ -25,7 +25,7 @@ from ctxbudget.core.parts import JSON
 from ctxbudget.formats import FORMATS, route_of
 from ctxbudget.formats.agents import session_in_headers
 from ctxbudget.formats.base import Format, Route
-from ctxbudget.formats.unbudgeted import unbudgeted_call
+from ctxbudget.formats.unbudgeted import BYTES_LOOKED_AT, unbudgeted_call
 from ctxbudget.ledger.tags import tags
 from ctxbudget.proxy import admission
 from ctxbudget.proxy.admission import METRICS_PATH, OWN_HEADERS, Rejected, Target
@@ -70,9 +70,10 @@ class Handler:
                 return await self._relay(client, target, bound)
             self._watcher.calls += 1
             driver = self._begin(request, target, route, bound)
+            is_tenant = bound is not None
             caller = (
-                request.headers.get(f"{OWN_HEADERS}token")
-                if bound
+                request.headers[admission.TOKEN]
+                if is_tenant
                 else (admission.keys_of(request), driver.exchange.tags.get("tenant"))
             )
             return await ModelCall(driver, self._session, target, client, self._shares.of(caller)).serve()
@@ -105,7 +106,7 @@ class Handler:
     async def _relay(self, client: Downstream, target: Target, bound: _Bound) -> web.StreamResponse:
         """Pass on a request that is in none of our formats, and say so if it runs a model."""
         request, headers = client.request, {}
-        opening = await asyncio.wait_for(request.content.readany(), client.patience) if request.body_exists else b""
+        opening = await client.opening_of_json(BYTES_LOOKED_AT)
         if request.method == "POST" and (call := unbudgeted_call(path := _plain_path(target), opening)):
             reason = f"{call.route} is signed" if route_of(path) else f"the proxy cannot read {call.route}"
             self._watcher.calls += 1

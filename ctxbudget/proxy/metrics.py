@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.ledger.labels import Labels
@@ -28,7 +29,8 @@ class Metrics(Collector):
         tags: Those that become labels.
     """
 
-    def __init__(self, tags: Sequence[str]) -> None:
+    def __init__(self, tags: Sequence[str], enforcer: Enforcer) -> None:
+        self._enforcer, self._budget = enforcer, enforcer.budget
         self._labels, self._registry = Labels(tags), CollectorRegistry()
         self._names = [re.sub(r"\W", "_", tag, flags=re.ASCII) for tag in self._labels.tags]
         for name in self._names:
@@ -64,7 +66,8 @@ class Metrics(Collector):
             if cut.new:
                 self._cuts.labels(*labels, cut.section, mode).inc()
                 self._cut_tokens.labels(*labels, cut.section, mode).inc(max(cut.tokens, 0))
-        if cause := record.stop_cause or (record.refusal and record.refusal.cause):
+        is_invalid = record.error in ("InvalidBudget", "InvalidRequest")
+        if cause := record.stop_cause or (record.refusal and record.refusal.cause) or "invalid" * is_invalid:
             self._refusals.labels(*labels, cause, mode).inc()
         if any(event.startswith("not_counted") for event in record.events):
             self._uncounted.labels(*labels).inc()
@@ -85,12 +88,18 @@ class Metrics(Collector):
     def _note(self, labels: tuple[str, ...], use: CapUse) -> None:
         """Where the labels do not tell a cap's owners apart, the fullest stands for them all."""
         with self._lock:
+            self._forget_an_old_budget()
             kept = self._fullest.get(labels)
             if kept is None or kept.owner == use.owner or _has_reset(kept) or use.share >= kept.share:
                 self._fullest[labels] = use
 
+    def _forget_an_old_budget(self) -> None:
+        if self._budget is not self._enforcer.budget:
+            self._budget, self._fullest = self._enforcer.budget, {}
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """Each cap as this process last saw it."""
+        self._forget_an_old_budget()
         labels = ["cap", *self._names]
         spent = GaugeMetricFamily("ctxbudget_cap_spent", "Dollars, tokens or calls spent under a cap", labels=labels)
         limit = GaugeMetricFamily("ctxbudget_cap_limit", "The limit of a cap", labels=labels)

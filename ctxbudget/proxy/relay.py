@@ -53,6 +53,14 @@ class Downstream:
         self.request, self.patience = request, patience
         self.reply: web.StreamResponse | None = None
 
+    async def opening_of_json(self, size: int) -> bytes:
+        """The first bytes of the request's body: at least this many, if it has them and may be a JSON object."""
+        opening = b""
+        async with asyncio.timeout(self.patience):
+            while len(opening) < size and opening.lstrip()[:1] in (b"", b"{") and not self.request.content.at_eof():
+                opening += await self.request.content.readany()
+        return opening
+
     async def begin(self, status: int, headers: CIMultiDict[str]) -> web.StreamResponse:
         """Send the status and the headers."""
         self.reply = web.StreamResponse(status=status, headers=headers)

@@ -64,7 +64,7 @@ async def serving(enforcer: Enforcer, settings: Settings, watcher: Watcher | Non
     """Serve within the block, which is given the proxy's URL. Calls that are under way at its end are finished."""
     loop = asyncio.get_running_loop()
     async with open_session() as session:
-        enforcer.sinks.callbacks.append(metrics := Metrics(settings.metric_tags))
+        enforcer.sinks.callbacks.append(metrics := Metrics(settings.metric_tags, enforcer))
         connections = _Connections(Handler(enforcer, settings, session, watcher or Watcher(logger.warning), metrics))
         server = web.Server(
             connections.serve,

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -20,6 +20,7 @@ _DOLLAR = 10**9
 _KEPT_AFTER_RESET = 24 * 3600
 """Seconds, for the calls that began before it."""
 _FINGERPRINT_DIGITS = 12
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ def key_fingerprints(*credentials: object) -> tuple[str, ...]:
     """What stands for each credential in the store and the log: the start of its SHA-256."""
     hashes = (hashlib.sha256(each.encode(errors="replace")) for each in credentials if each and isinstance(each, str))
     return tuple(sorted({each.hexdigest()[:_FINGERPRINT_DIGITS] for each in hashes}))
+
+
+def keys_in_headers(headers: Iterable[tuple[str, object]]) -> list[str]:
+    """The credentials among some headers, without a scheme such as `Bearer`."""
+    given = (value for name, value in headers if name.lower() in _KEY_HEADERS and isinstance(value, str))
+    return [word for value in given for word in value.split()[-1:]]
 
 
 class Allowance(NamedTuple):
@@ -97,5 +104,6 @@ def _owners(cap: Cap, caller: Caller) -> Iterator[Mapping[str, str | None]]:
     elif cap.per == PER_KEY:  # Each counts, or a caller could hide its real key behind a made-up one.
         yield from ({**cap.within, PER_KEY: key} for key in caller.keys or (None,))
     else:
+        # A tenant who chooses its own conversation ids must not be able to use up another tenant's.
         apart = {} if cap.per in caller.bound or cap.per in cap.within else caller.bound
         yield {**apart, **cap.within, cap.per: caller.tags.get(cap.per)}

@@ -21,8 +21,10 @@ speed of the makers' own models."""
 _NEVER_CONNECTED = re.compile(
     "Connect(Error|Timeout)|Connector|ConnectionRefused|EndpointConnection|PoolTimeout|Proxy|ConnectionTimeout"
 )
-_BROKE_OFF = re.compile("Timeout|Connection|Protocol|Read|Disconnect|Payload|ClientOS")
+_BROKE_OFF = re.compile("Timeout|Connection|Protocol|Read|Disconnect|Payload|ClientOS|Decod|ResponseValidation")
 """The names that HTTP libraries give their errors. None of them has to be imported."""
+_GATEWAY_TIMEOUTS = (408, 504, 524)
+"""Statuses with which something before the model stops waiting for it. Any other is a rejection."""
 
 
 class Charge(NamedTuple):
@@ -97,11 +99,11 @@ class Estimate:
 
     def failed(self, error: BaseException) -> Charge:
         """That of a request which got no reply. If it reached the model, that may well have run to its end."""
-        names = " ".join(type(each).__name__ for each in _causes(error))
-        if isinstance(error, Exception) and (_NEVER_CONNECTED.search(names) or not _BROKE_OFF.search(names)):
+        names = " ".join(_error_names(error))
+        if _NEVER_CONNECTED.search(names):
             return FREE
-        is_rejection = status_of(error) and "Timeout" not in names  # LiteLLM gives its own timeouts a status.
-        return FREE if is_rejection else self.worst
+        is_cancelled = not isinstance(error, Exception)
+        return self.worst if is_cancelled or _BROKE_OFF.search(names) or status_of(error) in _GATEWAY_TIMEOUTS else FREE
 
     def _up_to(self, prompt: int, output: int) -> Charge:
         terms = replace(self.terms, max_output=output)
@@ -110,7 +112,9 @@ class Estimate:
         return Charge(quote.worst(prompt) if quote else None, tokens, 1)
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+def _error_names(error: BaseException | None) -> Iterator[str]:
+    """Those of an error and its causes. LiteLLM's own say little, and it does not name their cause."""
     while error:
-        yield error
-        error = error.__cause__
+        is_litellms = type(error).__module__.startswith("litellm")
+        yield "" if is_litellms else type(error).__name__
+        error = error.__cause__ or (error.__context__ if is_litellms else None)

@@ -16,6 +16,8 @@ from ctxbudget.ledger.cap_use import CapUse
 
 logger = logging.getLogger("ctxbudget")
 
+_STORE_IS_DOWN = "The store does not answer, so caps cannot be checked. To send calls anyway, set `fail_open`."
+
 
 class _Open(NamedTuple):
     reservation: Reservation
@@ -29,7 +31,7 @@ class Meter:
     Attributes:
         events: Those of the call, which it adds to.
         uses: Each allowance, as it last stood.
-        stop: In `observe` mode, what would have refused the call.
+        stop: What refused the call or, in `observe` mode, would have.
         estimate: That of the request for which it last reserved.
     """
 
@@ -73,7 +75,10 @@ class Meter:
         )
         before = yield Reserve(reservation := Reservation(os.urandom(8).hex(), claims), enforces)
         if before is None:
-            self._go_on_unchecked(budget)
+            if not budget.fail_open:
+                self.refuse_unless_observing(budget, StoreUnavailable(_STORE_IS_DOWN))
+            self.events.append("caps_not_checked")
+            # Nothing has been charged yet, so the settlement is for the whole bill.
             reservation = Reservation(reservation.name, tuple(claim._replace(charge=0) for claim in claims))
         else:
             self._judge(budget, list(zip(limits, claims, before, strict=True)))
@@ -90,23 +95,19 @@ class Meter:
             for each, claim in zip(drawn_on, reservation.claims, strict=True)
         ]
         after = yield Settle(reservation.name, corrections)
-        self.uses = tuple(map(Allowance.use, drawn_on, after or ()))
-        for use, balance in zip(self.uses, after or (), strict=True):
+        if after is None:
+            return
+        self.uses = tuple(map(Allowance.use, drawn_on, after))
+        for use, balance in zip(self.uses, after, strict=True):
             if balance.warns:
                 self.events.append(f"cap_warning: {use.name}")
                 logger.warning("%.0f%% of a cap is spent: %s.", 100 * max(use.share, WARNING_SHARE), _state(use))
 
-    def refuse(self, budget: Budget, error: CapReached | StoreUnavailable) -> None:
+    def refuse_unless_observing(self, budget: Budget, error: CapReached | StoreUnavailable) -> None:
         """Raise an error or, in `observe` mode, only note it."""
         if budget.mode != "observe":
             raise error
         self.stop = self.stop or error
-
-    def _go_on_unchecked(self, budget: Budget) -> None:
-        if not budget.fail_open:
-            reason = "The store does not answer, so caps cannot be checked. To send calls anyway, set `fail_open`."
-            self.refuse(budget, StoreUnavailable(reason))
-        self.events.append("caps_not_checked")
 
     def _judge(self, budget: Budget, found: list[tuple[Allowance, Claim, Balance]]) -> None:
         """Refuse the request if a claim did not fit. Of several caps, the one that resets last is named."""
@@ -114,9 +115,9 @@ class Meter:
             self.uses = tuple(each.use(before._replace(limit=claim.limit)) for each, claim, before in found)
             each, claim, before = max(over, key=lambda one: one[0].resets or float("inf"))
             needed = each.use(Balance(claim.charge + claim.hold, 0, 0)).spent
-            self.refuse(budget, _reached(each.use(before._replace(limit=claim.limit)), needed))
+            self.refuse_unless_observing(budget, _reached(each.use(before._replace(limit=claim.limit)), needed))
         self.uses = tuple(
-            each.use(Balance(before.spent, before.held + claim.charge + claim.hold, claim.limit))
+            each.use(Balance(before.spent + claim.charge, before.held + claim.hold, claim.limit))
             for each, claim, before in found
         )
 
@@ -132,6 +133,6 @@ def _reached(use: CapUse, needed: Decimal | int) -> CapReached:
         others = f", beside {use.written(use.reserved)} reserved for calls under way" if use.reserved else ""
         sentences.append(f"This call could take {use.written(needed)}{others}.")
     if needed > use.limit > 0:
-        sentences.append("That alone is above the cap: raise it, or set a lower maximum for the reply.")
+        sentences.append("That alone is above the cap: raise it, send less, or set a lower maximum for the reply.")
     sentences.append(f"It resets at {use.resets:%Y-%m-%d %H:%M} UTC." if use.resets else "It never resets.")
     return CapReached(" ".join(sentences), use.name, use.spent, use.limit, use.resets)

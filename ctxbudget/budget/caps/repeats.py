@@ -27,7 +27,7 @@ def check_repeats(conversation: Conversation, budget: Budget, meter: Meter) -> N
             f"The newest {most} steps of this conversation made the same call and got the same result, which is "
             "`max_repeats`. A new user message lets it go on. If the agent is meant to poll, raise `max_repeats`."
         )
-        meter.refuse(budget, CapReached(message, "max_repeats", most, most))
+        meter.refuse_unless_observing(budget, CapReached(message, "max_repeats", most, most))
 
 
 def _newest_steps(conversation: Conversation) -> Iterator[Hashable]:

@@ -18,6 +18,8 @@ logger = logging.getLogger("ctxbudget")
 _RENEWAL_SECONDS = HOLD_SECONDS / 4
 """So a hold outlives three renewals that fail."""
 _TICK_SECONDS = 1
+_LOOPS_PATIENCE = 0.02
+"""Seconds. A call that is cancelled or abandoned cannot await anything, so it ends on its event loop."""
 _MOST_UNSETTLED = 100_000
 """How many settlements wait for a store that is down. Beyond that the oldest are lost."""
 
@@ -34,7 +36,7 @@ class Reservations:
         # Held weakly, so that the hold of a plan which is dropped unreconciled lapses too.
         self._open: weakref.WeakValueDictionary[str, Reservation] = weakref.WeakValueDictionary()
         self._unsettled: deque[tuple[str, Sequence[Claim]]] = deque(maxlen=_MOST_UNSETTLED)
-        self._lock, self._has_thread = threading.RLock(), False
+        self._lock, self._has_thread, self._is_behind = threading.RLock(), False, False
 
     def reserve(self, reservation: Reservation, *, enforces: bool) -> list[Balance] | None:
         """The balances from before, or None if the store does not answer."""
@@ -43,6 +45,9 @@ class Reservations:
             before = self.counters.reserve(reservation.name, reservation.claims, enforces=enforces)
         except Exception as error:
             self._warn(error)
+            with self._lock:
+                self._is_behind = True
+                self._start_thread()
             return None
         if not enforces or all(map(Balance.allows, before, reservation.claims)):
             with self._lock:
@@ -62,6 +67,19 @@ class Reservations:
             self._unsettled.append((name, claims))
             self._start_thread()
         return None
+
+    def settle_promptly(self, name: str, claims: Sequence[Claim]) -> list[Balance] | None:
+        """`settle`, for an event loop. If the store is slow, that goes on in a thread and the answer is None."""
+        if not self.counters.is_lasting:
+            return self.settle(name, claims)
+        answers: list[list[Balance] | None] = [None]
+        thread = threading.Thread(target=lambda: answers.append(self.settle(name, claims)), name="ctxbudget caps")
+        try:
+            thread.start()
+        except RuntimeError:  # The interpreter is shutting down.
+            return self.settle(name, claims)
+        thread.join(_LOOPS_PATIENCE)
+        return answers[-1]
 
     def _start_thread(self) -> None:
         if not self._has_thread:
@@ -85,7 +103,7 @@ class Reservations:
     def _has_work_after_a_tick(self) -> bool:
         time.sleep(_TICK_SECONDS)
         with self._lock:
-            self._has_thread = bool(self._open or self._unsettled)
+            self._has_thread = bool(self._open or self._unsettled or self._is_behind)
             return self._has_thread
 
     def _renew(self) -> None:
@@ -95,6 +113,9 @@ class Reservations:
             self.counters.renew(reservation.name, reservation.claims)
 
     def _settle_overdue(self) -> None:
+        if self._is_behind:
+            self.counters.catch_up()
+            self._is_behind = False
         while self._unsettled:
             try:
                 settlement = self._unsettled.popleft()

@@ -32,8 +32,9 @@ def _under(budget: Budget, stored: dict[Allowance, Balance]) -> dict[Allowance, 
     found, limits_by_tags = {}, BudgetsByTag(budget)
     for owner in {(), *named, *(each.owner for each in stored)}:
         tags = {tag: value for tag, value in owner if value is not None}
-        caller = Caller(tags, (tags[PER_KEY],) if PER_KEY in tags else ())
-        for each, limit in allowances(limits_by_tags.of(tags).caps, caller).items():
-            if each.owner == owner:
-                found[each] = stored.get(each, Balance(0, 0, 0))._replace(limit=each.whole(limit))
+        caps, keys = limits_by_tags.of(tags).caps, (tags[PER_KEY],) if PER_KEY in tags else ()
+        for bound in ({}, *({name: tags[name] for name in tags if name != cap.per} for cap in caps)):
+            for each, limit in allowances(caps, Caller(tags, keys, bound)).items():
+                if each.owner == owner and (each in stored or not bound):
+                    found[each] = stored.get(each, Balance(0, 0, 0))._replace(limit=each.whole(limit))
     return stored | found

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import logging
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -147,7 +148,9 @@ class Driver:
         if isinstance(effect, Reserve):
             return self._reservations.reserve(effect.reservation, enforces=effect.enforces)
         if isinstance(effect, Settle):
-            return self._reservations.settle(effect.name, effect.claims)
+            is_on_the_loop = self._loop and self._loop.thread == threading.get_ident()
+            settle = self._reservations.settle_promptly if is_on_the_loop else self._reservations.settle
+            return settle(effect.name, effect.claims)
         try:
             if isinstance(effect, Load):
                 return self._store.get_many(effect.keys)

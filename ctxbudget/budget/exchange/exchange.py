@@ -154,9 +154,9 @@ class Exchange:
         Raises:
             InvalidRequest: It would get around the budget's caps.
         """
-        if self._budget.caps and self._budget.mode != "observe" and not self._budget.fail_open:
+        if self._budget.caps and self._budget.mode != "observe" and not self._budget.pass_unbudgeted:
             raise InvalidRequest(
-                f"This call cannot be held to the budget's caps, since {reason}. Use another route, or set `fail_open`."
+                f"Caps cannot hold for this call, since {reason}. Use another route, or set `pass_unbudgeted`."
             )
         self._progress.events.append(f"not_counted: {reason}")
         yield from self._finish("no_usage", Reply())
@@ -210,7 +210,7 @@ class Exchange:
         if (estimate := self._progress.meter.estimate) and estimate.failed(error) != FREE:
             self._progress.events.append("retry_charged")
             yield from self._settle_failure(error)
-            yield from self._reserve()
+            yield from self._progress.meter.reserve(self._budget, estimate)
 
     def _reserve(self) -> Job[None]:
         if not self._budget.caps:
@@ -296,7 +296,7 @@ class Exchange:
         if isinstance(error, CapReached | StoreUnavailable):
             self._plan, self._progress.meter.stop = None, error
             return (yield from self._finish("refused", Reply()))
-        if not self.stream:
+        if not self.stream or self.stream.paused:  # A paused one has been sent again, and that has failed.
             yield from self._settle_failure(error)
         reply = self._read(self.stream.body) if self.stream else Reply()
         self._too_long = bool(self._api) and isinstance(self._rejection(error, {}), TooLong)

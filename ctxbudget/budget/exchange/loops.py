@@ -5,6 +5,7 @@ import contextvars
 import functools
 import logging
 import sys
+import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -74,7 +75,7 @@ class CallersLoop:
     def __init__(self) -> None:
         import asyncio
 
-        self._context = contextvars.copy_context()
+        self._context, self.thread = contextvars.copy_context(), threading.get_ident()
         self._running = 0
         self._all_done: Any = None
         self._trio: Any = None

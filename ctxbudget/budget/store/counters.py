@@ -21,7 +21,7 @@ class Claim(NamedTuple):
 
     Attributes:
         expires: The Unix time after which the counter may be forgotten, if any.
-        charge: What is added to the amount spent. In a settlement it may be negative.
+        charge: What is added to the amount spent: the prompt in a reservation, and in a settlement the bill less that.
     """
 
     counter: str
@@ -57,7 +57,13 @@ class Counters(Protocol):
         """Make all claims or, if it `enforces` and one does not fit, none. Gives the balances from before."""
 
     def settle(self, name: str, claims: Sequence[Claim]) -> list[Balance]:
-        """Make each charge, and release the holds of a reservation. Gives the balances afterwards."""
+        """Make each charge, and release the holds of a reservation. Gives the balances afterwards.
+
+        One that raised may be tried again.
+        """
+
+    def catch_up(self) -> None:
+        """Undo any `reserve` that raised, but may have been made all the same."""
 
     def renew(self, name: str, claims: Sequence[Claim]) -> None:
         """Keep the holds of a reservation for HOLD_SECONDS from now."""
@@ -117,6 +123,9 @@ class MemoryCounters:
             for claim in claims:
                 if name in (holds := self._counters[claim.counter].holds):
                     holds[name] = claim.hold, time.time() + HOLD_SECONDS
+
+    def catch_up(self) -> None:
+        """Nothing here raises."""
 
     def balances(self) -> dict[str, Balance]:
         with _lock:

@@ -4,7 +4,9 @@ A counter is a hash of `spent`, `held`, `limit` and `warned_at`. Beside it, a so
 "AMOUNT:RESERVATION" under the time at which it lapses.
 """
 
+import contextlib
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +16,11 @@ from ctxbudget.budget.store.counters import HOLD_SECONDS, WARNING_SHARE, Balance
 from ctxbudget.budget.store.keys import PREFIX
 from ctxbudget.core.backoff import Backoff
 
-_COUNTER, _HOLDS, _SETTLED = (f"{PREFIX}{kind}:" for kind in ("counter", "holds", "settled"))
-_SETTLED_SECONDS = 900
-"""A settlement whose answer was lost is sent again. For this long it is known not to count twice."""
+_COUNTER, _HOLDS, _RESERVED, _SETTLED = (f"{PREFIX}{kind}:" for kind in ("counter", "holds", "reserved", "settled"))
+_MARK_SECONDS = 900
+"""Redis may run a script whose answer we no longer wait for. So for this long it marks each reservation and settlement:
+the first can then be cancelled, and the second sent again, whether or not it ran."""
+_MOST_IN_DOUBT = 10_000
 
 # Amounts stay strings on their way to Redis, as Lua would write a large one with an exponent.
 _COMMON = """
@@ -54,6 +58,7 @@ for i, claim in ipairs(claims) do
     fits = fits and balances[i][1] + balances[i][2] + claim.charge + claim.hold <= tonumber(claim.limit)
 end
 if enforces and not fits then return balances end
+if not redis.call('SET', KEYS[1], 'made', 'NX', 'EX', {_MARK_SECONDS}) then return balances end
 for _, claim in ipairs(claims) do
     if claim.hold ~= '0' then
         redis.call('ZADD', claim.holds, now + {HOLD_SECONDS}, claim.member)
@@ -63,8 +68,16 @@ for _, claim in ipairs(claims) do
 end
 return balances
 """
+_CANCEL = f"""{_COMMON}
+if redis.call('SET', KEYS[1], 'cancelled', 'EX', {_MARK_SECONDS}, 'GET') ~= 'made' then return balances end
+for _, claim in ipairs(claims) do
+    charge(claim)
+    release(claim, claim.member)
+end
+return balances
+"""
 _SETTLE = f"""{_COMMON}
-local is_new = redis.call('SET', KEYS[1], '', 'NX', 'EX', {_SETTLED_SECONDS})
+local is_new = redis.call('SET', KEYS[1], '', 'NX', 'EX', {_MARK_SECONDS})
 for i, claim in ipairs(claims) do
     if is_new then charge(claim) end
     release(claim, claim.member)
@@ -86,13 +99,25 @@ class RedisCounters:
 
     def __init__(self, client: Any) -> None:
         self._redis, self._after_timeout = client, Backoff(1, 4, grace=1)
-        self._reserve, self._settle = client.register_script(_RESERVE), client.register_script(_SETTLE)
+        self._reserve, self._cancel, self._settle = map(client.register_script, (_RESERVE, _CANCEL, _SETTLE))
+        self._in_doubt: deque[tuple[str, list[Claim]]] = deque(maxlen=_MOST_IN_DOUBT)
 
     def reserve(self, name: str, claims: Sequence[Claim], *, enforces: bool) -> list[Balance]:
-        return self._run(self._reserve, name, claims, enforces=enforces)
+        self.catch_up()
+        try:
+            return self._run(self._reserve, _RESERVED, name, claims, enforces=enforces)
+        except (redis.TimeoutError, redis.ConnectionError):
+            self._in_doubt.append((name, [claim._replace(charge=-claim.charge) for claim in claims]))
+            raise
 
     def settle(self, name: str, claims: Sequence[Claim]) -> list[Balance]:
-        return self._run(self._settle, name, claims)
+        return self._run(self._settle, _SETTLED, name, claims)
+
+    def catch_up(self) -> None:
+        for refund in self._in_doubt.copy():
+            self._run(self._cancel, _RESERVED, *refund)
+            with contextlib.suppress(ValueError):  # Another thread has done the same.
+                self._in_doubt.remove(refund)
 
     def renew(self, name: str, claims: Sequence[Claim]) -> None:
         for claim in claims:
@@ -111,13 +136,17 @@ class RedisCounters:
         }
 
     def check(self) -> None:
-        self._run(self._redis.register_script("redis.call('SET', KEYS[1], '', 'EX', 1) return {}"), "check", ())
+        self._run(
+            self._redis.register_script("redis.call('SET', KEYS[1], '', 'EX', 1) return {}"), _SETTLED, "check", ()
+        )
 
-    def _run(self, script: Any, name: str, claims: Sequence[Claim], *, enforces: bool = False) -> list[Balance]:
+    def _run(
+        self, script: Any, mark: str, name: str, claims: Sequence[Claim], *, enforces: bool = False
+    ) -> list[Balance]:
         """While Redis hangs, calls fail at once and do not each wait for it."""
         if self._after_timeout.waiting:
             raise redis.TimeoutError
-        keys = [_SETTLED + name, *(kind + claim.counter for claim in claims for kind in (_COUNTER, _HOLDS))]
+        keys = [mark + name, *(kind + claim.counter for claim in claims for kind in (_COUNTER, _HOLDS))]
         figures = [each for claim in claims for each in (claim.limit, claim.expires or "", claim.charge, claim.hold)]
         try:
             replies = script(keys, [name, time.time(), int(enforces), *figures])

@@ -51,6 +51,9 @@ class SqliteCounters:
         with self._database.writing() as connection:
             connection.executemany(f"UPDATE ctxbudget_holds SET expires = ? {_ONE_HOLD}", holds)
 
+    def catch_up(self) -> None:
+        """A transaction that raises is rolled back."""
+
     def balances(self) -> dict[str, Balance]:
         with self._database.reading() as connection:
             return {name: Balance(*figures) for name, *figures in connection.execute(_BALANCES, (time.time(),))}
