@@ -8,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ctxbudget import BudgetExceeded, Enforcer, count, plan
+from ctxbudget.core import notes
 from ctxbudget.core.cache import clear_all
 from tests.conftest import room
 from tests.support.dialects import DIALECTS, prose, text
@@ -122,7 +123,9 @@ def test_what_is_left_is_whole_lines_and_rows_in_order_with_each_gap_marked(dial
             last[match[2]] = row, match.end()
         for number, (row, end) in last.items():
             missing = sum(LABEL.match(label)[2] == number for label in script.lines) - row - 1
-            assert not missing or re.search(rf"\[{missing} (line|item)s? omitted", each[end:]), each
+            is_passage = notes.BROUGHT_BACK_END in each[end:]  # One that is brought back counts its gaps in characters.
+            gap = r"[\d,]+ character" if is_passage else f"{missing} (line|item)"
+            assert not missing or re.search(rf"\[({gap}|{missing} line)s? omitted", each[end:]), each
 
 
 @given(dialects, turns, chunks, shapes)
