@@ -29,6 +29,7 @@ class Piece:
         is_one_line: It is a long result with no lines, sentences or rows, so no excerpt can be taken from it.
         is_cut: It comes from a stored history, and holds a digest or a recap.
         has_recap: It holds a recap.
+        stub: What stays of the citable sources in it when it is cut.
     """
 
     kind: PieceKind
@@ -46,6 +47,7 @@ class Piece:
     is_one_line: bool = False
     is_cut: bool = False
     has_recap: bool = False
+    stub: Size = NOTHING
 
 
 Placed = tuple[int, Piece]
@@ -98,6 +100,7 @@ class Traits:
 
     Attributes:
         thinking: The size of its reasoning.
+        stubs: What stays of its citable sources when it is dropped.
         loads: Deferred tools that it brings into the prompt.
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
@@ -106,6 +109,7 @@ class Traits:
     """
 
     thinking: Size = NOTHING
+    stubs: Size = NOTHING
     loads: tuple[str, ...] = ()
     cache_mark: Any = None
     marked: bool = False

@@ -33,6 +33,8 @@ FREE_TEXT = "[This call's input ({:,} tokens) was sent in full, and is omitted a
 FREE_TEXT_END = "[Its result follows.]"
 ATTACHMENT = "[An attachment was omitted here to fit the context window{}]"
 RETRIEVAL = "[Retrieved text omitted to fit the context window.]"
+SOURCE = "[Omitted to fit the context window.]"
+"""The text of a stub that keeps the position of a document or a search result."""
 THINKING = "[Reasoning omitted.]"
 
 # Inside excerpts

@@ -8,7 +8,7 @@ from ctxbudget.core.markers import unmarked
 from ctxbudget.core.parts import Settings
 from ctxbudget.core.recall import is_recall_tool
 from ctxbudget.core.size import NOTHING, Size
-from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq, without
+from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq
 from ctxbudget.counters.cached import CachedCounter, check_text
 from ctxbudget.counters.messages import MARKER_BYTES
 from ctxbudget.formats.opaque import unmarked_json
@@ -71,7 +71,7 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
         if tool.deferred:
             renderer.definitions([tool])
             deferred[tool.name] = tally.take("tools")
-    each = tuple(fingerprint(dump(without(obj(entry), counter.fmt.breakpoint_key or ""))) for entry in definitions)
+    each = tuple(fingerprint(dump(counter.fmt.without_breakpoint(obj(entry)))) for entry in definitions)
     identity = fingerprint(b"".join(each) + dump(schema))
     recall_tool = next((tool.name for tool in tools if is_recall_tool(tool)), "")
     functions = frozenset(tool.name for tool in tools if not tool.builtin)

@@ -77,16 +77,16 @@ class CountedRequest:
         """The same request with one more tool."""
         body = self.fmt.with_tool(self.body, definition)
         settings = replace(self.settings, tools=self.fmt.settings(body).tools)
-        system, citations = has_system_prompt(self.items, self.messages), CITATIONS in self.conversation.loads
-        head = count_head(self.counter, settings, system=system, citations=citations)
-        return replace(self, body=body, settings=settings, head=head)
+        return replace(
+            self, body=body, settings=settings, head=_head(self.counter, settings, self.items, self.conversation)
+        )
 
     def with_items(self, items: list[JSON], budget: Budget) -> "CountedRequest":
         """The same request with other messages."""
         conversation = self.conversation.with_messages(self.counter.messages(items))
-        return replace(
-            self, items=items, conversation=treated(conversation, self.counter, items, budget.retrieval_tools)
-        )
+        conversation = treated(conversation, self.counter, items, budget.retrieval_tools)
+        head = _head(self.counter, self.settings, items, conversation)
+        return replace(self, items=items, conversation=conversation, head=head)
 
 
 def read_request(
@@ -111,9 +111,13 @@ def read_request(
         messages, carries_thinking=carries, has_tools=bool(settings.tools), restarts=settings.restarts
     )
     conversation = treated(conversation, counter, items, budget.retrieval_tools if budget else ())
-    system = has_system_prompt(items, messages)
-    head = count_head(counter, settings, system=system, citations=CITATIONS in conversation.loads)
+    head = _head(counter, settings, items, conversation)
     return CountedRequest(body, fmt, model, profile, settings, items, conversation, head, counter)
+
+
+def _head(counter: CachedCounter, settings: Settings, items: list[JSON], conversation: Conversation) -> Head:
+    system = has_system_prompt(items, conversation.messages)
+    return count_head(counter, settings, system=system, citations=CITATIONS in conversation.loads)
 
 
 def has_system_prompt(items: list[JSON], messages: list[Message]) -> bool:

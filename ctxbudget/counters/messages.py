@@ -2,14 +2,16 @@
 
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 from ctxbudget.core import markers
 from ctxbudget.core.authorship import Appearance, appearance_of_model, appearance_of_user
-from ctxbudget.core.message import ORDINARY, Message, Result, Traits
-from ctxbudget.core.parts import JSON, Content, Part, Role
+from ctxbudget.core.message import ORDINARY, Message, Piece, Result, Traits
+from ctxbudget.core.parts import CITATIONS, JSON, Content, Part, Role
 from ctxbudget.core.recall import TICKET_START
-from ctxbudget.core.size import Size
-from ctxbudget.core.tree import dump, fingerprint
+from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.tree import at, dump, fingerprint, obj
 from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
 from ctxbudget.counters.profile import Profile
 from ctxbudget.counters.renderers import RENDERERS
@@ -31,7 +33,7 @@ class MessageCounter:
     def __init__(self, fmt: Format, profile: Profile, detail: str | None = None) -> None:
         self.fmt, self.profile, self.tally = fmt, profile, Tally(profile)
         self.renderer = RENDERERS[profile.style](self.tally, detail)
-        self._mark_key = (fmt.breakpoint_key or "").encode()
+        self._mark_keys = [key.encode() for key in fmt.breakpoint_keys]
         self._frames: dict[tuple[object, ...], Size] = {}
 
     def parts(self, parts: Iterable[Part], section: str) -> Size:
@@ -73,7 +75,7 @@ class MessageCounter:
         fmt, marked = self.fmt, MARKER_BYTES in data
         clean = unmarked_json(item) if marked else item
         originals, content = content.parts, fmt.read(clean) if marked else content
-        has_mark = bool(self._mark_key) and self._mark_key in data
+        has_mark = any(key in data for key in self._mark_keys)
         canonical = fmt.canonical(clean) if has_mark or b'"text":' in data else clean
         loads = tuple(
             each.name for part in content.parts for each in part.children or (part,) if each.kind == "reference"
@@ -86,6 +88,8 @@ class MessageCounter:
         core, thinking, pieces = finder.core, finder.thinking, finder.pieces
         if not has_own_text:
             pieces = last_chunk_leaves_note(pieces, "system" if content.role == "system" else "history")
+        stubs = self._size_of_stubs(clean.get(fmt.content_key)) if CITATIONS in loads else NOTHING
+        pieces = [self._with_stub(piece, clean) for piece in pieces] if stubs else pieces
         core += self._frame(content, retrieved=bool(treatments) and {*treatments} == {"retrieval"})
         sizes = [core, thinking, *[each.size for piece in pieces for each in (piece, *piece.chunks)]]
         cache_mark, traits = fmt.cache_mark(item) if has_mark else None, ORDINARY
@@ -96,7 +100,13 @@ class MessageCounter:
                 for name in ("restarts", "expires", "held", "needs_repair", "programs_calls")
             }
             traits = Traits(
-                thinking=thinking, loads=loads, cache_mark=cache_mark, marked=marked, has_ticket=has_ticket, **flags
+                thinking=thinking,
+                stubs=stubs,
+                loads=loads,
+                cache_mark=cache_mark,
+                marked=marked,
+                has_ticket=has_ticket,
+                **flags,
             )
         return Message(
             role=content.role,
@@ -114,6 +124,18 @@ class MessageCounter:
             traits=traits,
             script=None if self.profile.known else script_of(content.parts),
         )
+
+    def _size_of_stubs(self, content: Any) -> Size:
+        """That of what would keep the positions of the citable sources in some content."""
+        return self.parts(self.fmt.content(self.fmt.stubs_for(content), ()), "history")
+
+    def _with_stub(self, piece: Piece, item: JSON) -> Piece:
+        if piece.kind not in ("result", "attachment", "chunk") or piece.span is not None:
+            return piece
+        holder = at(item, piece.path[:-1])
+        content = at(item, piece.block) if piece.block else obj(holder).get(str(piece.path[-1]))
+        chunks = tuple(self._with_stub(chunk, item) for chunk in piece.chunks)
+        return replace(piece, stub=self._size_of_stubs(content), chunks=chunks)
 
     def _frame(self, content: Content, *, retrieved: bool) -> Size:
         shape = (content.role, content.name, retrieved, *[part.kind for part in content.parts])

@@ -73,7 +73,22 @@ class PieceFinder:
             elif part.block not in attachments:
                 self.core += counter.parts([part], "tools" if part.kind == "tools" else section)
         for block, parts in attachments.items():
-            self.pieces.append(Piece("attachment", "history", counter.parts(parts, "history"), block or (), block))
+            self._attachment(block or (), parts)
+
+    def _attachment(self, block: Path, parts: list[Part]) -> None:
+        """A document with marked text is retrieval. One that can be cited is a single chunk, so its offsets hold."""
+        marked = [self._marked[part.path] for part in parts if part.path in self._marked]
+        scores = [span.score for part in marked for span in markers.spans(part.text) if span.mark == "retrieval"]
+        size = self._counter.parts(parts, "history")
+        if not scores:
+            self.pieces.append(Piece("attachment", "history", size, block, block))
+        elif any(part.name == CITATIONS for part in parts):
+            score = max((each for each in scores if each is not None), default=None)
+            self.pieces.append(Piece("chunk", "retrieval", size.moved_to("retrieval"), block, block, score=score))
+        else:
+            for part in marked:
+                size = self._spans(part, size, "history", self.pieces, ("retrieval",))
+            self.core += size
 
     @staticmethod
     def _attachments(parts: list[Part]) -> dict[Path | None, list[Part]]:

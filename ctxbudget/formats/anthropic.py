@@ -7,9 +7,10 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ctxbudget.core.errors import BudgetExceeded
-from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, JSON, RUNNING, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.parts import CITATIONS, FAILED, JSON, RUNNING, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string, without
-from ctxbudget.formats.anthropic_repair import with_system_in_place, without_shifted_citations
+from ctxbudget.formats.anthropic_repair import with_system_in_place
+from ctxbudget.formats.anthropic_sources import AnthropicSources
 from ctxbudget.formats.anthropic_usage import anthropic_reply
 from ctxbudget.formats.base import Answer, Format, Route, Sourced, StreamStage, lock_signed_parts, price_variant
 from ctxbudget.formats.event_stream import AWS_EVENT_STREAM, AwsEventStream
@@ -41,8 +42,9 @@ class Anthropic(Format):
     models = "claude"
     messages_key = "messages"
     system_key = "system"
-    breakpoint_key = "cache_control"
+    breakpoint_keys = ("cache_control",)
     signs_thinking = True
+    sources = AnthropicSources()
 
     def route(self, path: str) -> Route | None:
         if match := _ON_VERTEX.search(path):
@@ -100,7 +102,7 @@ class Anthropic(Format):
             sealed = string(block.get("signature") or block.get("data"))
             yield Part("thinking", string(block.get("thinking")), value=len(sealed))
         elif kind in ("image", "document"):
-            yield from self._attachment(kind, block)
+            yield from self._attachment(kind, block, path)
         elif kind == "search_result":
             body = [string(obj(entry).get("text")) for entry in seq(block.get("content"))]
             label = f"{string(block.get('title'))} {string(block.get('source'))}"
@@ -129,17 +131,15 @@ class Anthropic(Format):
     def is_attachment(self, block: JSON) -> bool:
         return block.get("type") in ("image", "document") and "source" in block
 
-    def _attachment(self, kind: str, block: JSON) -> Iterator[Part]:
+    def _attachment(self, kind: str, block: JSON, path: Path) -> Iterator[Part]:
         source = obj(block.get("source"))
         if label := f"{string(block.get('title'))} {string(block.get('context'))}".strip():
             yield Part("data", label)
         if obj(block.get("citations")).get("enabled"):
             yield Part("reference", name=CITATIONS)
-        if source.get("type") == "text":
-            yield Part("data", string(source.get("data")), value=DOCUMENT)
-        elif source.get("type") == "content":
-            for part in self.content(source.get("content"), ()):
-                yield part if part.kind == "media" else Part("data", part.text, value=DOCUMENT)
+        if source.get("type") in ("text", "content"):
+            where = self.sources.text_path(block)
+            yield from self.document_parts(source.get(str(where[-1])), (*path, *where))
         else:
             data = string(source.get("data")) or None
             yield Part("media", value=Media("image/*" if kind == "image" else "application/pdf", data))
@@ -185,7 +185,7 @@ class Anthropic(Format):
             )
 
     def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
-        return without_shifted_citations(original, with_system_in_place(placed))
+        return super().repair(original, with_system_in_place(placed))
 
     def count_request(self, request: JSON, path: str) -> JSON | None:
         kinds = [string(obj(tool).get("type")) or "custom" for tool in seq(request.get("tools"))]

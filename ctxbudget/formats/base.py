@@ -3,15 +3,18 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
-from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
+from ctxbudget.core.markers import PREFIX
+from ctxbudget.core.parts import DOCUMENT, JSON, Content, Part, Path, Settings, Tool
 from ctxbudget.core.server import Platform
-from ctxbudget.core.tree import REMOVE, at, number, obj, plain, seq, string, without
+from ctxbudget.core.tree import REMOVE, at, number, obj, plain, seq, string
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.rejections import Rejection, read_rejection
+from ctxbudget.formats.sources import Sources
 from ctxbudget.formats.sse import Framing, ServerSentEvents
 from ctxbudget.formats.usage import Reply, Usage
 
@@ -61,6 +64,7 @@ class Format(ABC):
         signs_thinking: Its reasoning can be bound to the prefix that it was written after.
         has_deployments: Its `model` may be a name that the caller chose, as on Azure.
         joins_strings: Messages that are plain strings are joined into a string, and not into blocks.
+        sources: Its documents and search results, if replies cite those by position.
     """
 
     api: ClassVar[str]
@@ -72,11 +76,12 @@ class Format(ABC):
     messages_key: ClassVar[str]
     system_key: ClassVar[str | None] = None
     content_key: ClassVar[str] = "content"
-    breakpoint_key: ClassVar[str | None] = None
+    breakpoint_keys: ClassVar[tuple[str, ...]] = ()
     ends_with_event: ClassVar[bool] = True
     signs_thinking: ClassVar[bool] = False
     has_deployments: ClassVar[bool] = False
     joins_strings: ClassVar[bool] = False
+    sources: ClassVar[Sources | None] = None
 
     # Routes and detection
 
@@ -199,7 +204,7 @@ class Format(ABC):
 
     def text_content(self, text: str, cache_mark: Any = None) -> Any:
         """Content that holds only this text, and the cache breakpoint of what it replaces."""
-        return [{**self.text_block(text), self.breakpoint_key: cache_mark}] if cache_mark else text
+        return [self.text_block(text) | self.as_breakpoint(cache_mark)] if cache_mark else text
 
     def result_content(self, text: str, cache_mark: Any = None) -> Any:
         """A tool result's content that holds only this text."""
@@ -233,7 +238,7 @@ class Format(ABC):
     def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
         """What makes a result hold only this text."""
         content = obj(at(item, result.path[:-1])).get(str(result.path[-1]))
-        return {result.path: self.result_content(text, self.breakpoint_key and self.cache_mark(content))}
+        return {result.path: self.result_content(text, self.cache_mark(content))}
 
     def success_patches(self, item: JSON, result: Part) -> dict[Path, Any]:
         """What takes the flag of a failure off a result."""
@@ -257,24 +262,61 @@ class Format(ABC):
 
     def cache_mark(self, value: Any) -> Any:
         """The first cache breakpoint in a message or its content, which is the one that lasts longest."""
-        if isinstance(value, dict):
-            return self.cache_mark(value.get("content") or value.get("output")) or value.get(self.breakpoint_key)
+        if isinstance(value, dict) and self.breakpoint_keys:
+            return self.cache_mark(value.get("content") or value.get("output")) or self.own_cache_mark(value)
         if isinstance(value, list | tuple):
             return next(filter(None, map(self.cache_mark, value)), None)
         return None
 
+    def own_cache_mark(self, block: JSON) -> Any:
+        """The cache breakpoint on a block itself."""
+        return next(filter(None, map(block.get, self.breakpoint_keys)), None)
+
+    def as_breakpoint(self, cache_mark: Any) -> JSON:
+        """The field that puts a cache breakpoint on a block, or no field for None."""
+        return {self.breakpoint_keys[0]: cache_mark} if cache_mark else {}
+
+    def without_breakpoint(self, block: JSON) -> JSON:
+        """A block, a message or a tool without its own cache breakpoint."""
+        return {key: value for key, value in block.items() if key not in self.breakpoint_keys}
+
     def canonical(self, item: JSON) -> Any:
         """An item without what callers change freely: breakpoints, and text given as one block or as a string."""
         key = SYSTEM if SYSTEM in item else self.content_key
-        if not self.breakpoint_key or not isinstance(item.get(key), list):
+        if not self.breakpoint_keys or not isinstance(item.get(key), list):
             return item
-        blocks = [self.canonical(without(b, self.breakpoint_key)) if isinstance(b, dict) else b for b in item[key]]
+        blocks = [self.canonical(self.without_breakpoint(b)) if isinstance(b, dict) else b for b in item[key]]
         text = string(obj(blocks[0]).get("text")) if len(blocks) == 1 else ""
         return {**item, key: text if text and blocks[0] == self.text_block(text) else blocks}
 
     def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
         """Meet the provider's rules on what surrounds a cut."""
-        return placed
+        if not self.sources:
+            return placed
+        items = self.sources.with_true_citations(original, [item for _, item in placed])
+        return [(index, item) for (index, _), item in zip(placed, items, strict=True)]
+
+    def stubs_for(self, content: Any, *, keeps_titles: bool = True) -> list[JSON]:
+        """As `Sources.stubs_for`."""
+        return self.sources.stubs_for(content, keeps_titles=keeps_titles) if self.sources else []
+
+    def is_needed(self, block: Any, staying: list[Any]) -> bool:
+        """Whether a block that is cut must leave a note, as those that stay beside it would not be valid alone."""
+        return False
+
+    def document_parts(self, content: Any, path: Path) -> Iterator[Part]:
+        """The parts of a document's text, which is a string or a list of blocks."""
+        if isinstance(content, str):
+            yield Part("data", content, path, value=DOCUMENT)
+            return
+        for part in self.content(content, path):
+            # Only a marked entry can go on its own. The others go with the document.
+            block = part.block if PREFIX in part.text else None
+            yield (
+                replace(part, block=None)
+                if part.kind == "media"
+                else Part("data", part.text, part.path, block, value=DOCUMENT)
+            )
 
     # The count endpoint
 

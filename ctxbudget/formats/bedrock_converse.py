@@ -11,9 +11,10 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ctxbudget.core.errors import BudgetExceeded
-from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.parts import CITATIONS, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_parts
+from ctxbudget.formats.converse_sources import ConverseSources
 from ctxbudget.formats.event_stream import AwsEventStream
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.sse import Framing
@@ -36,8 +37,9 @@ class BedrockConverse(Format):
     models = "claude|nova"
     messages_key = "messages"
     system_key = "system"
-    breakpoint_key = _POINT
+    breakpoint_keys = (_POINT,)
     signs_thinking = True
+    sources = ConverseSources()
 
     def route(self, path: str) -> Route | None:
         match = re.search(self.path, path)
@@ -68,7 +70,9 @@ class BedrockConverse(Format):
             has_results = any(part.kind == "result" for part in parts)
             return Content("system" if item.get("role") == "system" else "results" if has_results else "user", parts)
         lock_signed_parts(parts)
-        return Content("model", parts)
+        return Content(
+            "model", parts, needs_repair=any(map(self.sources.citations_in, map(obj, seq(item.get("content")))))
+        )
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
         if isinstance(block.get("text"), str):
@@ -82,6 +86,9 @@ class BedrockConverse(Format):
             children = self.content(result.get("content"), where)
             state = FAILED if result.get("status") == "error" else None
             yield Part("result", path=where, id=string(result.get("toolUseId")), value=state, children=children)
+        elif cited := obj(block.get("citationsContent")):
+            yield Part("text", "".join(string(obj(entry).get("text")) for entry in seq(cited.get("content"))))
+            yield Part("data", readable(cited.get("citations")))
         elif "json" in block:
             yield Part("data", as_text(block["json"]))
         elif reasoning := obj(block.get("reasoningContent")):
@@ -91,12 +98,32 @@ class BedrockConverse(Format):
         elif kind := next((kind for kind in _MEDIA if block.get(kind)), None):
             yield Part("media", value=Media(f"{kind}/*", _inline(block[kind])))
         elif document := obj(block.get("document")):
-            yield from _document(document)
+            yield from self._document(document, (*path, *self.sources.text_path(block)))
+        elif found := obj(block.get("searchResult")):
+            body = "\n".join(string(obj(entry).get("text")) for entry in seq(found.get("content")))
+            label = f"{string(found.get('title'))} {string(found.get('source'))}"
+            yield Part("source", body, (*path, "searchResult", "content"), name=label)
+            yield from [Part("reference", name=CITATIONS)] * self.sources.is_citable(block)
         elif guarded := obj(block.get("guardContent")):
             text = obj(guarded.get("text"))
             yield from self.block(text or guarded, (*path, "guardContent", "text") if text else ())
         elif rest := without(block, _POINT):
             yield Part("data", readable(rest))
+
+    def _document(self, document: JSON, text_path: Path) -> Iterator[Part]:
+        yield Part("data", f"{string(document.get('name'))} {string(document.get('context'))}".strip())
+        if obj(document.get("citations")).get("enabled"):
+            yield Part("reference", name=CITATIONS)
+        if words := obj(document.get("source")).get(str(text_path[-1])):
+            yield from self.document_parts(words, text_path)
+        else:
+            mime = _DOCUMENT_TYPES.get(string(document.get("format")), "application/octet-stream")
+            yield Part("media", value=Media(mime, _inline(document)))
+
+    def is_needed(self, block: Any, staying: list[Any]) -> bool:
+        """A document needs a text block in its message, and most may not stand straight before a cache point."""
+        has_document, has_text = (any(key in obj(each) for each in staying) for key in ("document", "text"))
+        return has_document and (_POINT in obj(block) or ("text" in obj(block) and not has_text))
 
     def settings(self, request: JSON) -> Settings:
         config, extra = obj(request.get("toolConfig")), obj(request.get("additionalModelRequestFields"))
@@ -226,18 +253,6 @@ def _inline(attachment: Any) -> str | bytes | None:
             data if _BASE64.fullmatch(data[:_BASE64_LOOKED_AT]) and not len(data) % 4 else data.encode(errors="replace")
         )
     return bytes(data) if isinstance(data, bytes | bytearray) else None
-
-
-def _document(document: JSON) -> Iterator[Part]:
-    source = obj(document.get("source"))
-    yield Part("data", f"{string(document.get('name'))} {string(document.get('context'))}".strip())
-    if obj(document.get("citations")).get("enabled"):
-        yield Part("reference", name=CITATIONS)
-    if words := source.get("text") or source.get("content"):
-        yield Part("data", readable(words), value=DOCUMENT)
-    else:
-        mime = _DOCUMENT_TYPES.get(string(document.get("format")), "application/octet-stream")
-        yield Part("media", value=Media(mime, _inline(document)))
 
 
 def _variant(source: JSON) -> tuple[tuple[str, str], ...]:

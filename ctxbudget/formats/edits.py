@@ -8,10 +8,14 @@ from ctxbudget.formats.base import Format
 
 
 class MessageEditor:
-    """Collects the changes to one message, and makes them in one pass."""
+    """Collects the changes to one message, and makes them in one pass.
 
-    def __init__(self, fmt: Format, item: JSON, parts: list[Part]) -> None:
-        self._fmt, self._item = fmt, item
+    Args:
+        leaves_stubs: Citable sources keep their positions. In a history that the app stores, they need not.
+    """
+
+    def __init__(self, fmt: Format, item: JSON, parts: list[Part], *, leaves_stubs: bool = True) -> None:
+        self._fmt, self._item, self._leaves_stubs = fmt, item, leaves_stubs
         self._by_path = {each.path: each for part in reversed(parts) for each in (*part.children, part)}
         self._patches: dict[Path, Any] = {}
         self._removed: dict[Path, dict[int, str]] = {}
@@ -22,7 +26,11 @@ class MessageEditor:
 
     def replace(self, part: Part, text: str) -> None:
         """Make a result, a search result or a text hold only this text."""
-        if part.kind == "result":
+        if part.kind == "result" and (stubs := part.children and self._stubs_at(part.path)):
+            is_alone = any(child.kind == "source" for child in part.children)  # Search results may have no neighbours.
+            *others, last = stubs if is_alone else [self._fmt.text_block(text), *stubs]
+            self._patches[part.path] = [*others, self._with_mark_of(part.path, last)]
+        elif part.kind == "result":
             self._patches |= self._fmt.result_patches(self._item, part, text)
         else:
             self._patches[part.path] = [self._fmt.text_block(text)] if part.kind == "source" else text
@@ -41,8 +49,17 @@ class MessageEditor:
 
     def replace_block(self, block: Path, text: str) -> None:
         """Put text in the place of a whole block, with its cache breakpoint."""
-        mark = self._fmt.breakpoint_key and self._fmt.cache_mark(at(self._item, block))
-        self._patches[block] = self._fmt.text_block(text) | ({str(self._fmt.breakpoint_key): mark} if mark else {})
+        self.put(block, next(iter(self._stubs_at(block)), self._fmt.text_block(text)))
+
+    def put(self, block: Path, new: JSON) -> None:
+        """Put one block in the place of another, with its cache breakpoint."""
+        self._patches[block] = self._with_mark_of(block, new)
+
+    def _with_mark_of(self, path: Path, new: JSON) -> JSON:
+        return new | self._fmt.as_breakpoint(self._fmt.cache_mark(at(self._item, path)))
+
+    def _stubs_at(self, path: Path) -> list[JSON]:
+        return self._fmt.stubs_for(at(self._item, path)) if self._leaves_stubs else []
 
     def replace_text(self, path: Path, text: str) -> None:
         """Put text in the place of the string at a path."""
@@ -55,6 +72,8 @@ class MessageEditor:
         """
         if len(block) == 1:
             self._patches[block] = REMOVE
+        elif self._stubs_at(block):
+            self.replace_block(block, note)
         else:
             self._removed.setdefault(block[:-1], {})[int(block[-1])] = note
 
@@ -70,14 +89,21 @@ class MessageEditor:
         """The cache breakpoint of a removed block goes to the block before it or, failing that, after it."""
         fmt, blocks = self._fmt, at(self._item, path)
         patches: dict[Path, Any] = {(*path, position): REMOVE for position in notes}
-        staying = [position for position in range(len(blocks)) if position not in notes]
-        marks = {n: mark for n in sorted(notes) if fmt.breakpoint_key and (mark := fmt.cache_mark(blocks[n]))}
+        now = {n: self._patches.get((*path, n), block) for n, block in enumerate(blocks) if n not in notes}
+        for position in sorted(notes, reverse=True):
+            if fmt.is_needed(blocks[position], list(now.values())):
+                note = self._with_mark_of((*path, position), fmt.text_block(notes[position]))
+                now[position] = patches[*path, position] = note
+        staying = sorted(now)
+        marks = {n: mark for n in sorted(notes) if n not in now and (mark := fmt.cache_mark(blocks[n]))}
         if not staying:
-            kept = {fmt.breakpoint_key: next(iter(marks.values()))} if marks else {}
-            return {path: [{**fmt.text_block(notes[0]), **kept}]}
+            return {path: [fmt.text_block(notes[0]) | fmt.as_breakpoint(next(iter(marks.values()), None))]}
         # Earlier breakpoints live longer, so where two meet the earlier stays.
         for position, mark in reversed(marks.items()):
             heir = max((each for each in staying if each < position), default=staying[0])
-            if isinstance(blocks[heir], dict) and (heir > position or not blocks[heir].get(fmt.breakpoint_key)):
-                patches[*path, heir, str(fmt.breakpoint_key)] = mark
+            if isinstance(blocks[heir], dict) and (heir > position or not fmt.own_cache_mark(blocks[heir])):
+                if (*path, heir) in self._patches:  # It is a new block itself.
+                    patches[*path, heir] = now[heir] | fmt.as_breakpoint(mark)
+                else:
+                    patches |= {(*path, heir, key): mark for key in fmt.as_breakpoint(mark)}
         return patches

@@ -19,7 +19,7 @@ class OpenAIFormat(Format):
     provider = "openai"
     has_deployments = joins_strings = True
     models = r"gpt|\bo\d"
-    breakpoint_key = "prompt_cache_breakpoint"
+    breakpoint_keys = ("prompt_cache_breakpoint",)
 
     def path_for(self, path: str, model: str, *, is_same: bool) -> str:
         """On Azure the path names the deployment, and the body's `model` is not read."""

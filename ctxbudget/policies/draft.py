@@ -268,7 +268,8 @@ class Draft:
         """A step that goes opens a gap, unless it extends one, and the gap after it no longer needs its own note."""
         place, notes = self.steps[step], self.rules.notes
         carried = [self.size_of(each) + _SEPARATOR for each in self.pieces_of(step) if each in self.lasting]
-        saved = Size.total([self.sizes[index] for index in self._droppable(step)]) - Size.total(carried)
+        sizes = [self.sizes[index] - self.messages[index].traits.stubs for index in self._droppable(step)]
+        saved = Size.total(sizes) - Size.total(carried)
         if not place or self.order[place - 1] not in self.dropped:
             saved -= self._note_after(place - 1)
         if place + 1 < len(self.order) and self.order[place + 1] in self.dropped:

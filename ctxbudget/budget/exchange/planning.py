@@ -22,7 +22,7 @@ from ctxbudget.budget.writing.arrange import with_transcript_as_document
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import describe, status_of
-from ctxbudget.core.parts import JSON
+from ctxbudget.core.parts import CITATIONS, JSON
 from ctxbudget.core.size import NEVER_CUT
 from ctxbudget.core.tree import obj
 from ctxbudget.counters.local import CountedRequest
@@ -190,6 +190,8 @@ class Planning:
     def _accept(self, fitted: Fit) -> Job[Plan]:
         """Make a fit the plan, and keep what is needed to learn from its reply."""
         plan, progress, calibration = fitted.as_plan(self._request.count), self._progress, self._calibration
+        if CITATIONS in self._request.conversation.loads - fitted.request.conversation.loads:
+            progress.events.append("citations_off")
         progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)
         progress.guessed_limit = calibration.guessed_limit if fitted.respects(calibration.guessed_limit) else None
         call, previous, terms = expected.call, calibration.sizes.previous, plan.terms

@@ -9,7 +9,7 @@ from ctxbudget.budget.fitting.decisions import Decision, decide, list_cuts
 from ctxbudget.budget.fitting.limits import Limits, limits_for, with_reply_limit
 from ctxbudget.budget.fitting.room import LocalRoom
 from ctxbudget.budget.fitting.signatures import first_invalid_thinking
-from ctxbudget.budget.writing.arrange import arrange, with_recall_tool
+from ctxbudget.budget.writing.arrange import arrange, with_recall_tool, without_citations
 from ctxbudget.budget.writing.rewrite import Outgoing, note_sizes, rewrite
 from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.config.budget import Budget, default_compact_to
@@ -99,7 +99,10 @@ def prepared(request: CountedRequest, budget: Budget) -> CountedRequest:
 
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:
     """Fit a request to a budget. What was learned moves a cut only as far as the true size demands."""
-    fitted = _fit_with_guessed_media(prepared(request, budget), budget, calibration)
+    fitted = _fit_with_guessed_media(request := prepared(request, budget), budget, calibration)
+    if fitted.refusal and may_edit(request, budget) and _is_for_stubs(fitted.refusal, request):
+        stubless = _fit_with_guessed_media(without_citations(request, budget), budget, calibration)
+        fitted = fitted if stubless.refusal else stubless
     is_unbounded = not fitted.size.count.complete and fitted.outgoing.conversation.size[UNBOUNDED]
     if budget.max_cost and is_unbounded and not (fitted.refusal or fitted.worth_counting):
         fitted = replace(fitted, refusal=fitted.limits.unmeasured_file_error(request.model))
@@ -107,6 +110,11 @@ def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTH
         uncuttable = budget.mode != "fail" or fit(request, budget.replace(mode="trim")).refusal is not None
         fitted.refusal.is_final = not fitted.limits.room or (uncuttable and not request.held)
     return fitted
+
+
+def _is_for_stubs(refusal: BudgetExceeded, request: CountedRequest) -> bool:
+    """Whether a request is over by no more than it takes to keep the positions of its citable sources."""
+    return refusal.tokens - refusal.limit <= sum(message.traits.stubs.upper for message in request.messages)
 
 
 def _fit_with_guessed_media(request: CountedRequest, budget: Budget, calibration: Calibration) -> Fit:

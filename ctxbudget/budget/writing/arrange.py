@@ -7,7 +7,7 @@ from ctxbudget.budget.writing.tickets import redeem_tickets
 from ctxbudget.config.budget import Budget
 from ctxbudget.core import markers, recall
 from ctxbudget.core.message import Message
-from ctxbudget.core.parts import JSON
+from ctxbudget.core.parts import CITATIONS, JSON
 from ctxbudget.core.tree import at, patched
 from ctxbudget.counters.local import CountedRequest
 
@@ -36,6 +36,13 @@ def arrange(request: CountedRequest, budget: Budget) -> CountedRequest:
     if budget.reorder_retrieval and budget.mode == "trim" and not request.settings.asks_for_summary:
         items = [_reordered(item, message) for item, message in zip(items, request.messages, strict=True)]
     return request if items is request.items else request.with_items(items, budget)
+
+
+def without_citations(request: CountedRequest, budget: Budget) -> CountedRequest:
+    """For when the positions of its sources cannot be kept. A reply with no citations beats one with wrong ones."""
+    if not (sources := request.fmt.sources) or CITATIONS not in request.conversation.loads:
+        return request
+    return request.with_items(list(map(sources.without_citations, request.items)), budget)
 
 
 def with_transcript_as_document(request: CountedRequest, budget: Budget) -> CountedRequest:

@@ -9,8 +9,10 @@ from ctxbudget.budget.writing.dropped import read_step
 from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import markers, notes, own_notes
+from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import TOKENS, UPPER, Size
 from ctxbudget.core.steps import Step
+from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.draft import Draft
 from ctxbudget.policies.forms.recap import DroppedStep, Recap, RecapWriter, Turn
 
@@ -21,10 +23,17 @@ _LATER_MESSAGES = 40
 
 
 class Gap(NamedTuple):
-    """What stands for a run of dropped steps, and the first cache breakpoint in them, which lasts longest."""
+    """What stands for a run of dropped steps, and the first cache breakpoint in them, which lasts longest.
+
+    Attributes:
+        stubs: Those of their citable sources. They go before the last note or, if the gap stands elsewhere than the
+            steps did, at the end of the message with the index `stubs_after`.
+    """
 
     turns: list[Turn]
     cache_mark: Any
+    stubs: list[JSON]
+    stubs_after: int | None
 
 
 def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[int, list[Gap]], str]:
@@ -44,10 +53,20 @@ def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[in
             is_first_or_last=run is runs[0] or run is runs[-1],
         )
         summaries = [notes.SUMMARY.format(summary)] if summary and run is runs[-1] else []
-        extras = _Extras(list(_carried(texts, draft, run)), summaries, bool(mark))
+        stubs = [] if texts.for_storing else _stubs(texts, indexes)
+        extras = _Extras(list(_carried(texts, draft, run)), summaries, bool(mark or stubs))
         turns = _turns(recap.turns.get(number, []), _omitted(texts, run, indexes), place, extras, texts.for_storing)
-        gaps[before].append(Gap(turns, mark))
+        gaps[before].append(Gap(turns, mark, stubs, None if before == run[0].start else run[0].start - 1))
     return gaps, recap.calls
+
+
+def _stubs(texts: Texts, indexes: list[int]) -> list[JSON]:
+    fmt, messages, stubs = texts.request.fmt, texts.request.messages, []
+    for index in (each for each in indexes if messages[each].traits.stubs):
+        stubs += fmt.stubs_for(
+            texts.request.items[index].get(fmt.content_key), keeps_titles=messages[index].role == "user"
+        )
+    return list(unmarked_json(stubs))
 
 
 class _Place(NamedTuple):
@@ -61,7 +80,7 @@ class _Extras(NamedTuple):
 
     carried: list[str]
     summaries: list[str]
-    has_cache_mark: bool
+    has_breakpoint_or_stubs: bool
 
 
 def _kind_at(draft: Draft, place: int) -> str:

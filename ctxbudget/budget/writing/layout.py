@@ -42,7 +42,11 @@ class Layout:
         self._cut_since_user = True
         for turn in gap.turns:
             if not turn.is_models:
-                self._add_note(self._fmt.note(turn.text, gap.cache_mark if turn is gap.turns[-1] else None))
+                is_last = turn is gap.turns[-1]
+                note = self._fmt.note(turn.text, gap.cache_mark if is_last else None)
+                if is_last and gap.stubs and gap.stubs_after is None:
+                    note = self._fmt.joined([{self._fmt.content_key: gap.stubs}, note])
+                self._add_note(note)
                 continue
             if not self._awaits_reply:
                 self._add_note(self._fmt.note(notes.USER_TURN))

@@ -15,6 +15,7 @@ from ctxbudget.formats.edits import MessageEditor
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.draft import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
+from ctxbudget.policies.forms.selection import largest_that_fits
 
 _USE_WINDOW = 40
 """Messages after a result in which its names count as having been used."""
@@ -29,7 +30,7 @@ class MessageWriter:
         self._texts, self._index, self._request = texts, index, texts.request
         self._item, self._parts = self._request.items[index], texts.parts(index)
         self._positions = {part.path: position for position, part in enumerate(self._parts)}
-        self._editor = MessageEditor(self._request.fmt, self._item, self._parts)
+        self._editor = MessageEditor(self._request.fmt, self._item, self._parts, leaves_stubs=not texts.for_storing)
 
     def message(self, edits: Mapping[Piece, Edit], prefaces: Mapping[Path, str], *, without_thinking: bool) -> JSON:
         """The message with its edits made, text before the results at some paths, and its markers taken out."""
@@ -46,6 +47,8 @@ class MessageWriter:
                 editor.replace_arguments(
                     with_note(call, small, "" if small is None else self.digest_of_call(piece, edit))
                 )
+            elif piece.kind == "chunk" and piece.stub:
+                self._cut_source(piece, edit)
             elif piece.kind == "attachment":
                 has_text = any(part.text for part in self._parts if part.block == piece.block)
                 editor.replace_block(piece.path, notes.ATTACHMENT.format(self._ref(piece) * has_text))
@@ -104,6 +107,7 @@ class MessageWriter:
         """What takes the place of a piece's text."""
         # A span's neighbours may be tokenized differently around its new ends.
         size = edit.size - Size.of(piece.section, SEAM_TOKENS, SEAM_TOKENS) * (piece.span is not None)
+        size -= piece.stub * (edit.action == "cleared")
 
         def write() -> str:
             if edit.action == "shortened":
@@ -127,6 +131,20 @@ class MessageWriter:
             self._editor.replace(part, f"{preface}\n{text}" if preface else text)
         else:
             self._editor.remove(piece.block or piece.path, notes.RETRIEVAL)
+
+    def _cut_source(self, piece: Piece, edit: Edit) -> None:
+        """A citable source keeps its opening, or else only its position."""
+        fmt, path = self._request.fmt, piece.block or piece.path
+        if edit.action != "shortened" or not (sources := fmt.sources):
+            self._editor.remove(path, notes.RETRIEVAL)
+            return
+        block = unmarked_json(at(self._item, path))
+        opening = largest_that_fits(
+            lambda characters: sources.opening(block, int(characters), self._ref(piece)),
+            lambda each: self._request.counter.parts(fmt.content(each, ()), piece.section),
+            edit.size,
+        )
+        self._editor.put(path, opening)
 
     def _cut_span(self, span: markers.Span, piece: Piece, edit: Edit) -> markers.Span:
         return span._replace(text=self._text(piece, edit, span.text, self._request.counter.text))

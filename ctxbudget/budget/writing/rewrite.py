@@ -213,6 +213,10 @@ def _write_cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | N
     request, layout = texts.request, Layout(texts)
     gaps, recap = write_gaps(texts, draft, summary)
     changed = _edited_messages(texts, draft, indexes, recap)
+    for gap in (each for at_one_place in gaps.values() for each in at_one_place if each.stubs):
+        if (host := gap.stubs_after) is not None:
+            item, key = changed.get(host) or unmarked_json(request.items[host]), request.fmt.content_key
+            changed[host] = item | {key: request.fmt.joined([item, {key: gap.stubs}])[key]}
     users = (index for index in range(max(gaps, default=0), 0, -1) if request.messages[index].role == "user")
     request_at_the_cut = next((index for index in users if index not in draft.gone), None)
     for index in indexes:

@@ -17,6 +17,11 @@ _FOR_AN_OUTCOME, _FOR_A_FAILURE = 24, 100
 
 def least_size(piece: Piece, notes: NoteSizes) -> tuple[Action, Size]:
     """The smallest that a piece can become."""
+    action, size = _least_text(piece, notes)
+    return action, size + piece.stub
+
+
+def _least_text(piece: Piece, notes: NoteSizes) -> tuple[Action, Size]:
     match piece.kind:
         case "result" | "words":  # Only tool output that came as a user message. A person's words are shortened.
             return "cleared", notes.result.moved_to(piece.section)

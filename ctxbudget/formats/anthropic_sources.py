@@ -1,0 +1,45 @@
+"""Citable sources in Anthropic's format."""
+
+from typing import Any
+
+from ctxbudget.core import notes
+from ctxbudget.core.parts import JSON, Path
+from ctxbudget.core.tree import number, obj, seq, without
+from ctxbudget.formats.sources import UNTITLED, Kind, Sources
+
+_KINDS: tuple[Kind, ...] = ("document", "search_result")
+
+
+class AnthropicSources(Sources):
+    """A source's fields are the block's own."""
+
+    def find(self, block: JSON) -> tuple[Kind, Path] | None:
+        return next(((kind, ()) for kind in _KINDS if block.get("type") == kind), None)
+
+    def inside(self, block: JSON) -> Any:
+        return block.get("content")
+
+    def text_path(self, block: JSON) -> Path:
+        if block["type"] == "search_result":
+            return ("content",)
+        return "source", "data" if obj(block.get("source")).get("type") == "text" else "content"
+
+    def stub(self, block: JSON, *, keeps_title: bool) -> JSON:
+        stub = {
+            "type": block["type"],
+            "title": (keeps_title and block.get("title")) or UNTITLED,
+            "citations": {"enabled": True},
+        }
+        if block["type"] == "document":
+            return stub | {"source": {"type": "text", "media_type": "text/plain", "data": notes.SOURCE}}
+        source = (keeps_title and block.get("source")) or UNTITLED
+        return stub | {"source": source, "content": [{"type": "text", "text": notes.SOURCE}]}
+
+    def citations_in(self, block: JSON) -> list[Any]:
+        return seq(block.get("citations")) if block.get("type") == "text" else []
+
+    def cited_by(self, citation: JSON) -> tuple[Kind, int] | None:
+        return next(((kind, number(citation[f"{kind}_index"])) for kind in _KINDS if f"{kind}_index" in citation), None)
+
+    def citing_only(self, block: JSON, citations: list[Any]) -> JSON:
+        return {**block, "citations": citations} if citations else without(block, "citations")
