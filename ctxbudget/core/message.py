@@ -105,7 +105,7 @@ class Traits:
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
         has_ticket: It may hold a ticket of the recall tool.
-        restarts, expires, held, needs_repair, programs_calls: As for `Content`.
+        restarts, expires, held, needs_repair, programs_calls, needs_reasoning: As for `Content`.
     """
 
     thinking: Size = NOTHING
@@ -119,6 +119,7 @@ class Traits:
     held: bool = False
     needs_repair: bool = False
     programs_calls: tuple[str, ...] = ()
+    needs_reasoning: bool = False
 
 
 ORDINARY = Traits()

@@ -107,6 +107,7 @@ class Content:
         held: It stands for content that the server holds.
         needs_repair: A cut elsewhere can make it invalid, so the format has to `repair` the request.
         programs_calls: Ids of calls that the model's running program makes. Their results never reach the model.
+        needs_reasoning: It is valid only with the reasoning of its response, and cannot be unlinked from that.
     """
 
     role: Role
@@ -118,11 +119,19 @@ class Content:
     held: bool = False
     needs_repair: bool = False
     programs_calls: tuple[str, ...] = ()
+    needs_reasoning: bool = False
 
     @property
     def is_unusual(self) -> bool:
-        """Whether any of the last five is set."""
-        return self.restarts or self.expires or self.held or self.needs_repair or bool(self.programs_calls)
+        """Whether any of the last six is set."""
+        return (
+            self.restarts
+            or self.expires
+            or self.held
+            or self.needs_repair
+            or self.needs_reasoning
+            or bool(self.programs_calls)
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ctxbudget.core.conversation import Conversation
-from ctxbudget.core.message import Call, Placed, Result
+from ctxbudget.core.message import ORDINARY, Call, Message, Placed, Result
+
+_LONGEST_RESPONSE = 24
+"""Messages. Calls further than this from the last reasoning are taken for responses that had none."""
 
 
 @dataclass(eq=False, slots=True)
@@ -39,7 +42,8 @@ class Step:
         kind: `fixed` is a message that stands alone and is never dropped.
         uses: The calls that it makes.
         answers: The calls that it answers. Nearly always they are its own.
-        tied: All the steps that a late result binds together, the newest last. They share this list. Empty for most.
+        tied: All the steps that a late result, or shared reasoning, binds together, the newest last. They share this
+            list. Empty for most.
         has_results: Of a tool call, or of a command that the model wrote as text.
         locked: It is never dropped.
     """
@@ -64,6 +68,7 @@ class StepReader:
 
     def __init__(self) -> None:
         self._position = 0
+        self._reasoned: Step | None = None  # The latest with reasoning, while its response may still go on.
         self._waiting: dict[tuple[str, str], deque[ToolUse]] = {}
 
     def read(self, conversation: Conversation, end: int | None = None) -> Iterator[Step]:
@@ -82,11 +87,20 @@ class StepReader:
                 step = Step("model" if is_models else "user" if message.role == "user" else "fixed", index, index)
             step.end, step.has_results = index + 1, step.has_results or is_result
             step.locked |= message.locked
+            if message.traits is not ORDINARY or message.role == "user":
+                self._follow_reasoning(message, step)
             for call in message.calls:
                 self._called(ToolUse(call, step, index))
             for result in message.results:
                 self._answered(result, step, index)
         yield from filter(None, [step])
+
+    def _follow_reasoning(self, message: Message, step: Step) -> None:
+        """Where each output stands straight after its call, the calls of one response look like several steps."""
+        if message.role == "user" or message.traits.thinking:
+            self._reasoned = step if message.role == "model" else None
+        elif message.traits.needs_reasoning and self._reasoned and step.end - self._reasoned.start <= _LONGEST_RESPONSE:
+            _tie(self._reasoned, step)
 
     def _called(self, use: ToolUse) -> None:
         """Calls wait in order, as some servers give several one id. One without an id goes by its name."""
@@ -106,11 +120,15 @@ class StepReader:
             del self._waiting[key]
         use.result, use.answered_at = result, index
         step.answers.append(use)
-        if use.step is not step and step not in use.step.tied[-1:]:
-            tied = use.step.tied = use.step.tied or [use.step]
-            for each in step.tied or [step]:
-                tied.append(each)
-                each.tied = tied
+        _tie(use.step, step)
+
+
+def _tie(earlier: Step, step: Step) -> None:
+    if earlier is not step and step not in earlier.tied[-1:]:
+        tied = earlier.tied = earlier.tied or [earlier]
+        for each in step.tied or [step]:
+            tied.append(each)
+            each.tied = tied
 
 
 def _key(link: Call | Result) -> tuple[str, str]:

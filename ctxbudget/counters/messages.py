@@ -97,7 +97,7 @@ class MessageCounter:
         if thinking or loads or cache_mark or marked or has_ticket or content.is_unusual:
             flags = {
                 name: getattr(content, name)
-                for name in ("restarts", "expires", "held", "needs_repair", "programs_calls")
+                for name in ("restarts", "expires", "held", "needs_repair", "programs_calls", "needs_reasoning")
             }
             traits = Traits(
                 thinking=thinking,

@@ -12,7 +12,16 @@ from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.anthropic_repair import with_system_in_place
 from ctxbudget.formats.anthropic_sources import AnthropicSources
 from ctxbudget.formats.anthropic_usage import anthropic_reply
-from ctxbudget.formats.base import Answer, Format, Route, Sourced, StreamStage, lock_signed_parts, price_variant
+from ctxbudget.formats.base import (
+    Answer,
+    Format,
+    Route,
+    Sourced,
+    StreamStage,
+    lock_signed_parts,
+    price_variant,
+    with_signature_in_id,
+)
 from ctxbudget.formats.event_stream import AWS_EVENT_STREAM, AwsEventStream
 from ctxbudget.formats.sse import Framing
 from ctxbudget.formats.usage import Reply
@@ -90,7 +99,8 @@ class Anthropic(Format):
         elif kind in ("tool_use", "server_tool_use", "mcp_tool_use"):
             arguments, name = block.get("input"), string(block.get("name"))
             where = (*path, "input") if kind == "tool_use" and isinstance(arguments, dict) else ()
-            yield Part("call", as_text(arguments), where, name=name, id=string(block.get("id")), value=arguments)
+            call = Part("call", as_text(arguments), where, name=name, id=string(block.get("id")), value=arguments)
+            yield from with_signature_in_id(call)
         elif kind == "tool_result":
             children = self.content(block.get("content"), (*path, "content"))
             # A result that is only the browser's state has to stay just that.

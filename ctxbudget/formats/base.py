@@ -12,6 +12,7 @@ from ctxbudget.core.markers import PREFIX
 from ctxbudget.core.parts import DOCUMENT, JSON, Content, Part, Path, Settings, Tool
 from ctxbudget.core.server import Platform
 from ctxbudget.core.tree import REMOVE, at, number, obj, plain, seq, string
+from ctxbudget.formats.gateway_signatures import signature_in_id
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.rejections import Rejection, read_rejection
 from ctxbudget.formats.sources import Sources
@@ -218,8 +219,8 @@ class Format(ABC):
         """A user-role message."""
         return {"role": "user", "content": self.text_content(text, cache_mark)}
 
-    def model_note(self, text: str, like: JSON) -> JSON:
-        """A message in the model's role, with any field that a server may require of it because `like` has it."""
+    def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
+        """A message in the model's role, with each field that a server may require as its neighbours have it."""
         return {"role": "assistant", "content": text}
 
     def can_join(self, first: JSON, second: JSON) -> bool:
@@ -263,7 +264,8 @@ class Format(ABC):
     def cache_mark(self, value: Any) -> Any:
         """The first cache breakpoint in a message or its content, which is the one that lasts longest."""
         if isinstance(value, dict) and self.breakpoint_keys:
-            return self.cache_mark(value.get("content") or value.get("output")) or self.own_cache_mark(value)
+            inner = (self.cache_mark(value.get(key)) for key in ("content", "output", "tool_calls") if key in value)
+            return next(filter(None, inner), None) or self.own_cache_mark(value)
         if isinstance(value, list | tuple):
             return next(filter(None, map(self.cache_mark, value)), None)
         return None
@@ -283,6 +285,7 @@ class Format(ABC):
     def canonical(self, item: JSON) -> Any:
         """An item without what callers change freely: breakpoints, and text given as one block or as a string."""
         key = SYSTEM if SYSTEM in item else self.content_key
+        item = self.without_breakpoint(item) if self.own_cache_mark(item) else item
         if not self.breakpoint_keys or not isinstance(item.get(key), list):
             return item
         blocks = [self.canonical(self.without_breakpoint(b)) if isinstance(b, dict) else b for b in item[key]]
@@ -420,6 +423,12 @@ def price_variant(source: JSON, *keys: str) -> tuple[tuple[str, str], ...]:
 def lower_case(values: Any) -> tuple[str, ...]:
     """The words in a list."""
     return tuple(string(value).lower() for value in seq(values))
+
+
+def with_signature_in_id(call: Part) -> list[Part]:
+    """A call and, if a gateway has signed it in its id, that reasoning. It cannot be unsigned, so it is locked."""
+    signature = signature_in_id(call.id)
+    return [replace(call, path=()), Part("thinking", value=len(signature))] if signature else [call]
 
 
 def lock_signed_parts(parts: list[Part]) -> None:

@@ -158,7 +158,7 @@ class BedrockConverse(Format):
     def text_content(self, text: str, cache_mark: Any = None) -> Any:
         return [self.text_block(text) | ({_POINT: cache_mark} if cache_mark else {})]
 
-    def model_note(self, text: str, like: JSON) -> JSON:
+    def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         return {"role": "assistant", "content": self.text_content(text)}
 
     def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:

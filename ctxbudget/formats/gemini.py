@@ -13,12 +13,11 @@ from ctxbudget.core.markers import PREFIX
 from ctxbudget.core.parts import JSON, UNSTREAMED, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import REMOVE, as_text, at, leaves, number, obj, seq, string, without
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lower_case
+from ctxbudget.formats.gateway_signatures import UNSIGNED
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.usage import Reply, Usage
 
 _COUNTED = ("contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "cachedContent")
-UNSIGNED = "skip_thought_signature_validator"
-"""Accepted in place of a signature (ai.google.dev/gemini-api/docs/thought-signatures, and in recorded traffic)."""
 _VERTEX_PATH = re.compile(r"(^|/)(publishers|projects|endpoints)/")
 _FIRST_FIELD = 0x0A
 _CHOICES = {"ANY": "any", "NONE": "none"}
@@ -181,7 +180,7 @@ class Gemini(GoogleFormat):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"role": "user", "parts": self.text_content(text)}
 
-    def model_note(self, text: str, like: JSON) -> JSON:
+    def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         return {"role": "model", "parts": self.text_content(text)}
 
     def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:

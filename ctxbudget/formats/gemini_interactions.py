@@ -6,7 +6,8 @@ from typing import Any
 from ctxbudget.core.parts import FAILED, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
-from ctxbudget.formats.gemini import UNSIGNED, GoogleFormat, clipped, structured_result
+from ctxbudget.formats.gateway_signatures import UNSIGNED
+from ctxbudget.formats.gemini import GoogleFormat, clipped, structured_result
 from ctxbudget.formats.usage import Reply, Usage
 
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "document": "application/pdf"}
@@ -123,7 +124,7 @@ class GeminiInteractions(GoogleFormat):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"type": "user_input", "content": self.text_content(text)}
 
-    def model_note(self, text: str, like: JSON) -> JSON:
+    def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         return {"type": "model_output", "content": self.text_content(text)}
 
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:

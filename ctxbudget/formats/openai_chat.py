@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings
-from ctxbudget.core.tree import at, number, obj, seq, string
+from ctxbudget.core.tree import number, obj, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
-from ctxbudget.formats.gemini import UNSIGNED
+from ctxbudget.formats.gateway_signatures import signature_of, unsigning_patches
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply
 from ctxbudget.formats.usage import Reply
 
 _NULL_USAGE = re.compile(rb',\s*"usage"\s*:\s*null|"usage"\s*:\s*null\s*,')
-_REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
+_SIGNED_KEYS = ("thinking_blocks", "reasoning_details")
+_REASONING_KEYS = (*_SIGNED_KEYS, "reasoning_content", "reasoning")
 """Where gateways put reasoning, the signed forms first. A message may have the same reasoning in several."""
-_GEMINI_SIGNATURE = ("extra_content", "google", "thought_signature")
 
 
 class OpenAIChat(OpenAIFormat):
@@ -66,7 +66,7 @@ class OpenAIChat(OpenAIFormat):
             chosen=chosen,
             parallel=request.get("parallel_tool_calls") is not False and not request.get("functions"),
             max_output=max(number(request.get("max_completion_tokens")), number(request.get("max_tokens"))) or None,
-            cache_marks=(request.get("prompt_cache_options") or {"ttl": "30m"},),
+            cache_marks=self.cache_marks_of(request),
             variant=price_variant(request, "service_tier"),
             replies=max(number(request.get("n")), number(request.get("best_of")), 1),
             prediction=readable(obj(request.get("prediction")).get("content")),
@@ -74,14 +74,14 @@ class OpenAIChat(OpenAIFormat):
             fallbacks=tuple(filter(None, map(string, seq(request.get("models"))))),
         )
 
-    def model_note(self, text: str, like: JSON) -> JSON:
+    def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         """In thinking mode, DeepSeek and others want the field of reasoning on every such message."""
-        return super().model_note(text, like) | {key: "" for key in _REASONING_KEYS if isinstance(like.get(key), str)}
+        keys = [key for key in _REASONING_KEYS if any(isinstance(each.get(key), str) for each in neighbours)]
+        return super().model_note(text, neighbours) | dict.fromkeys(keys, "")
 
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
         """As in Gemini's own format, a signed call that is changed loses its signature."""
-        entry = call.path[:-2]
-        unsigned = {(*entry, *_GEMINI_SIGNATURE): UNSIGNED} if _gemini_signature(at(item, entry)) else {}
+        unsigned = unsigning_patches(item, int(call.path[1])) if call.path[0] == "tool_calls" else {}
         return super().argument_patches(item, call) | unsigned
 
     def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
@@ -130,12 +130,6 @@ def _reasoning(item: JSON) -> Iterator[Part]:
             text = string(block.get("thinking") or block.get("text") or block.get("summary"))
             yield Part("thinking", text, block=(key,), value=len(string(block.get("signature") or block.get("data"))))
     yield from (Part("thinking", block=(key,), value=0) for key in keys[1:])
-    for call in () if keys else seq(item.get("tool_calls")):
-        if signature := _gemini_signature(call):
-            yield Part("thinking", value=len(signature))
-
-
-def _gemini_signature(call: Any) -> str:
-    for key in _GEMINI_SIGNATURE:
-        call = obj(call).get(key)
-    return string(call)
+    if not any(key in keys for key in _SIGNED_KEYS):
+        signatures = filter(None, map(signature_of, map(obj, seq(item.get("tool_calls")))))
+        yield from (Part("thinking", value=len(signature)) for signature in signatures)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ctxbudget.core.parts import FAILED, JSON, Content, Media, Part, Path, Settings
 from ctxbudget.core.tree import number, obj, seq, string, without
-from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant
+from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant, with_signature_in_id
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply
@@ -16,6 +16,9 @@ _COUNTED = {
 }  # fmt: skip
 _CLIENT_OUTPUT = {"message", "reasoning", "function_call", "custom_tool_call"}
 _FROM_MODEL = ("_call", "_list_tools", "_approval_request")
+_MAY_LOSE_ID = ("function_call", "custom_tool_call", "shell_call", "apply_patch_call", "tool_search_call")
+"""Every other call must have its `id`, and so stays or goes with its reasoning."""
+_ON_A_NOTE = {"phase": "commentary", "status": "completed"}
 _JOINED_TO_LAST = "[Cut. What is left stands with the last command's output.]"
 
 
@@ -57,7 +60,9 @@ class OpenAIResponses(OpenAIFormat):
             return Content("model" if role == "assistant" else "user" if role == "user" else "system", parts)
         by_program = obj(item.get("caller")).get("type") == "program"
         if kind in ("function_call", "custom_tool_call"):
-            return Content("model", [call_part(item, call_id, ())], programs_calls=(call_id,) * by_program)
+            return Content(
+                "model", with_signature_in_id(call_part(item, call_id, ())), programs_calls=(call_id,) * by_program
+            )
         if result := self._result(kind, item):
             result.id, result.value = call_id, FAILED if item.get("status") in ("failed", "incomplete") else None
             return Content("results", [result], programs_calls=(call_id,) * by_program)
@@ -116,7 +121,8 @@ class OpenAIResponses(OpenAIFormat):
             return Content("results", parts, answers=(answered,) if answered else ())
         if kind.endswith(_FROM_MODEL) or call_id:
             awaited = call_id or string(kind.endswith("_request") and item.get("id"))
-            return Content("model", [*parts, Part("call", name=kind, id=awaited)])
+            needs_reasoning = "id" in item and kind not in _MAY_LOSE_ID
+            return Content("model", [*parts, Part("call", name=kind, id=awaited)], needs_reasoning=needs_reasoning)
         return Content("fixed", parts, restarts=kind == "compaction")
 
     def settings(self, request: JSON) -> Settings:
@@ -137,7 +143,7 @@ class OpenAIResponses(OpenAIFormat):
             follows=string(request.get("previous_response_id")) or conversation or None,
             extends=bool(conversation),
             stored=request.get("store") is not False,
-            cache_marks=(request.get("prompt_cache_options") or {"ttl": "30m"},),
+            cache_marks=self.cache_marks_of(request),
             managed=bool(request.get("context_management")) or request.get("truncation") == "auto",
             asks_for_summary=last.get("type") == "compaction_trigger",
             variables=readable(obj(request.get("prompt")).get("variables")),
@@ -152,39 +158,32 @@ class OpenAIResponses(OpenAIFormat):
     def text_block(self, text: str) -> JSON:
         return {"type": "input_text", "text": text}
 
-    def model_note(self, text: str, like: JSON) -> JSON:
-        return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+    def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
+        """A note is no answer, so its `phase` is that of a remark. Some servers want every field of an output."""
+        messages = [each for each in neighbours if each.get("role")]
+        block: JSON = {"type": "output_text", "text": text}
+        block |= (
+            {"annotations": []} if any("annotations" in obj(b) for m in messages for b in seq(m.get("content"))) else {}
+        )
+        fields = {key: value for key, value in _ON_A_NOTE.items() if any(each.get(key) for each in messages)}
+        return {"type": "message", "role": "assistant", "content": [block], **fields}
 
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {**super().tool_definition(name, description, schema), "strict": False}
 
     def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
-        """Unlink calls from reasoning that was dropped.
+        """Unlink what outlives its reasoning. An item with an `id` is checked against that; one without is not.
 
-        A caller who puts each output straight after its call makes one response look like several. A call
-        with an `id` is checked against its reasoning item; one without is not.
+        A caller who puts each output straight after its call makes one response look like several.
         """
-        for start, (index, _) in enumerate(placed):
-            if index is not None or start + 1 == len(placed):
-                continue
-            first = placed[start + 1][0]
-            if first is None or not self._after_reasoning(original, first):
-                continue
-            for position in range(start + 1, len(placed)):
-                source, item = placed[position]
-                if item.get("type") not in ("function_call", "function_call_output"):
-                    break
-                if item["type"] == "function_call" and "id" in item:
-                    placed[position] = source, without(item, "id")
-        return placed
-
-    @staticmethod
-    def _after_reasoning(original: list[JSON], index: int) -> bool:
-        """Whether only calls and outputs stand between the last reasoning item and this one."""
-        for position in range(index - 1, 0, -1):
-            if (kind := original[position].get("type")) not in ("function_call", "function_call_output"):
-                return kind == "reasoning"
-        return False
+        sent = {index for index, _ in placed}
+        orphans, is_orphaned = set(), False
+        for index, item in enumerate(original):
+            if item.get("type") == "reasoning" or item.get("role") not in (None, "assistant"):
+                is_orphaned = item.get("type") == "reasoning" and index not in sent
+            elif is_orphaned and "id" in item and (item.get("type") in _MAY_LOSE_ID or item.get("role")):
+                orphans.add(index)
+        return [(index, without(item, "id") if index in orphans else item) for index, item in placed]
 
     def count_request(self, request: JSON, path: str) -> JSON | None:
         return None if request.get("prompt") else {key: value for key, value in request.items() if key in _COUNTED}

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ctxbudget.core.parts import JSON, Media, Part, Path, Tool
-from ctxbudget.core.tree import as_text, obj, seq, string
+from ctxbudget.core.tree import as_text, at, obj, patched, seq, string
 from ctxbudget.formats.base import Format
 
 _BY_URL = {"image_url": "image/*", "audio_url": "audio/*", "video_url": "video/*", "document_url": "application/pdf"}
@@ -19,7 +19,31 @@ class OpenAIFormat(Format):
     provider = "openai"
     has_deployments = joins_strings = True
     models = r"gpt|\bo\d"
-    breakpoint_keys = ("prompt_cache_breakpoint",)
+    breakpoint_keys = ("prompt_cache_breakpoint", "cache_control")  # Gateways take Claude's as it is.
+
+    def as_breakpoint(self, cache_mark: Any) -> JSON:
+        return (
+            {"cache_control": cache_mark}
+            if obj(cache_mark).get("type") == "ephemeral"
+            else super().as_breakpoint(cache_mark)
+        )
+
+    def cache_marks_of(self, request: JSON) -> tuple[Any, ...]:
+        """As `Settings.cache_marks`. OpenAI writes to its cache unasked."""
+        own = request.get("prompt_cache_options") or {"ttl": "30m"}
+        return own, request.get("cache_control"), self.cache_mark(request.get("tools"))
+
+    def with_tool(self, request: JSON, definition: JSON) -> JSON:
+        """Some servers reject a mix of strict tools and others."""
+        specs = [obj(obj(each).get("function")) or obj(each) for each in seq(request.get("tools"))]
+        if all(spec.get("strict") for spec in specs if "parameters" in spec) and any(
+            spec.get("strict") for spec in specs
+        ):
+            where = ("function",) if "function" in definition else ()
+            schema = at(definition, (*where, "parameters"))
+            closed = {**schema, "required": list(schema["properties"]), "additionalProperties": False}
+            definition = patched(definition, {(*where, "strict"): True, (*where, "parameters"): closed})
+        return super().with_tool(request, definition)
 
     def path_for(self, path: str, model: str, *, is_same: bool) -> str:
         """On Azure the path names the deployment, and the body's `model` is not read."""

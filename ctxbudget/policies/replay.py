@@ -219,7 +219,11 @@ class Replay:
         draft, every = self.draft, self._rules.remind_every
         if not (every and self._pins and draft.order) or self._since_pins < every:
             return
-        index, size = draft.order[-1].end - 1, Size.total(self._pins.values()).moved_to("history")
+        newest = draft.order[-1]
+        is_programs = any(draft.messages[index].traits.programs_calls for index in newest.indexes)
+        if is_programs or any(use.is_open for use in newest.uses):  # A server's tool waits, and takes only results.
+            return
+        index, size = newest.end - 1, Size.total(self._pins.values()).moved_to("history")
         size += self._rules.notes.history + self._rules.notes.further_gap * len(self._pins)
         if draft.messages[index].role in ("user", "results") and self.thresholds.hard.allow(draft.settled + size):
             draft.grow(index, size)

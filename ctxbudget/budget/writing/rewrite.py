@@ -85,9 +85,9 @@ def note_sizes(fmt: Format, profile: Profile, recall_tool: str) -> NoteSizes:
         return counter.message(item, dump(item), fmt.read(item)).size
 
     return NoteSizes(
-        history=message(fmt.note(notes.HISTORY.format(missing))) + message(fmt.model_note(notes.MODEL_TURN, {})),
+        history=message(fmt.note(notes.HISTORY.format(missing))) + message(fmt.model_note(notes.MODEL_TURN, [])),
         further_gap=counter.text(f"\n\n{notes.FURTHER_GAP.format('999 messages')}\n\n"),
-        turn=message(fmt.model_note(notes.MODEL_TURN, {})),
+        turn=message(fmt.model_note(notes.MODEL_TURN, [])),
         result=counter.parts(fmt.result_parts(notes.RESULT_DIGEST.format(tokens, ref)), "history"),
         retrieval=counter.parts(fmt.result_parts(notes.RETRIEVAL), "history"),
         arguments=counter.text(as_text({OMITTED_KEY: notes.ARGUMENTS.format("old_text, new_text", tokens, ref)})),
@@ -196,7 +196,7 @@ def _cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | None) -
     """The cut part and its rewritten items, from the cache if an earlier call had the same cuts."""
     refitted = [(each, draft.edits.get(each, ())[:2]) for each in draft.refitted if each[0] in indexes]
     read = texts.hash_of(indexes.start, max(indexes.stop, draft.changed_at_call))
-    key = hash((draft.revision, indexes, read, summary, *refitted))
+    key = hash((draft.revision, indexes, read, summary, dump(texts.model_note("")), *refitted))
     if (cached := cut_parts.get(key)) and cached[0].originals == texts.request.messages[indexes.start : indexes.stop]:
         return cached[0], orjson.loads(cached[1])
     part, items = _write_cut_part(texts, draft, indexes, summary)

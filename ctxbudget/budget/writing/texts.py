@@ -14,7 +14,7 @@ from ctxbudget.counters.local import CountedRequest
 from ctxbudget.policies.forms.priorities import names_in
 
 T = TypeVar("T")
-_REF_BYTES = 4
+_REF_BYTES, _NEIGHBOURS = 4, 4
 
 written: Cache[object] = Cache(256 << 20)
 """What is worked out from text, under fingerprints of all that it depends on."""
@@ -75,9 +75,15 @@ class Texts:
         return hash((request.counter.context, self.recall_tool, *request.conversation.identities[start:end]))
 
     def model_note(self, text: str) -> JSON:
-        """A message in the model's role, shaped like its first."""
-        first = next((index for index, each in enumerate(self._messages) if each.role == "model"), 0)
-        return self.request.fmt.model_note(text, self.request.items[first])
+        """A message in the model's role, shaped like its own."""
+        return self.request.fmt.model_note(text, self._first_responses)
+
+    @functools.cached_property
+    def _first_responses(self) -> list[JSON]:
+        """The model's first few messages, and its first with words. Later ones would change notes already sent."""
+        own = [index for index, each in enumerate(self._messages) if each.role == "model"]
+        spoken = next(([index] for index in own if self._messages[index].has_words), [])
+        return [self.request.items[index] for index in own[:_NEIGHBOURS] + spoken]
 
     def ref(self, index: int, position: int | None = None) -> str:
         """The name by which `recall` finds a message, or the result or call at a position among its parts."""
