@@ -13,6 +13,8 @@ Path = tuple[str | int, ...]
 
 DOCUMENT = "document"
 """The `value` of `data` that is the text of an attached document."""
+DOCUMENT_NAME = "document name"
+"""The `value` of `data` that names a document, in a format whose servers count those."""
 UNSTREAMED = "unstreamed"
 """The `name` of `thinking` whose signature comes from a reply that was not streamed."""
 FAILED, RUNNING = "failed", "running"

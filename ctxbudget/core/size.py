@@ -15,14 +15,19 @@ DIALOGUE = "dialogue"
 """History and tool results together, for a budget that gives tool results no ceiling of their own."""
 # These describe attachments, and are no part of the whole.
 MEDIA, MEDIA_BYTES = "media", "media_bytes"
-"""How many images and pages there are, and the bytes of all inline media. Providers cap both."""
+"""How many images and pages there are, and the bytes of all inline media in base64."""
+IMAGES, LARGE_IMAGES, DOCUMENTS, FILE_BYTES = "images", "large_images", "documents", "file_bytes"
+"""Images alone, those over LARGE_SIDE pixels, Converse's documents, and the decoded bytes of all that is no image."""
+LARGE_SIDE = 2000
+CAPPED = (MEDIA, MEDIA_BYTES, IMAGES, DOCUMENTS, FILE_BYTES)
+"""Those that `media_caps.toml` may limit."""
 AUDIO = "audio"
 """Tokens of audio at most, which may have a price of their own."""
 GUESSED = "guessed"
 """The part of the upper bound that is an allowance for media that cannot be measured."""
 UNBOUNDED = "unbounded"
 """The part of the estimate that stands for such media where it could be of any length."""
-_OF_MEDIA = (MEDIA, MEDIA_BYTES, AUDIO, GUESSED, UNBOUNDED)
+_OF_MEDIA = (*CAPPED, LARGE_IMAGES, AUDIO, GUESSED, UNBOUNDED)
 
 # The measures share one integer, so that adding a message to a conversation is one addition, and checking every
 # limit is one more. Nothing outside this module knows that.

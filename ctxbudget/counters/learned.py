@@ -65,11 +65,12 @@ class Dated(Entry):
 
 
 class LearnedLimit(Dated):
-    """A limit that an overflow error showed."""
+    """A limit that an overflow error showed. `media` has caps on attachments, by measure."""
 
     window: int | None = None
     input_cap: int | None = None
     stated: bool = False
+    media: tuple[tuple[str, int], ...] = ()
 
     @property
     def is_stated(self) -> bool:

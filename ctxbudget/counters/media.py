@@ -4,7 +4,18 @@ import math
 from typing import Any, NamedTuple
 
 from ctxbudget.core.parts import Media
-from ctxbudget.core.size import AUDIO, GUESSED, MEDIA, MEDIA_BYTES, UNBOUNDED, Size
+from ctxbudget.core.size import (
+    AUDIO,
+    FILE_BYTES,
+    GUESSED,
+    IMAGES,
+    LARGE_IMAGES,
+    LARGE_SIDE,
+    MEDIA,
+    MEDIA_BYTES,
+    UNBOUNDED,
+    Size,
+)
 from ctxbudget.counters import attachments
 from ctxbudget.counters.profile import Profile
 
@@ -19,6 +30,7 @@ _BYTES_PER_SECOND = {"audio": (16_000, 2_000), "video": (100_000, 8_000)}
 _PAGE_TEXT = (400, 1000)
 _LETTER = (612, 792)
 _PIXELS_PER_POINT = 2
+_BASE64 = 4 / 3
 _MOST_FPS = 24
 _TRANSCRIPT_RATE = 5
 """Tokens per second of quick speech."""
@@ -30,6 +42,7 @@ class Measured(NamedTuple):
 
     Attributes:
         images: How many images or pages it counts as.
+        longest_side: That of an image, in pixels.
         is_guess: Its size could not be read, so these figures are an allowance.
         is_bounded: Whatever its size, it cannot cost more than `most`.
     """
@@ -39,12 +52,18 @@ class Measured(NamedTuple):
     images: int = 0
     is_guess: bool = False
     is_bounded: bool = True
+    longest_side: int = 0
 
     def description(self, media: Media) -> Size:
         """It in the measures that describe attachments."""
+        is_image = media.mime.startswith("image")
+        encoded = math.ceil(len(media.data) * _BASE64) if isinstance(media.data, bytes) else len(media.data or "")
         return Size.of_media({
             MEDIA: self.images,
-            MEDIA_BYTES: len(media.data or ""),
+            MEDIA_BYTES: encoded,
+            IMAGES: is_image,
+            LARGE_IMAGES: self.longest_side > LARGE_SIDE,
+            FILE_BYTES: encoded / _BASE64 * (not is_image),
             AUDIO: self.most * media.mime.startswith(("audio", "video")),
             GUESSED: self.most * self.is_guess,
             UNBOUNDED: self.tokens * (not self.is_bounded),
@@ -60,7 +79,7 @@ def measure(media: Media, profile: Profile, default_detail: str | None) -> Measu
     if kind == "image":
         if size := data and attachments.image_size(data):
             tokens = image_tokens(profile.image, *size, detail)
-            return Measured(tokens, tokens * 1.03 + 4, images=1)
+            return Measured(tokens, tokens * 1.03 + 4, images=1, longest_side=max(size))
         typical, large = (image_tokens(profile.image, *size, detail) for size in _UNSEEN_IMAGE)
         most = max(large, image_tokens(profile.image, 2048, 768, detail)) * 1.03
         return Measured(typical, most, images=1, is_guess=True)

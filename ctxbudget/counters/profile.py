@@ -30,7 +30,6 @@ class Profile:
     pdf: dict[str, Any]
     audio_rate: float
     video_rate: float
-    media_caps: dict[str, int]
     carries_thinking: bool
     binds_thinking: bool = False
     bills_unstreamed_thinking: bool = True

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ctxbudget.core.errors import BudgetExceeded
-from ctxbudget.core.parts import CITATIONS, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.parts import CITATIONS, DOCUMENT_NAME, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_parts
 from ctxbudget.formats.converse_sources import ConverseSources
@@ -111,7 +111,9 @@ class BedrockConverse(Format):
             yield Part("data", readable(rest))
 
     def _document(self, document: JSON, text_path: Path) -> Iterator[Part]:
-        yield Part("data", f"{string(document.get('name'))} {string(document.get('context'))}".strip())
+        yield Part(
+            "data", f"{string(document.get('name'))} {string(document.get('context'))}".strip(), value=DOCUMENT_NAME
+        )
         if obj(document.get("citations")).get("enabled"):
             yield Part("reference", name=CITATIONS)
         if words := obj(document.get("source")).get(str(text_path[-1])):

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import as_text, obj, parsed
+from ctxbudget.formats.overflow_sense import NUMBER as _N
+from ctxbudget.formats.overflow_sense import RATE_LIMIT, figures_in, means_too_long, media_cap_in, to_number
 
-_N = r"(\d[\d,]{0,15})"
 # Each form of "too long", with what its numbers are: the prompt's size, the window, or a cap on input alone.
 _TOO_LONG = [
     (rf"prompt is too long: {_N} tokens > {_N} maximum", ("tokens", "window")),
@@ -30,25 +31,6 @@ _TOO_LONG = [
     (r"context_length_exceeded|exceeds the context window|input is too long", ()),
     (r"prompt is too long|exceed_context_size_error|request_too_large", ()),
 ]  # fmt: skip
-# Any other wording of the kind: something that the prompt has too much of, near a word for "too much".
-_HELD = (
-    r"context[ _](?:length|window|size|limit)|(?:prompt|input|messages?|sequence)[ _](?:length|size|tokens?)"
-    r"|token limit|model length|(?:input|prompt)(?= exceeds)|total (?:image|file) size"
-    r"|(?:request|payload|body|entity)[ _](?:body |payload )?(?:size|(?:is )?too)|max_model_len|max_seq_len|n_ctx"
-)
-_TOO_MUCH = r"exceed|too[ _](?:long|large|big)|(?:longer|greater|larger|more) than|overflow|must be <=|should be \["
-_ANY_OVERFLOW = re.compile(
-    rf"(?:{_HELD})\b.{{0,100}}?(?:{_TOO_MUCH})|(?:{_TOO_MUCH}).{{0,100}}?(?:{_HELD})"
-    r"|(?:prompt|input|request|payload|entity|conversation) (?:is |was )?too (?:long|large|big)"
-    r"|too (?:many|much) (?:\w+ ){0,2}(?:tokens|bytes|images|media|pages|documents)"
-    r"|reduce the length of the (?:messages|prompt)"
-    r"|(?:at most|maximum(?: number)? of|up to) (?:\d+ )?(?:pdf )?(?:image|page)"
-    r"|number of (?:\w+ )?(?:images|pages).{0,60}exceed"
-    r"|`inputs` tokens \+ `max_new_tokens` must be|`inputs` must have less than",
-    re.IGNORECASE,
-)
-_RATE_LIMIT = re.compile(r"per[ -](?:min|hour|day)|\bTP[MD]\b|rate[ _]limit|quota|please wait|credits", re.IGNORECASE)
-_REPLY_LIMIT = re.compile(r"max_?(?:completion_|output_?|new_)?tokens|(?:output|completion) token", re.IGNORECASE)
 _OVER_A_CAP = re.compile(rf"{_N}(?: \w+)? > {_N}")
 _LONGEST_MESSAGE = 4000
 _TOO_LARGE = 413
@@ -63,12 +45,16 @@ class TooLong:
 
     Attributes:
         share: How much of the request would fit, where the limit is on bytes or media.
+        media: The measure and the figure of a cap on attachments.
+        figures: Numbers of tokens in a wording that does not show which is which.
     """
 
     tokens: int | None = None
     window: int | None = None
     input_cap: int | None = None
     share: float = 1
+    media: tuple[str, int] | None = field(default=None, compare=False)
+    figures: tuple[int, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -89,27 +75,28 @@ def read_rejection(status: int | None, body: Any, request: JSON) -> Rejection | 
     if status is not None and status not in BAD_REQUEST:  # An error inside a stream has no status.
         return None
     message = " ".join(_own_words(body))
-    if _RATE_LIMIT.search(message) and not any(re.search(form, message, re.I) for form, names in _TOO_LONG if names):
+    if RATE_LIMIT.search(message) and not any(re.search(form, message, re.I) for form, names in _TOO_LONG if names):
         return None
     for pattern, names in _TOO_LONG:
         if match := re.search(pattern, message, re.IGNORECASE):
             # Some servers quote the request. Figures that a user may have typed are not the server's statement.
             if not names or _occurs_in(request, match[0]):
                 return TooLong()
-            figures = (int(digits.replace(",", "")) for digits in match.groups())
-            return TooLong(**dict(zip(names, figures, strict=True)))
+            stated: dict[str, Any] = dict(zip(names, map(to_number, match.groups()), strict=True))
+            return TooLong(**stated)
     opening = message[:_LONGEST_MESSAGE]
-    if status == _TOO_LARGE or (_ANY_OVERFLOW.search(opening) and not _is_about_the_reply(opening)):
+    if media := media_cap_in(opening):
+        return TooLong(media=media)
+    if status == _TOO_LARGE or means_too_long(opening):
         over = _OVER_A_CAP.search(opening)
-        size, cap = (int(digits.replace(",", "")) for digits in over.groups()) if over else (1, 1)
-        return TooLong(share=cap / size if 0 < cap < size and over and not _occurs_in(request, over[0]) else 1)
+        size, cap = map(to_number, over.groups()) if over else (1, 1)
+        if over and 0 < cap < size and not _occurs_in(request, over[0]):
+            return TooLong(share=cap / size)
+        figures = figures_in(opening) if "token" in opening.lower() else []
+        return TooLong(figures=tuple(to_number(each) for each in figures if not _occurs_in(request, each)))
     if "bound to a different conversation" in message:
         return InvalidThinking()
     return UsageOptionUnknown() if re.search("stream_options|include_usage", as_text(body)) else None
-
-
-def _is_about_the_reply(message: str) -> bool:
-    return bool(_REPLY_LIMIT.search(message)) and not re.search("input|prompt|messages", message, re.IGNORECASE)
 
 
 class HTTPStatusError(Exception):

@@ -1,7 +1,7 @@
 """The ladder: what is cut first, and how far a cut goes."""
 
 from ctxbudget.core.message import Placed
-from ctxbudget.core.size import MEDIA, MEDIA_BYTES
+from ctxbudget.core.size import CAPPED
 from ctxbudget.core.steps import Step
 from ctxbudget.policies import shares
 from ctxbudget.policies.draft import Draft, Item
@@ -68,7 +68,7 @@ class Ladder:
         if not (now + draft.total((placed[0], chunk) for chunk in piece.chunks))[goal.measure]:
             return LATER
         factor = _WORTH_A_DIGEST if piece.section != "retrieval" and action != "dropped" else 1
-        if now.tokens > factor * size.tokens or goal.measure in (MEDIA, MEDIA_BYTES):
+        if now.tokens > factor * size.tokens or goal.measure in CAPPED:
             draft.edit(placed, action, size, goal.reason)
         if piece.section == "tool_results" and not piece.failed and "tool_results" in dict(draft.rules.ceilings):
             self._digests.queue.append(placed)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ctxbudget.core.cut import Reason
-from ctxbudget.core.size import DIALOGUE, NEVER_CUT, NOTHING, TOKENS, UPPER, Caps, Size
+from ctxbudget.core.size import CAPPED, DIALOGUE, NEVER_CUT, NOTHING, TOKENS, UPPER, Caps, Size
 
 NEAR_THE_ROOM = 0.95
 """Compaction also starts when the upper bound reaches this share of the room. Otherwise a model whose count is very
@@ -97,7 +97,9 @@ class Thresholds:
 
     def __init__(self, rules: Rules, change: RoomChange | None = None) -> None:
         room, share = (change.room, change.ceiling_share) if change else (rules.room, 1)
-        caps = {name: cap if name in NEVER_CUT else int(cap * share) for name, cap in rules.ceilings} | {UPPER: room}
+        caps = {name: cap if name in NEVER_CUT + CAPPED else int(cap * share) for name, cap in rules.ceilings} | {
+            UPPER: room
+        }
         self.soft_room = min(room, rules.room)
         self.near = max(rules.compact_at, NEAR_THE_ROOM) * room
         self.hard = self.quiet = Caps(caps)

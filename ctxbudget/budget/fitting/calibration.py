@@ -53,6 +53,11 @@ class Calibration:
         """Those that were learned."""
         return [limit for limit in (self.stated_limit, self.guessed_limit) if limit]
 
+    @property
+    def media_caps(self) -> dict[str, int]:
+        """Those that an error in this conversation has shown, by measure."""
+        return dict(self.guessed_limit.media) if self.guessed_limit else {}
+
     def previous_with_same_tools(self, request: CountedRequest) -> PastCall | None:
         """The previous call, if what it says about cuts still applies."""
         previous = self.sizes.previous

@@ -17,9 +17,12 @@ from ctxbudget.core import notes
 from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.errors import BudgetExceeded
-from ctxbudget.core.size import GUESSED, NOTHING, UNBOUNDED, UPPER
+from ctxbudget.core.parts import CITATIONS
+from ctxbudget.core.size import DOCUMENTS, GUESSED, NOTHING, UNBOUNDED, UPPER
+from ctxbudget.core.tree import without
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.counters.local import CountedRequest, read_request
+from ctxbudget.counters.media_caps import media_caps
 from ctxbudget.counters.reconciled import Reconciled
 from ctxbudget.ledger.diff import Rewrite
 from ctxbudget.ledger.plan import Plan
@@ -56,7 +59,7 @@ class Fit:
 
     def respects(self, limit: LearnedLimit | None) -> bool:
         """Whether a limit on input was applied. One that would have refused the call was not."""
-        return bool(limit and limit.input_cap and self.limits.room <= limit.input_cap)
+        return bool(limit and (self.limits.room <= limit.input_cap if limit.input_cap else limit.media))
 
     def as_plan(self, requested: Count) -> Plan:
         """The plan, given the local count of the request as it came in.
@@ -99,7 +102,10 @@ def prepared(request: CountedRequest, budget: Budget) -> CountedRequest:
 
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:
     """Fit a request to a budget. What was learned moves a cut only as far as the true size demands."""
-    fitted = _fit_with_guessed_media(request := prepared(request, budget), budget, calibration)
+    request = prepared(request, budget)
+    if DOCUMENTS in calibration.media_caps and may_edit(request, budget):  # The server has refused that many stubs.
+        request = without_citations(request, budget)
+    fitted = _fit_with_guessed_media(request, budget, calibration)
     if fitted.refusal and may_edit(request, budget) and _is_for_stubs(fitted.refusal, request):
         stubless = _fit_with_guessed_media(without_citations(request, budget), budget, calibration)
         fitted = fitted if stubless.refusal else stubless
@@ -259,11 +265,16 @@ class _Fitter:
 
     def _within_media_caps(self, rules: Rules) -> Decision | None:
         """The provider's caps may have risen, so they cut what can be cut but refuse nothing."""
-        caps = self._request.profile.media_caps
+        request, stated = self._request, self._calibration.media_caps
+        caps = media_caps(request, self._budget.known_as(request.model))
+        if CITATIONS in request.conversation.loads:  # A stub is a document too, so cutting would gain nothing.
+            caps = without(caps, DOCUMENTS)
+        caps = caps | stated
         capped = replace(rules, ceilings=(*rules.ceilings, *caps.items()))
         decision = decide(self._texts, capped)
-        if (overflow := _overflow(decision)) and overflow.measure in caps:
-            return decide(self._texts, rules)
+        while (overflow := _overflow(decision)) and overflow.measure in caps:
+            capped = replace(capped, ceilings=tuple(each for each in capped.ceilings if each[0] != overflow.measure))
+            decision = decide(self._texts, capped)
         return decision
 
     def _summary(self, decision: Decision | None) -> str | None:

@@ -33,6 +33,8 @@ _SMALLEST_TRUNCATED = 500
 """Servers truncate to their window or to half of it. A smaller size is an odd report."""
 _AS_LARGE_AS_LOCAL = 0.95
 _MAX_OTHER_REPLIES = 16
+_UNDER_A_FIGURE = 0.9
+"""Its tokenizer may count more than ours."""
 _BLIND_SHRINK = 0.7
 """How much of a prompt is sent again when the provider says only that it was too long."""
 
@@ -206,6 +208,10 @@ def learn_from_overflow(
 ) -> Job[Calibration]:
     """Store what the server stated, and give the calibration with which to plan the call again."""
     sizes = replace(calibration.sizes, counted={})
+    if error.media and (measure := error.media[0]) and request.conversation.size[measure] > error.media[1]:
+        earlier = calibration.guessed_limit or LearnedLimit()
+        media = tuple((dict(earlier.media) | dict([error.media])).items())
+        return replace(calibration, guessed_limit=earlier.model_copy(update={"time": time.time(), "media": media}))
     if error.window or error.input_cap:
         stated = LearnedLimit(time=time.time(), window=error.window, input_cap=error.input_cap, stated=True)
         calibration = replace(calibration, stated_limit=stated)
@@ -215,6 +221,10 @@ def learn_from_overflow(
         sizes = sizes.with_real_count(request, expected.call.tokens, error.tokens)
     if (size := error.tokens or expected.count.upper) <= limits_for(request, budget, calibration.limits).room:
         # Nothing that the server said explains the error, so the limit is lower or our count is, by some amount.
-        guess = LearnedLimit(time=time.time(), input_cap=int(size * error.share * _BLIND_SHRINK))
+        # The lowest large figure in its message, if it has any, is likely to be its window.
+        reply = request.settings.max_output or budget.reserved_for(request.model)
+        window = min(error.figures, default=math.inf)
+        cap = min(size * error.share * _BLIND_SHRINK, max(window - reply, window / 2) * _UNDER_A_FIGURE)
+        guess = LearnedLimit(time=time.time(), input_cap=int(cap), media=tuple(calibration.media_caps.items()))
         calibration = replace(calibration, guessed_limit=guess)
     return replace(calibration, sizes=sizes)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ctxbudget.core.parts import DOCUMENT, JSON, UNSTREAMED, Content, Part, Settings, Tool
+from ctxbudget.core.parts import DOCUMENT, DOCUMENT_NAME, JSON, UNSTREAMED, Content, Part, Settings, Tool
+from ctxbudget.core.size import DOCUMENTS, Size
 from ctxbudget.core.tree import as_text, obj, string
 from ctxbudget.counters.media import measure
 from ctxbudget.counters.renderers.shapes import Outline, tool_as_json
@@ -85,6 +86,8 @@ class Renderer:
     def data(self, part: Part) -> None:
         """Add content that is not plain text."""
         size = self.tally.text(part.text)
+        if part.value == DOCUMENT_NAME:
+            self.tally.media += Size.of_media({DOCUMENTS: 1})
         if part.value == DOCUMENT:
             self.tally.add("document")
             self.tally.slack += size * _CITATION_SLACK

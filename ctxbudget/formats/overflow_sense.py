@@ -1,0 +1,89 @@
+"""Know an overflow by its sense, in any server's words: it names a part of a prompt, and says there is too much."""
+
+import re
+
+from ctxbudget.core.size import DOCUMENTS, FILE_BYTES, IMAGES
+
+NUMBER = r"(\d[\d,]{0,15})"
+_PART_OF_A_PROMPT = re.compile(
+    r"\btokens\b|token[ _](?:limit|count|length|budget)|context(?! deadline)|model[ _]len|max_seq_len|n_ctx"
+    r"|\b(?:prompt|inputs?|messages?|conversation|history|sequence|payload|entity|body|request)\b"
+    r"[ _](?:\w+ )?(?:length|size|too|exceed|longer|larger)"
+    r"|\b(?:images|pages|documents|media|bytes)\b|total (?:\w+ )?size|length of the (?:messages|prompt|input)"
+    r"|上下文|输入.{0,6}(?:长|token)",
+    re.IGNORECASE,
+)
+_TOO_MUCH = re.compile(
+    r"exceed|surpass|overflow|too[ _](?:long|large|big|many|much)|(?:longer|greater|larger|bigger|more) than"
+    r"|reduce the length"
+    r"|(?:over|above|beyond|past|reached|hit) (?:\S+ ){0,4}(?:limit|max|context|window)"
+    r"|(?:limit|length|window) (?:\w+ ){0,2}reached"
+    r"|(?:not|n't|cannot) fit|(?:window|context) is full|must (?:be|have) (?:<=|less|fewer|under)|should be \["
+    r"|(?:at most|up to|maximum(?: number)? of) (?:\d+ )?(?:pdf )?(?:image|page|document)|超[过出长]|过长",
+    re.IGNORECASE,
+)
+_ONE_FIELD = re.compile(
+    r"\b(?:name|description|id|metadata|stop|enum|key|url|schema|logit_bias|cache_control|budget_tokens)\b"
+    r"|array too long",
+    re.IGNORECASE,
+)
+"""No cut helps where a limit is on one of these."""
+RATE_LIMIT = re.compile(
+    r"per[ -](?:sec|min|hour|day|week|month)|\b[TR]P[MD]\b|rate[ _-]?limit|quota|please wait|credit|balance"
+    r"|billing|afford|daily|weekly|monthly|usage limit|spend|throttl|concurren"
+    r"|try again (?:later|in)|too many requests|a cap is reached",
+    re.IGNORECASE,
+)
+_REPLY_LIMIT = re.compile(r"max_?(?:completion_|output_?|new_)?tokens|(?:output|completion) token", re.IGNORECASE)
+_MEDIA_CAPS = (
+    (r"many-image requests", IMAGES),
+    (rf"(?:more than|at most|up to|maximum(?: number)? of) {NUMBER} documents", DOCUMENTS),
+    (rf"(?:more than|at most|up to|maximum(?: number)? of) {NUMBER} images?\b", IMAGES),
+    (
+        rf"too many images.{{0,60}}?(?:allowed|limit|max\w*)\W+(?:is |of )?{NUMBER}",
+        IMAGES,
+    ),
+    (
+        rf"total (?:size of (?:all )?files|file size).{{0,80}}?(?:limit|max\w*|exceeds?)\W+(?:is |of )?{NUMBER} ?MB",
+        FILE_BYTES,
+    ),
+)
+_MANY_IMAGES, _MEGABYTE = 20, 10**6
+_MOST_FIGURES = 6
+_FIGURE = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{4,9})(?![\w-]|\.\d| ?(?:bytes|char|pixel))")
+
+
+def figures_in(message: str) -> list[str]:
+    """The numbers that are large enough to be a prompt's size or a window, as they are written."""
+    return _FIGURE.findall(message)[:_MOST_FIGURES]
+
+
+def to_number(digits: str) -> int:
+    """From digits that may have commas."""
+    return int(digits.replace(",", ""))
+
+
+def media_cap_in(message: str) -> tuple[str, int] | None:
+    """The measure and the figure of a cap on attachments that a message states."""
+    for pattern, measure in _MEDIA_CAPS:
+        if match := re.search(pattern, message, re.IGNORECASE):
+            cap = to_number(next(filter(None, match.groups()), str(_MANY_IMAGES)))
+            return measure, cap * _MEGABYTE if measure == FILE_BYTES else cap
+    return None
+
+
+def means_too_long(message: str) -> bool:
+    """Two sizes with a "but" or a limit between them say so too, as in "has 5000 tokens, but the context is 4000"."""
+    compares = len(set(figures_in(message))) > 1 and re.search(
+        r"\b(?:but|only|however|limit|max\w*)\b|>", message, re.IGNORECASE
+    )
+    if not (_PART_OF_A_PROMPT.search(message) and (_TOO_MUCH.search(message) or compares)):
+        return False
+    is_about_one_field = _ONE_FIELD.search(message) and not re.search(
+        "token|context", message.replace("budget_tokens", "")
+    )
+    return not (is_about_one_field or _is_about_the_reply(message))
+
+
+def _is_about_the_reply(message: str) -> bool:
+    return bool(_REPLY_LIMIT.search(message)) and not re.search("input|prompt|messages", message, re.IGNORECASE)
