@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--json", action="store_true", help="print JSON")
         return added
 
-    command("count", requests.count)
+    command("count", requests.count).add_argument("--by", choices=("section", "tool"), default="section")
     plan = command("plan", requests.plan)
     plan.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the request as it would be sent")
     plan.add_argument("--diff", action="store_true", help="show the text that is cut, and what replaces it")

@@ -13,10 +13,13 @@ from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
 from ctxbudget.core.money import dollars
 from ctxbudget.core.notes import counted
+from ctxbudget.core.parts import Tool
 from ctxbudget.core.tree import obj
+from ctxbudget.counters.head import sizes_by_tool
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import FORMATS
 from ctxbudget.ledger.plan import Plan
+from ctxbudget.reports import words
 from ctxbudget.reports.outline import Table
 from ctxbudget.reports.simulate import simulate
 from ctxbudget.reports.words import money, percent
@@ -42,14 +45,33 @@ def _heading(request: CountedRequest) -> None:
         say(_INCOMPLETE)
 
 
+def _show_tools(tools: list[tuple[Tool, int]], total: int) -> None:
+    rows = [(words.name(tool.name) + " (deferred)" * tool.deferred, tokens) for tool, tokens in tools]
+    if (rest := total - sum(tokens for _, tokens in tools)) > 0:
+        rows.append(("(tool prompt, schema, loaded tools)", rest))
+    show(
+        Table(
+            ["tool", "tokens", "share", ""],
+            [[label, f"{n:,}", percent(n / max(total, 1)), bar(n, total)] for label, n in rows],
+        )
+    )
+    say(f"{counted(len(tools), 'tool')}, in a section of {total:,} tokens.")
+
+
 def count(arguments: argparse.Namespace) -> int:
-    """Count a request by section."""
+    """Count a request by section, or by tool."""
     request = _load(arguments, arguments.budget and Budget.load(arguments.budget))
     size = request.count
+    tools = sizes_by_tool(request.counter, request.settings) if arguments.by == "tool" else None
     if arguments.json:
-        print(as_json({"api": request.fmt.api, "model": request.model, **asdict(size)}), end="")
+        listed = [{"name": tool.name, "tokens": tokens, "deferred": tool.deferred} for tool, tokens in tools or ()]
+        by_tool = {} if tools is None else {"tools": listed}
+        print(as_json({"api": request.fmt.api, "model": request.model, **asdict(size), **by_tool}), end="")
         return 0
     _heading(request)
+    if tools is not None:
+        _show_tools(tools, size.sections["tools"])
+        return 0
     rows = [
         [name, f"{n:,}", percent(n / max(size.tokens, 1)), bar(n, size.tokens)] for name, n in size.sections.items()
     ]

@@ -53,7 +53,12 @@ class Media:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """A tool definition. `builtin` names the type of one that the provider defines."""
+    """A tool definition.
+
+    Attributes:
+        builtin: The type of one that the provider defines.
+        preview: If it is `deferred`, what the model reads of it, with its name, before it is loaded. None for nothing.
+    """
 
     name: str
     description: str = ""
@@ -62,6 +67,7 @@ class Tool:
     deferred: bool = False
     strict: bool = False
     extra: Any = None
+    preview: str | None = None
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """Count each message once. Callers resend their history, so a message is found again by its bytes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -9,6 +10,7 @@ from ctxbudget.core.cache import Cache
 from ctxbudget.core.errors import InvalidRequest
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON, Content
+from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.tree import check_depth, dump, plain
 from ctxbudget.counters.messages import MessageCounter
 from ctxbudget.counters.pieces import Treatment
@@ -28,11 +30,13 @@ class CachedCounter(MessageCounter):
 
     Attributes:
         context: Equal for counters that count alike.
+        deferred: The size of each of the request's deferred tools, once its head has been counted.
     """
 
     def __init__(self, fmt: Format, profile: Profile, detail: str | None, length: int) -> None:
         super().__init__(fmt, profile, detail)
         self.context = hash((profile.key, fmt.api, detail))
+        self.deferred: Mapping[str, Size] = {}
         self._is_long = length >= _LONG_CONVERSATION
 
     def messages(self, items: list[Any]) -> list[Message]:
@@ -50,15 +54,29 @@ class CachedCounter(MessageCounter):
             self.count_ahead(contents)
             for (index, data), content in zip(missing.items(), contents, strict=True):
                 found[index] = self._keep(keys[index], data, self.message(items[index], data, content))
-        return found
+        return self.with_loaded_tools(found)
+
+    def with_loaded_tools(self, messages: list[Message]) -> list[Message]:
+        """The provider puts a deferred tool's definition wherever a message refers to it, so it counts there."""
+        return (
+            [self._with_definitions(each) if each.traits.loads else each for each in messages]
+            if self.deferred
+            else messages
+        )
+
+    def _with_definitions(self, message: Message) -> Message:
+        size = Size.total(self.deferred.get(name, NOTHING) for name in message.traits.loads)
+        loaded = replace(message, size=message.size + size, core=message.core + size)
+        return message_cache.add((message, size), loaded, message.memory_bytes()) if size else message
 
     def treated(self, item: JSON, treatments: tuple[Treatment, ...]) -> Message:
         """Count a message that the rest of its conversation, or the budget, says more about."""
         data = dump(item)
         key = hash((data, self.context, treatments))
-        return message_cache.get(key) or self._keep(
+        message = message_cache.get(key) or self._keep(
             key, data, self.message(item, data, self.fmt.read(item), treatments)
         )
+        return self.with_loaded_tools([message])[0]
 
     def _read(self, items: list[Any], missing: Mapping[int, bytes]) -> list[Content]:
         """The parts of the items with these indexes and dumps, if they are within the limits."""
@@ -75,7 +93,7 @@ class CachedCounter(MessageCounter):
         return contents
 
     def _keep(self, key: int, data: bytes, message: Message) -> Message:
-        if self._is_long or len(data) >= _WORTH_CACHING_BYTES:
+        if self._is_long or message.traits.loads or len(data) >= _WORTH_CACHING_BYTES:
             message_cache.put(key, message, message.memory_bytes())
         return message
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from ctxbudget.core.cache import Cache
-from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.markers import unmarked
-from ctxbudget.core.parts import Settings
+from ctxbudget.core.parts import Settings, Tool
 from ctxbudget.core.recall import is_recall_tool
-from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq
 from ctxbudget.counters.cached import CachedCounter, check_text
 from ctxbudget.counters.messages import MARKER_BYTES
+from ctxbudget.counters.renderers.base import at_the_start
 from ctxbudget.formats.opaque import unmarked_json
 
 
@@ -34,10 +34,6 @@ class Head:
     marked: bool
     functions: frozenset[str]
     recall_tool: str
-
-    def size_for(self, conversation: Conversation) -> Size:
-        """Its size with the deferred tools that a conversation loads."""
-        return self.size + Size.total(self.deferred.get(name, NOTHING) for name in conversation.loads)
 
 
 head_cache: Cache[Head] = Cache(4 << 20)
@@ -87,3 +83,12 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
     )
     head_cache.put(key, head, 600 + 350 * len(tools))
     return head
+
+
+def sizes_by_tool(counter: CachedCounter, settings: Settings) -> list[tuple[Tool, int]]:
+    """Each tool with the tokens that it takes before any is loaded, the largest first. Shared prompts are left out."""
+    sizes = []
+    for tool in counter.fmt.tools(unmarked_json(plain(seq(settings.tools)))):
+        counter.renderer.definitions(at_the_start([tool]))
+        sizes.append((tool, counter.tally.take("tools").tokens))
+    return sorted(sizes, key=lambda each: -each[1])

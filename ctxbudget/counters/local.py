@@ -63,10 +63,10 @@ class CountedRequest:
         """Whether its signed reasoning is valid only behind the prefix that it was written after."""
         return self.profile.binds_thinking and self.fmt.signs_thinking
 
-    @functools.cached_property
+    @property
     def overhead(self) -> Size:
         """All but the messages."""
-        return self.head.size_for(self.conversation)
+        return self.head.size
 
     @functools.cached_property
     def count(self) -> Count:
@@ -112,6 +112,9 @@ def read_request(
     )
     conversation = treated(conversation, counter, items, budget.retrieval_tools if budget else ())
     head = _head(counter, settings, items, conversation)
+    counter.deferred = head.deferred
+    if head.deferred and conversation.loads:
+        conversation = conversation.with_messages(counter.with_loaded_tools(conversation.messages))
     return CountedRequest(body, fmt, model, profile, settings, items, conversation, head, counter)
 
 

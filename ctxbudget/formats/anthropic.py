@@ -53,6 +53,7 @@ class Anthropic(Format):
     system_key = "system"
     breakpoint_keys = ("cache_control",)
     signs_thinking = True
+    deferral = "set `defer_loading` on rarely used tools and add the tool `tool_search_tool_bm25_20251119`"
     sources = AnthropicSources()
 
     def route(self, path: str) -> Route | None:

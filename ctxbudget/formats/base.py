@@ -66,6 +66,7 @@ class Format(ABC):
         has_deployments: Its `model` may be a name that the caller chose, as on Azure.
         joins_strings: Messages that are plain strings are joined into a string, and not into blocks.
         sources: Its documents and search results, if replies cite those by position.
+        deferral: How to have the provider load tools only when they are needed, if it can.
     """
 
     api: ClassVar[str]
@@ -83,6 +84,7 @@ class Format(ABC):
     has_deployments: ClassVar[bool] = False
     joins_strings: ClassVar[bool] = False
     sources: ClassVar[Sources | None] = None
+    deferral: ClassVar[str] = ""
 
     # Routes and detection
 

@@ -68,6 +68,7 @@ class Gemini(GoogleFormat):
     body_keys = frozenset({"contents"})
     messages_key = "contents"
     content_key = "parts"
+    deferral = "move to the Interactions API, which has `defer_loading` and `tool_search`"
     ends_with_event = False
 
     def route(self, path: str) -> Route | None:

@@ -34,6 +34,7 @@ class GeminiInteractions(GoogleFormat):
     })  # fmt: skip
     messages_key = "input"
     system_key = "system_instruction"
+    deferral = "set `defer_loading` on rarely used tools and add the tool `tool_search`"
 
     def messages(self, value: Any) -> list[Any]:
         if _is_content(value):
@@ -69,8 +70,11 @@ class GeminiInteractions(GoogleFormat):
             return Content(
                 "results", [Part("result", path=path, name=name, id=call_id, value=state, children=children)]
             )
-        found = self.tools(item.get("result")) if kind == "tool_search_result" else ()
-        parts = self.unshaped(item) + [Part("reference", name=tool.name) for tool in found]
+        parts = self.unshaped(item)
+        if kind == "tool_search_result":  # It may have whole definitions, or only their names.
+            found = list(self.tools(item.get("result")))
+            parts = [Part("tools", value=[tool for tool in found if tool.schema])]
+            parts += [Part("reference", name=tool.name) for tool in found if not tool.schema]
         return Content("model" if kind.endswith(("_call", "_result")) else "fixed", parts)
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:
@@ -110,8 +114,11 @@ class GeminiInteractions(GoogleFormat):
         for entry in map(obj, seq(definitions)):
             if (kind := string(entry.get("type")) or "function") == "function":
                 name, description = string(entry.get("name")), string(entry.get("description"))
-                deferred = bool(entry.get("defer_loading"))
-                yield Tool(name, description, entry.get("parameters"), deferred=deferred, strict=True)
+                deferred, preview = (
+                    bool(entry.get("defer_loading")),
+                    string(entry.get("short_description")) or description,
+                )
+                yield Tool(name, description, entry.get("parameters"), deferred=deferred, strict=True, preview=preview)
             else:
                 yield Tool(kind, builtin=kind)
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from ctxbudget.core.parts import JSON, Content, Part, Path, Settings
+from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
 from ctxbudget.core.tree import number, obj, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gateway_signatures import signature_of, unsigning_patches
@@ -33,6 +34,7 @@ class OpenAIChat(OpenAIFormat):
     messages_key = "messages"
     ends_with_event = False
     signs_thinking = True
+    deferral = "move to the Responses API, which has `defer_loading` and `tool_search`"
 
     def is_default_for(self, request: JSON) -> bool:
         return "max_tokens" not in request  # Anthropic's format requires it.
@@ -73,6 +75,10 @@ class OpenAIChat(OpenAIFormat):
             modalities=lower_case(request.get("modalities")),
             fallbacks=tuple(filter(None, map(string, seq(request.get("models"))))),
         )
+
+    def tools(self, definitions: Any) -> Iterator[Tool]:
+        """Chat has no deferral. A gateway may pass the flag on, but a bound cannot count on that."""
+        return (replace(each, deferred=False) for each in super().tools(definitions))
 
     def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         """In thinking mode, DeepSeek and others want the field of reasoning on every such message."""

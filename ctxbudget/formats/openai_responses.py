@@ -34,6 +34,7 @@ class OpenAIResponses(OpenAIFormat):
     })  # fmt: skip
     messages_key = "input"
     system_key = "instructions"
+    deferral = "put rarely used tools in a `namespace` with `defer_loading` and add the tool `tool_search`"
 
     def route(self, path: str) -> Route | None:
         if not super().route(path):

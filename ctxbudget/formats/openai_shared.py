@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -82,7 +83,8 @@ class OpenAIFormat(Format):
             kind = string(entry.get("type")) or "function"
             spec = obj(entry.get(kind)) or entry
             if kind == "namespace":
-                yield from self.tools(entry.get("tools"))
+                yield Tool(string(entry.get("name")), string(entry.get("description")))
+                yield from (replace(each, preview=None) for each in self.tools(entry.get("tools")))
             elif kind in ("function", "custom"):
                 yield Tool(
                     string(spec.get("name")),
@@ -90,6 +92,7 @@ class OpenAIFormat(Format):
                     spec.get("parameters"),
                     deferred=bool(spec.get("defer_loading")),
                     extra=spec.get("format"),
+                    preview=string(spec.get("description")),
                 )
             else:
                 yield Tool(kind, builtin=kind)

@@ -118,7 +118,7 @@ def list_cuts(texts: Texts, decision: Decision, outgoing: Outgoing, summary: str
     # Only the previous prompt as it was written can say exactly what this call has taken from it.
     sent, now = rewrite(texts, before, summary), changes_in(draft)
     whole = request.conversation.with_messages(request.messages[: before.position])
-    old_total, old_removed = _removed(Count.of(request.head.size_for(whole) + whole.size), sent.count)
+    old_total, old_removed = _removed(Count.of(request.overhead + whole.size), sent.count)
     old = [change for key, change in changes_in(before).items() if key in now or change.message in draft.gone]
     old_total = min(old_total, total) if any(change.items for change in old) else 0
     new_removed = {name: tokens - old_removed[name] for name, tokens in removed.items()}

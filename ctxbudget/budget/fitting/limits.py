@@ -1,8 +1,9 @@
 """What a budget allows one request, and the errors for what it does not."""
 
 import math
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.catalog import listed_window
@@ -10,6 +11,7 @@ from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded, InvalidBudget
 from ctxbudget.core.size import AUDIO, DIALOGUE, NEVER_CUT, Size
 from ctxbudget.core.tree import obj, string
+from ctxbudget.counters.head import sizes_by_tool
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.ledger.forecast import Terms
@@ -22,6 +24,7 @@ _SHRINK = {
     "tool_results": "Return less from the newest or the protected tools",
     "history": "Shorten the newest user message or its attachments, or mark documents in it with retrieval()",
 }
+_TOOLS_NAMED = 3
 _SERVER_HOLDS = (
     "The server holds most of this conversation, which cannot be cut from here. Have the server compact it, or send "
     "the whole history in place of a reference such as `previous_response_id`"
@@ -53,7 +56,7 @@ class Limits:
         ceilings: By measure. With none for tool results, that of history is under DIALOGUE.
         summary: The most that a summary may add to the plain note.
         recall_tokens: The most dropped history that a new question may bring back.
-        held: The server adds context that is not in the request.
+        request: Which a remedy may have to describe.
     """
 
     budget: Budget
@@ -63,7 +66,7 @@ class Limits:
     summary: Size
     recall_tokens: int
     terms: Terms
-    held: bool = False
+    request: CountedRequest = field(compare=False)
 
     @property
     def history_ceiling(self) -> int | None:
@@ -95,7 +98,7 @@ class Limits:
     def room_error(self, count: Count) -> BudgetExceeded:
         """The error for a count that is over the room."""
         section = max(count.sections, key=count.sections.__getitem__)
-        if self.held and section == "history":
+        if self.request.held and section == "history":
             return BudgetExceeded(
                 section, count.upper, self.room, f"{_SERVER_HOLDS}, or {_RAISE[self.cause]}.", self.cause
             )
@@ -121,7 +124,18 @@ class Limits:
     def _remedy(self, section: str, loosen: str) -> str:
         if self.budget.mode == "fail" and section not in NEVER_CUT:
             return f'Send less, set `mode` to "trim", or {loosen}.'
+        if section == "tools":
+            return _remedy_for_tools(self.request, loosen)
         return f"{_SHRINK[section]}, or {loosen}."
+
+
+def _remedy_for_tools(request: CountedRequest, loosen: str) -> str:
+    sizes = [each for each in sizes_by_tool(request.counter, request.settings)[:_TOOLS_NAMED] if each[1]]
+    largest = ", ".join(f"{tool.name!r:.80} ({tokens:,} tokens)" for tool, tokens in sizes)
+    # Another model behind a compatible endpoint has none of the format's own ways.
+    can_defer = re.search(request.fmt.models, request.model.lower())
+    ways = ", ".join(filter(None, (_SHRINK["tools"], can_defer and request.fmt.deferral, f"or {loosen}")))
+    return f"The largest tools are {largest}. {ways}." if largest else f"{ways}."
 
 
 def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[LearnedLimit] = ()) -> Limits:
@@ -140,7 +154,7 @@ def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[Learne
     summary = min(budget.summary_tokens, budget.room(model) // _SUMMARY_OF_ROOM, holding // _SUMMARY_OF_LIMIT)
     recall = min(_RECALL_TOKENS, room // _RECALL_OF_ROOM) if budget.recall_tokens is None else budget.recall_tokens
     summary_size = Size.of("history", summary, int(summary * _SUMMARY_BOUND))
-    return Limits(budget, room, cause, ceilings, summary_size, recall, terms, request.held)
+    return Limits(budget, room, cause, ceilings, summary_size, recall, terms, request)
 
 
 def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:

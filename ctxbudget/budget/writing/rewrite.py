@@ -127,7 +127,7 @@ def rewrite(texts: Texts, draft: Draft | None, summary: str | None = None) -> Ou
     recounted = iter(request.counter.messages(changed))
     messages = [counted[id(item)][1] if id(item) in counted else next(recounted) for item in sent]
     conversation = treated(conversation.with_messages(messages), request.counter, sent)
-    size = request.head.size_for(conversation) + conversation.size
+    size = request.overhead + conversation.size
     count = Count(size.tokens, size.upper, _sections(draft, corrections, size.tokens), complete=request.count.complete)
     return Outgoing(
         _assemble(request, sent), count, conversation, sent, sources, draft, bool(draft.summary and not summary)

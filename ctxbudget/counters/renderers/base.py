@@ -121,7 +121,7 @@ class Renderer:
         tally = self.tally
         if tools:
             self.tool_prompt(tools, settings, system=system)
-            self.definitions([tool for tool in tools if not tool.deferred])
+            self.definitions(at_the_start(tools))
         if schema:
             tally.bound("bound.schema")
             tally.bound("bound.tool_token", self.output_schema(obj(schema), system=system))
@@ -182,3 +182,9 @@ class Renderer:
         """Add a JSON Schema, and give the size of its text."""
         self.tally.add("schema_field", Outline(schema).nodes["property"])
         return self.tally.text(as_text(schema, spaced=True))
+
+
+def at_the_start(tools: Sequence[Tool]) -> list[Tool]:
+    """What the model reads of some tools before any is loaded."""
+    shown = (tool for tool in tools if not tool.deferred or tool.preview is not None)
+    return [Tool(tool.name, tool.preview or "") if tool.deferred else tool for tool in shown]
