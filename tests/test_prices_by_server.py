@@ -181,3 +181,49 @@ def test_own_prices_follow_the_tier_and_a_prediction_is_output():
     request = {"model": "gpt-5.4", "messages": CHAT.user("Hi"), "max_completion_tokens": 100}
     assert plan({**request, "service_tier": "priority"}, budget).cost.worst == Decimal("0.2")
     assert plan({**request, "prediction": {"type": "content", "content": "word " * 900}}, budget).cost.worst >= 1
+
+
+USED = {"prompt_tokens": 900, "completion_tokens": 7}
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        {"choices": [{"delta": {}, "usage": USED}]},
+        {"choices": [{"delta": {"usage": USED}}]},
+        {"choices": [], "x_groq": {"usage": USED}, "usage": {"prompt_tokens": 0}},
+        {"choices": [], "usage": {"input_tokens": 900, "output_tokens": 7}},
+        {"choices": [], "timings": {"prompt_n": 100, "cache_n": 800, "predicted_n": 7}},
+    ],
+)
+def test_usage_is_found_wherever_a_server_puts_it(chunk):
+    for reply in (chunk, [chunk, {"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 0}}]):
+        usage = Usage.read(reply, "openai.chat")
+        assert (usage.prompt, usage.output) == (900, 7)
+
+
+@pytest.mark.parametrize(
+    ("model", "more", "is_billed"),
+    [
+        ("gemini-3-flash-preview", {}, False),
+        ("gemini-3-flash-preview", {"urlContextMetadata": {"a": 1}}, True),
+        ("gemini-2.5-flash", {}, True),
+    ],
+)
+def test_what_google_search_retrieves_is_free_from_gemini_3_on(model, more, is_billed):
+    def costs(retrieved):
+        candidate = {"groundingMetadata": {"webSearchQueries": ["rain"]}, **more}
+        reply = {
+            "candidates": [candidate],
+            "usageMetadata": {"promptTokenCount": 9, "toolUsePromptTokenCount": retrieved},
+        }
+        usage = {
+            "total_input_tokens": 9,
+            "total_tool_use_tokens": retrieved,
+            "grounding_tool_count": [{"type": "google_search", "count": 1}],
+        }
+        interaction = {"usage": usage, "steps": [{"type": "url_context_call"}] * bool(more)}
+        replies = (reply, "gemini.generate"), ([reply], "gemini.generate"), (interaction, "gemini.interactions")
+        return [cost(Usage.read(*each), model) for each in replies]
+
+    assert [a > b for a, b in zip(costs(18_000), costs(0), strict=True)] == [is_billed] * 3

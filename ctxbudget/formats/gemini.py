@@ -225,16 +225,22 @@ class Gemini(GoogleFormat):
         if prompt := number(_get(raw, "promptTokenCount")):
             cached, thoughts = number(_get(raw, "cachedContentTokenCount")), number(_get(raw, "thoughtsTokenCount"))
             audio = _of(raw, "promptTokensDetails", "AUDIO") - _of(raw, "cacheTokensDetails", "AUDIO")
+            from_tools, searches = (
+                number(_get(raw, "toolUsePromptTokenCount")),
+                _searches(body) or number(body.get("searches")),
+            )
+            is_only_search = searches and not (_ran_other_tools(body) or body.get("ran_other_tools"))
             usage = Usage(
                 input=max(prompt - cached, 0),
                 cache_read=cached,
                 output=number(_get(raw, "candidatesTokenCount")) + thoughts,
                 reasoning=thoughts,
-                tool_input=number(_get(raw, "toolUsePromptTokenCount")),
+                tool_input=from_tools,
+                search_input=from_tools if is_only_search else 0,
                 audio_input=max(audio, 0),
                 audio_output=_of(raw, "candidatesTokensDetails", "AUDIO"),
                 image_output=_of(raw, "candidatesTokensDetails", "IMAGE"),
-                web_searches=_searches(body) or number(body.get("searches")),
+                web_searches=searches,
                 variant=_tier(_get(raw, "trafficType")) or _tier(_get(raw, "serviceTier")),
             )
         model = string(_get(body, "modelVersion")) or None
@@ -247,6 +253,8 @@ class Gemini(GoogleFormat):
             body["usageMetadata"] = usage
         if searches := _searches(event):
             body["searches"] = searches
+        if _ran_other_tools(event):
+            body["ran_other_tools"] = True
         if any(_get(candidate, "finishReason") for candidate in seq(event.get("candidates"))):
             body["finished"] = True
         return "output"
@@ -315,3 +323,20 @@ def _searches(body: JSON) -> int:
     groundings = (_get(candidate, "groundingMetadata") for candidate in seq(body.get("candidates")))
     queries = (string(query) for grounding in groundings for query in seq(_get(grounding, "webSearchQueries")))
     return len(set(queries) - {""})  # Only distinct queries that are not empty are billed.
+
+
+def _ran_other_tools(body: JSON) -> bool:
+    """Usage does not say which tool added what. Beside one whose input is billed, all is taken to be."""
+    for candidate in map(obj, seq(body.get("candidates"))):
+        parts, chunks = (
+            seq(obj(candidate.get("content")).get("parts")),
+            _get(_get(candidate, "groundingMetadata"), "groundingChunks"),
+        )
+        ran_code = any(_get(part, "executableCode") for part in parts)
+        if (
+            ran_code
+            or _get(candidate, "urlContextMetadata")
+            or any(_get(each, "retrievedContext") for each in seq(chunks))
+        ):
+            return True
+    return False

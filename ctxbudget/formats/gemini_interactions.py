@@ -11,6 +11,10 @@ from ctxbudget.formats.gemini import GoogleFormat, clipped, structured_result
 from ctxbudget.formats.usage import Reply, Usage
 
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "document": "application/pdf"}
+_BILLED_TOOLS = {
+    f"{tool}_call" for tool in ("url_context", "code_execution", "file_search", "mcp_server_tool", "tool_search")
+}
+"""What these add to the prompt is billed, and usage does not tell it from what Google Search adds."""
 _ENDS = ("interaction.completed", "interaction.cancelled")
 
 
@@ -143,13 +147,17 @@ class GeminiInteractions(GoogleFormat):
         if prompt := number(raw.get("total_input_tokens")):
             cached, thoughts = number(raw.get("total_cached_tokens")), number(raw.get("total_thought_tokens"))
             grounding = [obj(entry) for entry in seq(raw.get("grounding_tool_count"))]
+            searches = sum(number(each.get("count")) for each in grounding if each.get("type") == "google_search")
+            ran = {string(obj(step).get("type")) for step in seq(body.get("steps"))} | set(seq(body.get("step_types")))
+            from_tools = number(raw.get("total_tool_use_tokens"))
             usage = Usage(
                 input=max(prompt - cached, 0),
                 cache_read=cached,
                 output=number(raw.get("total_output_tokens")) + thoughts,
                 reasoning=thoughts,
-                tool_input=number(raw.get("total_tool_use_tokens")),
-                web_searches=sum(number(g.get("count")) for g in grounding if g.get("type") == "google_search"),
+                tool_input=from_tools,
+                search_input=from_tools if searches and not ran & _BILLED_TOOLS else 0,
+                web_searches=searches,
                 variant=price_variant(body, "service_tier"),
             )
         size = number(raw.get("initial_input_tokens")) or prompt or None
@@ -157,6 +165,8 @@ class GeminiInteractions(GoogleFormat):
 
     def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update(obj(event.get("interaction")))
+        if (kind := string(obj(event.get("step")).get("type"))) in _BILLED_TOOLS:
+            body["step_types"] = [*seq(body.get("step_types")), kind]
         return "done" if event.get("event_type") in _ENDS else "output"
 
     def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:

@@ -11,7 +11,7 @@ from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_varian
 from ctxbudget.formats.gateway_signatures import signature_of, unsigning_patches
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
-from ctxbudget.formats.openai_usage import openai_reply
+from ctxbudget.formats.openai_usage import openai_reply, usage_in
 from ctxbudget.formats.usage import Reply
 
 _NULL_USAGE = re.compile(rb',\s*"usage"\s*:\s*null|"usage"\s*:\s*null\s*,')
@@ -96,10 +96,13 @@ class OpenAIChat(OpenAIFormat):
         return {**request, "max_completion_tokens" if is_openai else "max_tokens": tokens}
 
     def read_reply(self, body: JSON) -> Reply:
+        body = body | {"usage": usage} if (usage := usage_in(body)) else body
         return openai_reply(body, "prompt_tokens", "completion_tokens")
 
     def fold(self, body: JSON, event: JSON) -> StreamStage:
-        body.update((key, event[key]) for key in ("id", "model", "service_tier", "usage") if event.get(key))
+        body.update((key, event[key]) for key in ("id", "model", "service_tier") if event.get(key))
+        if usage := usage_in(event):
+            body["usage"] = usage
         body["finished"] = bool(event.get("usage")) and not event.get("choices")
         return "output" if event.get("choices") else "opening"
 

@@ -8,13 +8,18 @@ from decimal import Decimal
 from typing import Any
 
 from ctxbudget.core.parts import JSON
-from ctxbudget.core.tree import number, obj, string
+from ctxbudget.core.tree import number, obj, seq, string
 from ctxbudget.formats.base import price_variant
 from ctxbudget.formats.usage import Reply, Usage
 
 # OpenAI's own name comes first. The rest are those of LiteLLM, DeepSeek, Mistral and Alibaba.
 _CACHE_READ = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")
 _CACHE_WRITE = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+_CHATS_NAMES = {
+    f"{responses}_tokens{end}": f"{chat}_tokens{end}"
+    for responses, chat in (("input", "prompt"), ("output", "completion"))
+    for end in ("", "_details")
+}
 _TICKS_PER_DOLLAR = 10**10
 """xAI's unit."""
 _IMPLAUSIBLE = 1e14
@@ -51,6 +56,25 @@ def openai_reply(body: JSON, prompt_key: str, output_key: str, *, searches: int 
         )
     size = None if inflated else prompt or None
     return Reply(usage, size, string(body.get("id")) or None, string(body.get("model")) or None)
+
+
+def usage_in(chunk: JSON) -> JSON:
+    """The usage in a Chat reply or chunk, wherever the server puts it. Some send a zeroed one in the usual place.
+
+    Moonshot has it in a choice, Groq under `x_groq`, and llama.cpp may give only its `timings`.
+    """
+    choices = list(map(obj, seq(chunk.get("choices"))))
+    for holder in (chunk, *choices, *(each.get("delta") for each in choices), *chunk.values()):
+        if usage := obj(obj(holder).get("usage")):
+            if number(usage.get("prompt_tokens")):
+                return usage
+            if number(usage.get("input_tokens")):
+                return {_CHATS_NAMES.get(key, key): value for key, value in usage.items()}
+    timings = obj(chunk.get("timings"))
+    if not (read := number(timings.get("prompt_n"))):
+        return {}
+    cached = number(timings.get("cache_n"))
+    return {"prompt_tokens": read + cached, "cached_tokens": cached, "completion_tokens": timings.get("predicted_n")}
 
 
 def _first(names: tuple[str, ...], *places: JSON) -> int:

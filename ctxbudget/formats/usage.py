@@ -18,6 +18,7 @@ class Usage:
         cache_write_1h: The part of `cache_write` kept for an hour.
         cache_write_12h: The part of `cache_write` kept for twelve hours.
         tool_input: Input that the provider's own tools added, billed on top of `prompt`.
+        search_input: The part of `tool_input` that Google Search retrieved. From Gemini 3 on, it is not billed.
         audio_input: The part of `input` that was audio.
         audio_output: The part of `output` that was audio.
         image_output: The part of `output` that was images.
@@ -42,6 +43,7 @@ class Usage:
     variant: tuple[tuple[str, str], ...] = ()
     iterations: "tuple[tuple[str | None, Usage], ...]" = ()
     reported_cost: Decimal | None = None
+    search_input: int = 0
 
     @property
     def prompt(self) -> int:

@@ -85,9 +85,10 @@ class PriceList:
         long_writes = {"cache_write_1h": usage.cache_write_1h, "cache_write_12h": usage.cache_write_12h}
         media = {"audio_output": usage.audio_output, "image_output": usage.image_output}
         searches = min(usage.web_searches, 1) if self.searches_billed_once else usage.web_searches
+        from_tools = usage.tool_input - usage.search_input * (not self.searches_billed_once)
         audio = min(usage.audio_input, usage.input)
         return {
-            "input": charge(input=usage.input + usage.tool_input - audio, audio_input=audio, request=1),
+            "input": charge(input=usage.input + from_tools - audio, audio_input=audio, request=1),
             "cache_read": charge(cache_read=usage.cache_read),
             "cache_write": charge(cache_write=usage.cache_write - sum(long_writes.values()), **long_writes),
             "output": charge(output=usage.output - usage.reasoning - sum(media.values()), **media),
