@@ -140,3 +140,12 @@ def test_errors_share_a_base_and_cross_processes():
     error = pickle.loads(pickle.dumps(BudgetExceeded("system", 9, 5, "Shorten it.", "ceiling")))
     assert isinstance(error, ctxbudget.CtxBudgetError)
     assert (error.section, error.tokens, error.limit, error.remedy) == ("system", 9, 5, "Shorten it.")
+
+
+def test_a_snapshots_entry_is_laid_over_the_undated_one():
+    undated = {"reserved_output": 900, "budget": {"retrieval": 3000, "history": 2000}}
+    budget = Budget(
+        reserved_output=100, models={"gpt-4": undated, "gpt-4-0613": {"window": 8000, "budget": {"history": 1000}}}
+    )
+    assert budget.reserved_for("gpt-4-0613") == 900
+    assert budget.ceilings_for("gpt-4-0613", 7100) == {"retrieval": 3000, "history": 1000}

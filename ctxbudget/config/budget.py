@@ -245,21 +245,29 @@ class Budget(Table):
         cap = own.input_cap or (None if own.window else known.input_cap)
         return ModelLimits(own.window or known.window, cap, known.hop_output)
 
-    def _settings_of_any_date(self, model: str) -> ModelSettings | None:
-        """A model's snapshots differ in prices and windows, but the budget's choices for it hold for all of them."""
-        return (self.settings_for(model) or self.models.get(undated(model))) if self.models else None
+    def _entries_of_any_date(self, model: str) -> list[ModelSettings]:
+        """The undated first. Snapshots differ in prices and windows, but the budget's choices hold for all of them."""
+        return (
+            [each for each in (self.models.get(undated(model)), self.settings_for(model)) if each]
+            if self.models
+            else []
+        )
+
+    def own_reserve(self, model: str) -> int | None:
+        """The `reserved_output` that `models` has for this model."""
+        stated = [each.reserved_output for each in self._entries_of_any_date(model) if each.reserved_output is not None]
+        return stated[-1] if stated else None
 
     def reserved_for(self, model: str) -> int:
         """The tokens that are kept free for this model's reply."""
-        own = self._settings_of_any_date(model)
-        return own.reserved_output if own and own.reserved_output is not None else self.reserved_output
+        return self.reserved_output if (own := self.own_reserve(model)) is None else own
 
     def ceilings_for(self, model: str, room: int) -> dict[str, int]:
         """The ceilings that are set for a model, by section and in tokens."""
-        own = self._settings_of_any_date(model)
         return {
             section: round(ceiling * room) if isinstance(ceiling, float) else ceiling
-            for section, ceiling in (*self.budget, *(own.budget if own else ()))
+            for ceilings in (self.budget, *(each.budget for each in self._entries_of_any_date(model)))
+            for section, ceiling in ceilings
             if ceiling is not None
         }
 

@@ -118,8 +118,7 @@ def _window_from_log(model: ModelUse, known: int | None) -> tuple[int, str] | No
 def _own_limits(name: str, model: ModelUse, reserved: int, base: Budget) -> _Choices:
     """The keys that a model needs under `models`."""
     chosen: _Choices = {}
-    window, settings = base.limits_for(name).window, base.settings_for(name)
-    own_reserve = settings.reserved_output if settings else None
+    window, own_reserve = base.limits_for(name).window, base.own_reserve(name)
     if from_log := _window_from_log(model, window):
         window, reason = from_log
         chosen["models", name, "window"] = window, f"{reason}. Put in its real window if you know it"
