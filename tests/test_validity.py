@@ -10,7 +10,7 @@ from ctxbudget import count, pinned, plan
 from ctxbudget.formats.gateway_signatures import UNSIGNED
 from tests.conftest import room
 from tests.support import rules
-from tests.support.dialects import ANTHROPIC, CHAT, RESPONSES, agent, chat, prose, text
+from tests.support.dialects import ANTHROPIC, CHAT, INTERACTIONS, RESPONSES, agent, chat, prose, text
 
 CALLS = {
     "function_call": {"name": "run", "arguments": "{}"},
@@ -129,3 +129,47 @@ def test_the_recall_tool_is_strict_among_strict_tools():
     rules.check_chat(sent := plan(request, room(4000, offer_recall=True)).request)
     schema = sent["tools"][1]["function"]["parameters"]
     assert (schema["required"], schema["additionalProperties"]) == (["ref", "query"], False)
+
+
+def hosted_step(kind, number):
+    log, key = f"RESULT{number}\n" + f"row {number} is fine\n" * 150, f"c{number}"
+    if kind == "mcp_call":
+        return [{"type": kind, "id": key, "name": "read", "server_label": "s", "arguments": "{}", "output": log}]
+    if kind == "video":
+        frames = [{"image_url": "http://127.0.0.1:9/a.png", "timestamp_seconds": 1}]
+        return [
+            {"type": "video_read_call", "id": key, "call_id": key},
+            {"type": "video_read_call_output", "call_id": key, "output": {"frames": frames}},
+        ]
+    if kind == "mcp_tool_use":
+        call = {"type": kind, "id": key, "name": "read", "server_name": "s", "input": {}}
+        return ANTHROPIC.reply(
+            [call, {"type": "mcp_tool_result", "tool_use_id": key, "content": [{"type": "text", "text": log}]}]
+        )
+    return [
+        {"type": kind, "id": key, "name": "read", "arguments": {}},
+        {"type": "mcp_server_tool_result", "call_id": key, "result": log},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "kind"),
+    [
+        (RESPONSES, "mcp_call"),
+        (RESPONSES, "video"),
+        (ANTHROPIC, "mcp_tool_use"),
+        (INTERACTIONS, "mcp_server_tool_call"),
+    ],
+    ids=str,
+)
+def test_results_of_mcp_servers_and_with_video_are_cleared_like_others(dialect, kind):
+    messages = [each for n in range(12) for each in dialect.user(f"Read {n}.") + hosted_step(kind, n)] + dialect.user(
+        "So?"
+    )
+    made = plan(
+        dialect.request(messages, model="gpt-4o" if dialect is RESPONSES else dialect.model), room(9000), dialect.api
+    )
+    rules.CHECKS[dialect.api](made.request)
+    assert made.before.sections["tool_results"] > 0.8 * made.before.tokens
+    assert ("tool_results", "cleared") in [(cut.section, cut.action) for cut in made.cuts]
+    assert "[Result of" in text(made.request)

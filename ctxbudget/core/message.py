@@ -29,6 +29,7 @@ class Piece:
         is_one_line: It is a long result with no lines, sentences or rows, so no excerpt can be taken from it.
         is_cut: It comes from a stored history, and holds a digest or a recap.
         has_recap: It holds a recap.
+        takes_preface: Text can be put before what it holds.
         stub: What stays of the citable sources in it when it is cut.
     """
 
@@ -47,6 +48,7 @@ class Piece:
     is_one_line: bool = False
     is_cut: bool = False
     has_recap: bool = False
+    takes_preface: bool = True
     stub: Size = NOTHING
 
 

@@ -19,6 +19,8 @@ UNSTREAMED = "unstreamed"
 """The `name` of `thinking` whose signature comes from a reply that was not streamed."""
 FAILED, RUNNING = "failed", "running"
 """The `value` of a `result` whose call has failed, or has not ended yet."""
+ALL_OR_TEXT = "all or text"
+"""The `value` of a `result` that text can replace, but not stand beside."""
 CITATIONS = ":citations"
 """The name of a `reference` that brings in the prompt on citing, where others bring in a deferred tool."""
 

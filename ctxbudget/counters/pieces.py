@@ -9,7 +9,7 @@ from ctxbudget.core.arguments import LARGE, OMITTED_KEY, split_arguments, with_n
 from ctxbudget.core.authorship import Appearance, is_reminder, pattern_of
 from ctxbudget.core.message import Call, Piece, Result
 from ctxbudget.core.own_notes import has_recap, is_cut_result
-from ctxbudget.core.parts import CITATIONS, DOCUMENT, FAILED, RUNNING, Content, Part, Path
+from ctxbudget.core.parts import ALL_OR_TEXT, CITATIONS, DOCUMENT, FAILED, RUNNING, Content, Part, Path
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.tools import ends_in_failure, is_one_line, points_back, purpose_of, target_of
 from ctxbudget.core.tree import dump, fingerprint
@@ -142,6 +142,7 @@ class PieceFinder:
                 is_one_line=is_one_line(text),
                 is_cut=is_cut_result(text),
                 has_recap=has_recap(text),
+                takes_preface=part.value != ALL_OR_TEXT and not chunks and self._role != "model",
             )
             self.pieces.append(piece)
         checksum = hash((text, *[child.value.data or part.id for child in part.children if child.kind == "media"]))

@@ -102,7 +102,7 @@ class Anthropic(Format):
             where = (*path, "input") if kind == "tool_use" and isinstance(arguments, dict) else ()
             call = Part("call", as_text(arguments), where, name=name, id=string(block.get("id")), value=arguments)
             yield from with_signature_in_id(call)
-        elif kind == "tool_result":
+        elif kind in ("tool_result", "mcp_tool_result"):
             children = self.content(block.get("content"), (*path, "content"))
             # A result that is only the browser's state has to stay just that.
             is_fixed = [obj(each).get("type") for each in seq(block.get("content"))] == ["browser_state"]

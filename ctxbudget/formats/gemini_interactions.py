@@ -62,17 +62,18 @@ class GeminiInteractions(GoogleFormat):
             return Content("user" if kind == "user_input" else "model" if kind == "model_output" else "system", parts)
         if kind == "thought":
             return Content("model", [Part("thinking", value=len(string(item.get("signature"))))])
-        if kind == "function_call":
+        if kind in ("function_call", "mcp_server_tool_call"):
             arguments = item.get("arguments") or {}
-            where = ("arguments",) if isinstance(arguments, dict) else ()
+            where = ("arguments",) if isinstance(arguments, dict) and kind == "function_call" else ()
             call = Part("call", as_text(arguments), where, name=name, id=string(item.get("id")), value=arguments)
             return Content("model", [call])
-        if kind == "function_result":
+        if kind in ("function_result", "mcp_server_tool_result"):
             value, path = item.get("result"), ("result",)
             children = structured_result(value, path) if isinstance(value, dict) else self.content(value, path)
             call_id, state = string(item.get("call_id")), FAILED if item.get("is_error") else None
             return Content(
-                "results", [Part("result", path=path, name=name, id=call_id, value=state, children=children)]
+                "results" if kind == "function_result" else "model",
+                [Part("result", path=path, name=name, id=call_id, value=state, children=children)],
             )
         parts = self.unshaped(item)
         if kind == "tool_search_result":  # It may have whole definitions, or only their names.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ctxbudget.core.parts import FAILED, JSON, Content, Media, Part, Path, Settings
+from ctxbudget.core.parts import ALL_OR_TEXT, FAILED, JSON, Content, Media, Part, Path, Settings
 from ctxbudget.core.tree import number, obj, seq, string, without
 from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant, with_signature_in_id
 from ctxbudget.formats.opaque import readable
@@ -18,6 +18,8 @@ _CLIENT_OUTPUT = {"message", "reasoning", "function_call", "custom_tool_call"}
 _FROM_MODEL = ("_call", "_list_tools", "_approval_request")
 _MAY_LOSE_ID = ("function_call", "custom_tool_call", "shell_call", "apply_patch_call", "tool_search_call")
 """Every other call must have its `id`, and so stays or goes with its reasoning."""
+_VIDEO_OUTPUT = "video_read_call_output"
+"""It holds frames and audio, or else a string."""
 _ON_A_NOTE = {"phase": "commentary", "status": "completed"}
 _JOINED_TO_LAST = "[Cut. What is left stands with the last command's output.]"
 
@@ -64,8 +66,18 @@ class OpenAIResponses(OpenAIFormat):
             return Content(
                 "model", with_signature_in_id(call_part(item, call_id, ())), programs_calls=(call_id,) * by_program
             )
+        if kind == "mcp_call" and isinstance(item.get("output"), str):  # The server's own call, with its result.
+            call = call_part(item, string(item.get("id")), ())
+            children = [*self.content(item["output"], ("output",)), Part("data", readable(item.get("error")))]
+            output = Part(
+                "result", path=("output",), id=call.id, value=FAILED if item.get("error") else None, children=children
+            )
+            return Content("model", [call, output], needs_reasoning=True)
         if result := self._result(kind, item):
-            result.id, result.value = call_id, FAILED if item.get("status") in ("failed", "incomplete") else None
+            result.id, result.value = (
+                call_id,
+                FAILED if item.get("status") in ("failed", "incomplete") else result.value,
+            )
             return Content("results", [result], programs_calls=(call_id,) * by_program)
         if kind == "reasoning":
             sealed = len(string(item.get("encrypted_content")))
@@ -87,6 +99,8 @@ class OpenAIResponses(OpenAIFormat):
                 children += [Part("text", run[name], (key, position, name)) for name in streams]
                 children.append(Part("data", readable(run.get("outcome"))))
             return Part("result", path=(key,), children=children)
+        if kind == _VIDEO_OUTPUT and isinstance(item.get(key), dict):
+            return Part("result", path=(key,), value=ALL_OR_TEXT, children=self.unshaped(item[key]))
         is_text = kind.endswith("_output") and isinstance(item.get(key), str)
         if is_text or kind in ("function_call_output", "custom_tool_call_output", "computer_call_output"):
             is_fixed = kind == "computer_call_output"  # It has to be a screenshot.
@@ -100,7 +114,7 @@ class OpenAIResponses(OpenAIFormat):
             return {
                 result.path: [{**obj(run), "stdout": new, "stderr": ""} for run, new in zip(runs, outputs, strict=True)]
             }
-        return super().result_patches(item, result, text)
+        return {result.path: text} if item.get("type") == _VIDEO_OUTPUT else super().result_patches(item, result, text)
 
     def preface_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
         if item.get("type") == "shell_call_output":

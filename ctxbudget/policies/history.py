@@ -132,7 +132,7 @@ class History:
 
     def _result_in(self, step: Step) -> Placed | None:
         pieces = self._draft.pieces_of(step) if step not in self._draft.dropped else []
-        results = (each for each in pieces if each[1].section == "tool_results" and not each[1].chunks)
+        results = (each for each in pieces if each[1].section == "tool_results" and each[1].takes_preface)
         return None if any(piece.has_recap for _, piece in pieces) else next(results, None)
 
     def _can_stay_as_host(self, step: Step, goal: Goal) -> bool:
