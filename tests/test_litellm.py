@@ -6,7 +6,7 @@ import importlib.util
 import pytest
 
 from benchmarks.peers import offline_litellm
-from ctxbudget import BudgetExceeded, Enforcer, retrieval, wrap
+from ctxbudget import Budget, BudgetExceeded, Enforcer, retrieval, wrap
 from tests.conftest import room
 from tests.support.dialects import CHAT, agent, chat, prose, text
 from tests.support.provider import Provider
@@ -108,3 +108,35 @@ def test_a_connection_that_breaks_is_charged(litellm):
             with pytest.raises(Exception, match="Connection"):
                 wrap(litellm, enforcer).completion(**request)
     assert enforcer.spend()[0].spent == 1
+
+
+def test_the_system_keyword_is_counted_and_loses_its_markers(litellm):
+    provider, records = Provider(), []
+    with in_thread(listening(handler_for(provider))) as url:
+        request = CHAT.request(CHAT.user("Hi"), model="anthropic/claude-sonnet-4-6", api_key="dummy", api_base=url)
+        wrap(litellm, room(3000), on_call=records.append).completion(
+            **request, system=prose(300) + retrieval(prose(9000))
+        )
+    assert (records[0].sections["system"].sent > 290, provider.sizes[0] <= 3000) == (True, True)
+    assert prose(300) in text(provider.bodies[0]["system"])
+
+
+def test_a_call_suits_the_base_model_of_every_group_that_it_may_fall_back_to(litellm):
+    def deployment(group, model, **more):
+        return {
+            "model_name": group,
+            "litellm_params": {"model": model, "api_key": "dummy", "mock_response": "Hi."},
+            **more,
+        }
+
+    groups = [
+        deployment("main", "openai/gpt-4o"),
+        deployment("near", "openai/gpt-4.1"),
+        deployment("far", "openai/prod", model_info={"base_model": "gpt-4"}),
+    ]
+    for fallbacks, tokens in (([], 127_900), ([{"main": ["near"]}, {"near": ["far"]}], 8092)):
+        router = wrap(
+            litellm.Router(groups, fallbacks=fallbacks), Budget(reserved_output=100), on_call=(records := []).append
+        )
+        router.completion(model="main", messages=CHAT.user("Hi"))
+        assert records[0].room == tokens

@@ -14,8 +14,8 @@ from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
+from ctxbudget.clients.litellm_routing import dearer_fallback, possible_deployments
 from ctxbudget.clients.seam import ORIGINAL, view
-from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, plain, seq, string
 from ctxbudget.formats.base import Route
@@ -68,35 +68,40 @@ def _by_name(function: Callable[..., Any], values: tuple[Any, ...], keywords: JS
     return {"messages": [], **dict(zip(names[: len(values)], values, strict=True)), **keywords}
 
 
-def _is_router(target: Any) -> bool:
-    return hasattr(target, "get_model_list")
-
-
 def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], arguments: JSON) -> tuple[Driver, Job[Any]]:
     body = {key: value for key, value in arguments.items() if key in _OF_THE_REQUEST and value is not None}
     body |= {key: value for key, value in obj(arguments.get("extra_body")).items() if key in _RAISE_THE_COST}
+    if system := arguments.get("system"):  # It is passed on to Claude as it is.
+        body["messages"] = [{"role": "system", "content": system}, *seq(body["messages"])]
     schema = body.get("response_format")
     if isinstance(schema, type):  # A pydantic model, which LiteLLM turns into its schema.
         body["response_format"] = {"json_schema": {"schema": getattr(schema, "model_json_schema", dict)()}}
-    deployment = _tightest(enforcer.budget_for(current_tags()), target, arguments)
-    bases = (source.get(key) for source in (arguments, deployment) for key in ("api_base", "base_url"))
+    budget = enforcer.budget_for(current_tags())
+    deployments = possible_deployments(budget, target, arguments)
+    deployment = min(deployments, key=lambda each: budget.room(each.model)) if deployments[1:] else deployments[0]
+    bases = (source.get(key) for source in (arguments, deployment.parameters) for key in ("api_base", "base_url"))
     server = string(next(filter(None, bases), ""))
     keys = key_fingerprints(arguments.get("api_key"))
-    driver = enforcer.begin(Destination(Route(_API, deployment["model"]), server, keys=keys))
+    driver = enforcer.begin(Destination(Route(_API, deployment.model), server, keys=keys))
     own = {"response_format": schema} if isinstance(schema, type) else {}
-    driver.send = lambda sent: forward(**(arguments | sent | own))
+
+    def send(sent: JSON) -> Any:
+        if system:
+            first, *rest = sent["messages"]
+            sent = sent | {"system": first["content"], "messages": rest}
+        return forward(**(arguments | sent | own))
 
     def ask(model: str, asked: JSON) -> Any:
         """Keys and addresses are for this call's provider, so another's model goes without them."""
-        is_same = model == deployment["model"]
-        is_near = is_same or _provider_of(model) == _provider_of(deployment["model"])
+        is_same = model == deployment.model
+        is_near = is_same or _provider_of(model) == _provider_of(deployment.parameters["model"])
         access = {key: value for key, value in arguments.items() if key in _ACCESS and is_near}
         return forward(**access, **(asked | {"model": arguments["model"] if is_same else model}))
 
-    driver.ask = ask
+    driver.send, driver.ask = send, ask
 
     def call() -> Job[Any]:
-        reply = yield from driver.exchange.send(body)
+        reply = yield from driver.exchange.send(body, **dearer_fallback(budget, deployment, deployments))
         is_cached_stream = getattr(reply, "custom_llm_provider", None) == "cached_response"
         if is_cached_stream or obj(getattr(reply, "_hidden_params", None)).get("cache_hit"):
             driver.exchange.answered_from_cache()
@@ -114,14 +119,6 @@ def _provider_of(model: str) -> object:
         return importlib.import_module("litellm").get_llm_provider(model)[1]
     except Exception:
         return object()
-
-
-def _tightest(budget: Budget, target: Any, arguments: JSON) -> JSON:
-    """A router may send a call to any deployment of its group, so the one with the least room decides."""
-    if not _is_router(target) or budget.settings_for(arguments["model"]):
-        return arguments
-    deployments = [dict(each["litellm_params"]) for each in target.get_model_list(model_name=arguments["model"]) or ()]
-    return min(deployments, key=lambda each: budget.room(each["model"]), default=arguments)
 
 
 def _followed(chunks: Any, driver: Driver, *, hides_usage: bool) -> Any:

@@ -101,7 +101,7 @@ class Exchange:
         yield from self._reserve()
         return plan
 
-    def _make_plan(self, body: Any, **facts: bool) -> Job[Plan]:
+    def _make_plan(self, body: Any, **facts: Any) -> Job[Plan]:
         """Plan the call. `facts` are fields of `Settings` that only the driver can see."""
         route, progress, started = self._destination.route, self._progress, time.perf_counter()
         if isinstance(body, dict) and isinstance(body.get("model"), str):
@@ -161,7 +161,7 @@ class Exchange:
         self._progress.events.append(f"not_counted: {reason}")
         yield from self._finish("no_usage", Reply())
 
-    def send(self, body: JSON, **facts: bool) -> Job[Any]:
+    def send(self, body: JSON, **facts: Any) -> Job[Any]:
         """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""
         try:
             body = (yield from self._make_plan(body, **facts)).request
