@@ -7,6 +7,7 @@ import json
 import boto3
 import pytest
 from aiohttp import web
+from botocore.exceptions import EventStreamError
 
 from ctxbudget import Budget, BudgetExceeded, UnsupportedClient, count, plan, retrieval, summarize_with, wrap
 from tests.conftest import room
@@ -46,6 +47,8 @@ class Bedrock:
             assert http.path == "/model/anthropic.claude-sonnet-4-6/count-tokens"
             return web.json_response({"inputTokens": 2100})
         self.bodies.append(body)
+        if self.errors and http.path.endswith("stream"):
+            return web.Response(body=aws_frame("validationException", {"message": self.errors.pop()}, "exception"))
         if self.errors:
             return web.json_response(
                 {"message": self.errors.pop()}, status=400, headers={"x-amzn-ErrorType": "ValidationException"}
@@ -134,3 +137,20 @@ def test_prompt_variables_and_documents_given_as_text_are_counted():
         return count({"modelId": MODEL, "messages": [{"role": "user", "content": [document]}]}).tokens
 
     assert size("word " * 4000) == size(b"word " * 4000)
+
+
+def test_an_overflow_inside_a_stream_gets_the_retry_once(bedrock):
+    client = wrap(bedrock.client, room(40_000), on_call=(records := []).append)
+    bedrock.errors.append("Input is too long for requested model.")
+    assert [next(iter(event)) for event in client.converse_stream(**request(30))["stream"]] == [
+        "messageStart",
+        "messageStop",
+        "metadata",
+    ]
+    bedrock.errors += ["Input is too long for requested model."] * 2
+    with pytest.raises(EventStreamError):
+        list(client.converse_stream(**request(20))["stream"])
+    assert [(each.status, each.events) for each in records] == [
+        ("ok", ("overflow_retried",)),
+        ("failed", ("overflow_retried",)),
+    ]

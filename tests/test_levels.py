@@ -92,8 +92,10 @@ def test_anthropic_is_asked_with_its_betas_and_not_about_what_it_cannot_count():
     body = ANTHROPIC.request(ANTHROPIC.user("Q"))
     rig.client.beta.messages.with_raw_response.create(**body, betas=["some-beta"])
     rig.client.messages.create(**{**body, "tools": [{"type": "web_search_20260318", "name": "web_search"}]})
+    by_id = {"type": "image", "source": {"type": "file", "file_id": "file_1"}}
+    rig.client.messages.create(**ANTHROPIC.request(ANTHROPIC.user([by_id])))
     assert "some-beta" in rig.provider.requests[0].headers["anthropic-beta"]
-    assert [record.plan.after.level == "provider" for record in rig.records] == [True, False]
+    assert [record.plan.after.level == "provider" for record in rig.records] == [True, True, False]
 
 
 def test_context_that_the_server_holds_is_asked_about_once_and_then_followed():

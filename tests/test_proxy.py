@@ -314,3 +314,13 @@ def test_upstreams_are_reached_by_the_environments_http_proxy_unless_they_are_ex
     monkeypatch.setenv("no_proxy", "inside.example")
     upstreams = ("https://outside.example/v1", "https://llm.inside.example:8443", "https://127.0.0.1:8443")
     assert [http_proxy_for(each) for each in upstreams] == ["http://127.0.0.1:3128", None, None]
+
+
+def test_all_proxy_is_heeded_and_a_socks_proxy_is_not_silently_passed_by(monkeypatch):
+    for name in ("https_proxy", "HTTPS_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("all_proxy", "http://127.0.0.1:3128")
+    assert http_proxy_for("https://all.example") == "http://127.0.0.1:3128"
+    monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:1080")
+    with pytest.raises(CannotServe, match="SOCKS"):
+        Settings(upstreams={"own": "https://socks.example"})

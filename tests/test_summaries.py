@@ -269,7 +269,7 @@ def test_racing_processes_send_the_same_prefix(redis_server):
 
 def test_workers_share_what_they_learn_and_it_expires(redis_server):
     url, client, _ = redis_server
-    one, other = (Enforcer(BUDGET, store=f"{url}?ttl=600") for _ in range(2))
+    one, other = (Enforcer(BUDGET, store=f"{url}?ttl=600&decode_responses=True") for _ in range(2))
     one.reconcile(one.preflight(growing(3)), {"prompt_tokens": count(growing(3)).tokens + 30})
     assert other.preflight(growing(4)).after.tokens == pytest.approx(count(growing(4)).tokens + 30, abs=4)
     assert all(0 < client.ttl(key) <= 600 and b"ASK" not in client.get(key) for key in client.scan_iter())

@@ -173,3 +173,14 @@ def test_results_of_mcp_servers_and_with_video_are_cleared_like_others(dialect, 
     assert made.before.sections["tool_results"] > 0.8 * made.before.tokens
     assert ("tool_results", "cleared") in [(cut.section, cut.action) for cut in made.cuts]
     assert "[Result of" in text(made.request)
+
+
+@pytest.mark.parametrize(
+    ("model", "binds"), [("claude-mythos-5-1", False), ("claude-mythos-5-2", True), ("claude-fable-5-1", True)]
+)
+def test_thinking_is_removed_only_for_models_that_bind_it(model, binds):
+    messages = agent(ANTHROPIC, 30)
+    for message in messages[1::2]:
+        message["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "s" * 400})
+    cuts = plan(ANTHROPIC.request(messages, model=model), room(12_000)).cuts
+    assert any(cut.action == "thinking_removed" for cut in cuts) == binds

@@ -28,9 +28,8 @@ from ctxbudget.formats.usage import Reply
 
 _COUNTED = {
     "model", "messages", "system", "tools", "tool_choice", "thinking", "output_config", "output_format",
-    "cache_control", "speed", "context_management",
+    "cache_control", "speed", "context_management", "mcp_servers",
 }  # fmt: skip
-_COUNTABLE_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
 _ON_VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens)([^/]+):(?:rawPredict|streamRawPredict)$")
 _ON_BEDROCK = re.compile(r"/model/([^/]*anthropic\.claude[^/]*)/invoke(?:-with-response-stream)?$")
 _STATES = {"running": RUNNING, "failed": FAILED}
@@ -199,9 +198,7 @@ class Anthropic(Format):
         return super().repair(original, with_system_in_place(placed))
 
     def count_request(self, request: JSON, path: str) -> JSON | None:
-        kinds = [string(obj(tool).get("type")) or "custom" for tool in seq(request.get("tools"))]
-        server_side = request.get("mcp_servers") or obj(request.get("thread")).get("type") == "continue"
-        if server_side or not all(kind.startswith(_COUNTABLE_TOOLS) for kind in kinds) or _fetches(request["messages"]):
+        if obj(request.get("thread")).get("type") == "continue" or _fetches(request["messages"]):
             return None
         return {key: value for key, value in request.items() if key in _COUNTED}
 

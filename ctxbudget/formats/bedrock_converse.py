@@ -202,7 +202,7 @@ class BedrockConverse(Format):
 
     def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update(obj(event.get("metadata")))
-        return "done" if "metadata" in event else "output"
+        return "done" if "metadata" in event else "opening" if "messageStart" in event else "output"
 
     def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
         request = {"modelId": model, "system": self.text_content(system), "messages": [self.note(text)]}

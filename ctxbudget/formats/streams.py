@@ -80,6 +80,12 @@ class ReplyStream:
             shown.append(self._fmt.without_usage(raw, event) if self._hide_usage else raw)
         return shown if isinstance(self._framing, SdkEvents) else list(filter(None, [b"".join(shown)]))
 
+    def pause_at(self, error: Any) -> bool:
+        """Take in an error that an SDK raised in place of an event, if no output has come yet."""
+        if not self._has_output:
+            self.error, self.paused = error, True
+        return self.paused
+
     def _see(self, event: JSON) -> None:
         if event is END:
             self.done = True

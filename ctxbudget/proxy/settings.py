@@ -68,13 +68,18 @@ def _check_upstream(name: str, url: str) -> None:
     # The URL is not quoted back, as it may hold a key.
     if not is_valid or "@" in parts.netloc or parts.query or parts.fragment:
         raise CannotServe(f"The upstream {name!r} needs an http or https URL with no credentials and no query.")
+    if not (http_proxy_for(url) or "http").startswith("http"):
+        raise CannotServe(
+            f"The environment sends calls to {name!r} through a SOCKS proxy, which ctxbudget cannot use. "
+            "Set HTTPS_PROXY to an HTTP proxy, or list the upstream's host in NO_PROXY."
+        )
 
 
 @functools.cache
 def http_proxy_for(upstream: str) -> str | None:
     """What `HTTPS_PROXY` and its kin say, as the SDKs would heed it. aiohttp's own way also sends keys from .netrc."""
     parts = urlsplit(upstream)
-    proxy = getproxies_environment().get(parts.scheme)
+    proxy = (proxies := getproxies_environment()).get(parts.scheme) or proxies.get("all")
     if not proxy or is_loopback(parts.hostname or "") or proxy_bypass(parts.netloc):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

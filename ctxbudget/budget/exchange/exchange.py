@@ -261,6 +261,11 @@ class Exchange:
         yield from self._progress.meter.settle(FREE)
         return (yield from self._send(mended))
 
+    def pauses_at(self, error: Exception) -> bool:
+        """Whether an error from reading the stream is a rejection, after which `send_again` may help."""
+        rejection = format_named(self._api).rejection(status_of(error), body_of(error), {})
+        return bool(isinstance(rejection, TooLong) and self.stream and self.stream.pause_at(body_of(error)))
+
     def answered_from_cache(self) -> None:
         """The reply comes from the client's own cache. It reached no provider, whatever usage it repeats."""
         self._is_free = True

@@ -49,10 +49,15 @@ class Follower:
         self._shown += stream.feed(chunk)
         return bool(chunk is None or stream.done or stream.error) and not self._exchange.finished
 
+    def _reopen(self) -> Job[bool]:
+        """Send a mended request, if there is one, and read its reply from now on."""
+        if (second := (yield from self._exchange.send_again())) is not None:
+            self._open(second)
+        return second is not None
+
     def _settle(self) -> Job[None]:
         if self._stream.paused:
-            if (second := (yield from self._exchange.send_again())) is not None:
-                self._open(second)
+            if (yield from self._reopen()):
                 return
             self._shown += self._stream.resume()
         yield from self._exchange.end_stream()
@@ -64,7 +69,13 @@ class Follower:
         with self._driver.recording_errors(Exception):
             while self._has_more and not self._shown:
                 self.is_waiting = True
-                if self._take(next(self._chunks, None)):
+                try:
+                    chunk = next(self._chunks, None)
+                except Exception as error:
+                    if not (self._exchange.pauses_at(error) and self._driver.run(self._reopen())):
+                        raise
+                    continue
+                if self._take(chunk):
                     self._driver.run(self._settle())
         if not self._shown:
             raise StopIteration
@@ -77,7 +88,13 @@ class Follower:
         with self._driver.recording_errors(Exception):
             while self._has_more and not self._shown:
                 self.is_waiting = True
-                if self._take(await anext(self._chunks, None)):
+                try:
+                    chunk = await anext(self._chunks, None)
+                except Exception as error:
+                    if not (self._exchange.pauses_at(error) and await self._driver.arun(self._reopen(), plans=True)):
+                        raise
+                    continue
+                if self._take(chunk):
                     await self._driver.arun(self._settle(), plans=self._stream.paused)
         if not self._shown:
             raise StopAsyncIteration
