@@ -140,3 +140,23 @@ def test_a_call_suits_the_base_model_of_every_group_that_it_may_fall_back_to(lit
         )
         router.completion(model="main", messages=CHAT.user("Hi"))
         assert records[0].room == tokens
+
+
+def test_a_key_does_not_follow_a_fallback_to_another_provider(litellm):
+    calls = []
+
+    def completion(**arguments):
+        calls.append((arguments["model"], arguments.get("api_key")))
+        return litellm.mock_completion(model=arguments["model"], messages=[], mock_response="Noted.")
+
+    router = type("Router", (), {"__module__": "litellm.router", "completion": staticmethod(completion)})()
+    client = wrap(
+        router, Budget(reserved_output=100, budget={"history": 2000}, summary_model="anthropic/claude-sonnet-4-5")
+    )
+    messages = [each for turn in range(9) for each in CHAT.user(f"Q{turn}") + CHAT.reply(prose(400, turn))] + CHAT.user(
+        "Q"
+    )
+    client.completion(
+        model="openai/gpt-4.1", api_key="dummy", fallbacks=["anthropic/claude-haiku-4-5"], messages=messages
+    )
+    assert set(calls) == {("anthropic/claude-sonnet-4-5", None), ("openai/gpt-4.1", "dummy")}

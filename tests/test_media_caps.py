@@ -106,6 +106,8 @@ def test_cited_documents_that_bedrock_refuses_go_without_citations(bedrock):  # 
         "You have reached the maximum context for this model",
         "Number of input tokens (33000) has surpassed what the engine allows",
         "Too many tokens in the request",
+        "Request Entity Too Large (load balancer)",
+        "Input is too long. Please try again in a new conversation.",
         "输入内容超过了模型的最大上下文长度",
         "The total size of files exceeds the limit of 50 MB",
         "Too many images in request: 51, maximum allowed: 50",
@@ -119,6 +121,7 @@ def test_an_overflow_is_known_by_its_sense(message):
     "message",
     [
         "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 41000",
+        "messages.1: max_tokens: 100000 > 64000, which is the maximum allowed number of output tokens",
         "You have exceeded your daily token limit of 100000 tokens",
         "This request requires more credits. You requested up to 32000 tokens, but can only afford 1200",
         "Too many tokens, please wait before trying again.",
@@ -141,3 +144,7 @@ def test_a_figure_in_an_unknown_wording_makes_one_retry_enough():
     rig.provider.queue.append(error(400, "Prompt has 20100 tokens, but the configured context size is 4000 tokens"))
     rig.send(chat(CHAT, 100))
     assert (rig.records[0].status, rig.records[0].events) == ("ok", ("overflow_retried",))
+
+
+def test_an_errors_code_is_not_taken_for_a_window():
+    assert not read_rejection(400, {"error": {"message": "Error 1210: too many tokens in prompt"}}, {}).figures

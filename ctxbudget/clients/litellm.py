@@ -14,7 +14,7 @@ from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
-from ctxbudget.clients.litellm_routing import dearer_fallback, possible_deployments
+from ctxbudget.clients.litellm_routing import dearest_other_model, possible_deployments
 from ctxbudget.clients.seam import ORIGINAL, view
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, plain, seq, string
@@ -78,11 +78,16 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
         body["response_format"] = {"json_schema": {"schema": getattr(schema, "model_json_schema", dict)()}}
     budget = enforcer.budget_for(current_tags())
     deployments = possible_deployments(budget, target, arguments)
-    deployment = min(deployments, key=lambda each: budget.room(each.model)) if deployments[1:] else deployments[0]
-    bases = (source.get(key) for source in (arguments, deployment.parameters) for key in ("api_base", "base_url"))
+    called = deployments[0]
+    tightest = min(deployments, key=lambda each: budget.room(each.model)) if deployments[1:] else called
+    bases = (
+        source.get(key)
+        for source in (arguments if tightest is called else {}, tightest.parameters)
+        for key in ("api_base", "base_url")
+    )
     server = string(next(filter(None, bases), ""))
     keys = key_fingerprints(arguments.get("api_key"))
-    driver = enforcer.begin(Destination(Route(_API, deployment.model), server, keys=keys))
+    driver = enforcer.begin(Destination(Route(_API, tightest.model), server, keys=keys))
     own = {"response_format": schema} if isinstance(schema, type) else {}
 
     def send(sent: JSON) -> Any:
@@ -93,15 +98,16 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
 
     def ask(model: str, asked: JSON) -> Any:
         """Keys and addresses are for this call's provider, so another's model goes without them."""
-        is_same = model == deployment.model
-        is_near = is_same or _provider_of(model) == _provider_of(deployment.parameters["model"])
+        is_same = model in (called.model, tightest.model)  # A summary by the "same" model names the tightest.
+        is_near = is_same or _provider_of(model) == _provider_of(called.parameters["model"])
         access = {key: value for key, value in arguments.items() if key in _ACCESS and is_near}
         return forward(**access, **(asked | {"model": arguments["model"] if is_same else model}))
 
     driver.send, driver.ask = send, ask
 
     def call() -> Job[Any]:
-        reply = yield from driver.exchange.send(body, **dearer_fallback(budget, deployment, deployments))
+        dearer = dearest_other_model(budget, tightest, deployments)
+        reply = yield from driver.exchange.send(body, **({"fallbacks": dearer} if dearer else {}))
         is_cached_stream = getattr(reply, "custom_llm_provider", None) == "cached_response"
         if is_cached_stream or obj(getattr(reply, "_hidden_params", None)).get("cache_hit"):
             driver.exchange.answered_from_cache()

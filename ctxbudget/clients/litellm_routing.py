@@ -31,15 +31,15 @@ def possible_deployments(budget: Budget, target: Any, arguments: JSON) -> list[D
     return found
 
 
-def dearer_fallback(budget: Budget, chosen: Deployment, deployments: list[Deployment]) -> dict[str, Any]:
-    """As `Settings.fallbacks`, the dearest other model, if a limit on cost has to allow for it."""
+def dearest_other_model(budget: Budget, chosen: Deployment, deployments: list[Deployment]) -> tuple[str, ...]:
+    """For `Settings.fallbacks`: the dearest model, if it is another and a limit on cost has to allow for it."""
 
     def price(each: Deployment) -> Decimal:
         prices = price_list(each.model, budget)
         return prices.rate("input", 0) + prices.rate("output", 0) if prices else Decimal("Infinity")
 
     dearest = max(chosen, *deployments, key=price) if budget.bounds_replies else chosen
-    return {} if dearest is chosen else {"fallbacks": (dearest.model,)}
+    return () if dearest is chosen else (dearest.model,)
 
 
 def _deployments_of(group: str, budget: Budget, target: Any, arguments: JSON) -> list[Deployment]:

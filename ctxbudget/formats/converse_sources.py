@@ -31,9 +31,8 @@ class ConverseSources(Sources):
             labels = {key: (keeps_title and result.get(key)) or UNTITLED for key in ("source", "title")}
             return {"searchResult": labels | citable | {"content": [{"text": notes.SOURCE}]}}
         name = block["document"].get("name")
-        name = (
-            name if keeps_title else f"{UNTITLED} {fingerprint(dump(name))[:_NAME_BYTES].hex()}"
-        )  # No two may be alike.
+        if not keeps_title:  # No two names may be alike.
+            name = f"{UNTITLED} {fingerprint(dump(name))[:_NAME_BYTES].hex()}"
         return {"document": {"format": "txt", "name": name, "source": {"text": notes.SOURCE}} | citable}
 
     def citations_in(self, block: JSON) -> list[Any]:

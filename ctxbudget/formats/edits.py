@@ -27,7 +27,8 @@ class MessageEditor:
     def replace(self, part: Part, text: str) -> None:
         """Make a result, a search result or a text hold only this text."""
         if part.kind == "result" and (stubs := part.children and self._stubs_at(part.path)):
-            is_alone = any(child.kind == "source" for child in part.children)  # Search results may have no neighbours.
+            # A result with search results must hold nothing else, so there the stubs stand without the text.
+            is_alone = any(child.kind == "source" for child in part.children)
             *others, last = stubs if is_alone else [self._fmt.text_block(text), *stubs]
             self._patches[part.path] = [*others, self._with_mark_of(part.path, last)]
         elif part.kind == "result":

@@ -5,6 +5,7 @@ import re
 from ctxbudget.core.size import DOCUMENTS, FILE_BYTES, IMAGES
 
 NUMBER = r"(\d[\d,]{0,15})"
+_AT_MOST = "at most|up to|maximum(?: number)? of"
 _PART_OF_A_PROMPT = re.compile(
     r"\btokens\b|token[ _](?:limit|count|length|budget)|context(?! deadline)|model[ _]len|max_seq_len|n_ctx"
     r"|\b(?:prompt|inputs?|messages?|conversation|history|sequence|payload|entity|body|request)\b"
@@ -19,7 +20,7 @@ _TOO_MUCH = re.compile(
     r"|(?:over|above|beyond|past|reached|hit) (?:\S+ ){0,4}(?:limit|max|context|window)"
     r"|(?:limit|length|window) (?:\w+ ){0,2}reached"
     r"|(?:not|n't|cannot) fit|(?:window|context) is full|must (?:be|have) (?:<=|less|fewer|under)|should be \["
-    r"|(?:at most|up to|maximum(?: number)? of) (?:\d+ )?(?:pdf )?(?:image|page|document)|超[过出长]|过长",
+    rf"|(?:{_AT_MOST}) (?:\d+ )?(?:pdf )?(?:image|page|document)|超[过出长]|过长",
     re.IGNORECASE,
 )
 _ONE_FIELD = re.compile(
@@ -29,16 +30,16 @@ _ONE_FIELD = re.compile(
 )
 """No cut helps where a limit is on one of these."""
 RATE_LIMIT = re.compile(
-    r"per[ -](?:sec|min|hour|day|week|month)|\b[TR]P[MD]\b|rate[ _-]?limit|quota|please wait|credit|balance"
+    r"per[ -](?:sec|min|hour|day|week|month)|\b[TR]P[MD]\b|rate[ _-]?limit|quota|please wait|credit|\bbalance\b"
     r"|billing|afford|daily|weekly|monthly|usage limit|spend|throttl|concurren"
-    r"|try again (?:later|in)|too many requests|a cap is reached",
+    r"|try again (?:later|in (?:\d|an? (?:few|sec|min|mom|hour)))|too many requests|a cap is reached",
     re.IGNORECASE,
 )
 _REPLY_LIMIT = re.compile(r"max_?(?:completion_|output_?|new_)?tokens|(?:output|completion) token", re.IGNORECASE)
 _MEDIA_CAPS = (
     (r"many-image requests", IMAGES),
-    (rf"(?:more than|at most|up to|maximum(?: number)? of) {NUMBER} documents", DOCUMENTS),
-    (rf"(?:more than|at most|up to|maximum(?: number)? of) {NUMBER} images?\b", IMAGES),
+    (rf"(?:more than|{_AT_MOST}) {NUMBER} documents", DOCUMENTS),
+    (rf"(?:more than|{_AT_MOST}) {NUMBER} images?\b", IMAGES),
     (
         rf"too many images.{{0,60}}?(?:allowed|limit|max\w*)\W+(?:is |of )?{NUMBER}",
         IMAGES,
@@ -50,12 +51,13 @@ _MEDIA_CAPS = (
 )
 _MANY_IMAGES, _MEGABYTE = 20, 10**6
 _MOST_FIGURES = 6
+_ERROR_CODE = re.compile(r"\b(?:error|code|errno|status|id)\W{1,4}\d+\b(?! tokens)|^\W?\d+[\]):]", re.IGNORECASE)
 _FIGURE = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{4,9})(?![\w-]|\.\d| ?(?:bytes|char|pixel))")
 
 
 def figures_in(message: str) -> list[str]:
     """The numbers that are large enough to be a prompt's size or a window, as they are written."""
-    return _FIGURE.findall(message)[:_MOST_FIGURES]
+    return _FIGURE.findall(_ERROR_CODE.sub("", message))[:_MOST_FIGURES]
 
 
 def to_number(digits: str) -> int:
@@ -86,4 +88,6 @@ def means_too_long(message: str) -> bool:
 
 
 def _is_about_the_reply(message: str) -> bool:
-    return bool(_REPLY_LIMIT.search(message)) and not re.search("input|prompt|messages", message, re.IGNORECASE)
+    return bool(_REPLY_LIMIT.search(message)) and not re.search(
+        r"input|prompt|messages(?![.\[]\d)", message, re.IGNORECASE
+    )

@@ -81,7 +81,10 @@ class Sources(ABC):
         if isinstance(content, str):
             return dict(patched(block, {path: last}))
         entries = seq(content)
-        return dict(patched(block, {path: [*entries[:whole], {**obj(entries[whole]), "text": last}]}))
+        entry = obj(entries[whole])
+        if "text" not in entry:  # An image ends the document, and only Anthropic's documents can have one.
+            entry, last = {"type": "text"}, notes.GAP.format("an image", notes.WHY + ref)
+        return dict(patched(block, {path: [*entries[:whole], {**entry, "text": last}]}))
 
     def without_citations(self, item: JSON) -> JSON:
         """A message whose sources cannot be cited, and which cites none. Its sources' positions then mean nothing."""

@@ -85,6 +85,7 @@ class PriceList:
         long_writes = {"cache_write_1h": usage.cache_write_1h, "cache_write_12h": usage.cache_write_12h}
         media = {"audio_output": usage.audio_output, "image_output": usage.image_output}
         searches = min(usage.web_searches, 1) if self.searches_billed_once else usage.web_searches
+        # Gemini bills either each search, from 3 on, or one search and the context that it retrieved.
         from_tools = usage.tool_input - usage.search_input * (not self.searches_billed_once)
         audio = min(usage.audio_input, usage.input)
         return {

@@ -261,7 +261,7 @@ class Exchange:
         yield from self._progress.meter.settle(FREE)
         return (yield from self._send(mended))
 
-    def pauses_at(self, error: Exception) -> bool:
+    def pause_if_too_long(self, error: Exception) -> bool:
         """Whether an error from reading the stream is a rejection, after which `send_again` may help."""
         rejection = format_named(self._api).rejection(status_of(error), body_of(error), {})
         return bool(isinstance(rejection, TooLong) and self.stream and self.stream.pause_at(body_of(error)))

@@ -4,7 +4,7 @@ The replay knows what its own cuts invalidate. This catches the rest: a budget t
 If the provider still rejects a signature, `Planning.mend` removes all reasoning so far, and the call is sent again.
 
 What a cut must respect, also behind a Chat endpoint:
-- Claude 5.5 and later, Fable 5.1 and Mythos 5.2: thinking after a cut is removed, and that before it stays.
+- Claude 5.5 and later, and Fable 5.1 (but not Mythos 5.1): thinking after a cut is removed, and that before it stays.
 - Older Claude with manual thinking: the response that opened the current turn stays.
 - OpenAI: a response's reasoning, calls and outputs go together. A call that outlives its reasoning loses its `id`,
   and one that must have an `id` does not outlive it.

@@ -34,7 +34,7 @@ _SMALLEST_TRUNCATED = 500
 _AS_LARGE_AS_LOCAL = 0.95
 _MAX_OTHER_REPLIES = 16
 _UNDER_A_FIGURE = 0.9
-"""Its tokenizer may count more than ours."""
+"""How much of a window named in an error is used, since the server's tokenizer may count more than ours."""
 _BLIND_SHRINK = 0.7
 """How much of a prompt is sent again when the provider says only that it was too long."""
 

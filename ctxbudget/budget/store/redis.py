@@ -29,9 +29,8 @@ def _client(url: str, timeout: float) -> Any:
     except ValueError as error:
         raise InvalidBudget(f"store: the Redis URL cannot be used: {error}") from None
     client.connection_pool.connection_kwargs.pop("ttl", None)
-    client.connection_pool.connection_kwargs["decode_responses"] = (
-        False  # The URL may be the app's own, and ask for text.
-    )
+    # The URL may be the app's own, and ask for text.
+    client.connection_pool.connection_kwargs["decode_responses"] = False
     return client
 
 
