@@ -205,3 +205,13 @@ def test_an_image_that_ends_a_shortened_document_gets_no_text():
     document = {"type": "document", "source": {"type": "content", "content": [{"type": "text", "text": "One."}, image]}}
     first, last = FORMATS["anthropic.messages"].sources.opening(document, 100, "")["source"]["content"]
     assert (first["text"], last.keys(), "an image omitted" in last["text"]) == ("One.", {"type", "text"}, True)
+
+
+def test_stubs_do_not_take_the_room_of_the_newest_results():
+    messages = ANTHROPIC.user("Find it.")
+    for search in range(40):
+        messages += ANTHROPIC.step(f"s{search}", "")
+        hits = [source(ANTHROPIC, "search_result", f"hit {search}-{n}", prose(900, 5 * search + n)) for n in range(5)]
+        messages[-1]["content"][0]["content"] = hits
+    sent = text(plan(ANTHROPIC.request(messages), room(13_000)).request)
+    assert all(prose(900, 5 * 39 + n) in sent for n in range(5))

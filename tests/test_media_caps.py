@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from ctxbudget import Budget, plan, wrap
+from ctxbudget.counters.local import read_request
+from ctxbudget.counters.media_caps import media_caps
 from ctxbudget.formats.rejections import TooLong, read_rejection
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, chat, text
@@ -106,6 +108,11 @@ def test_cited_documents_that_bedrock_refuses_go_without_citations(bedrock):  # 
         "You have reached the maximum context for this model",
         "Number of input tokens (33000) has surpassed what the engine allows",
         "Too many tokens in the request",
+        "The prompt was too large. Shorten it and try again later.",
+        "The input you sent is too long for this model",
+        "This model supports at most 4096 tokens",
+        "Maximum context reached",
+        "Input is over the limit",
         "Request Entity Too Large (load balancer)",
         "Input is too long. Please try again in a new conversation.",
         "输入内容超过了模型的最大上下文长度",
@@ -122,6 +129,11 @@ def test_an_overflow_is_known_by_its_sense(message):
     [
         "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 41000",
         "messages.1: max_tokens: 100000 > 64000, which is the maximum allowed number of output tokens",
+        "Insufficient funds: request needs 5000 tokens but your account has only 1200",
+        "Limit of 3000 tokens/min exceeded, requested 5000",
+        "Token limit exceeded for this API key: used 100500 of 100000 tokens",
+        "Free tier token limit reached. Resets at midnight UTC.",
+        "The input token count is too low: must be more than 1024 tokens",
         "You have exceeded your daily token limit of 100000 tokens",
         "This request requires more credits. You requested up to 32000 tokens, but can only afford 1200",
         "Too many tokens, please wait before trying again.",
@@ -148,3 +160,10 @@ def test_a_figure_in_an_unknown_wording_makes_one_retry_enough():
 
 def test_an_errors_code_is_not_taken_for_a_window():
     assert not read_rejection(400, {"error": {"message": "Error 1210: too many tokens in prompt"}}, {}).figures
+
+
+def test_converses_caps_hold_behind_litellms_names():
+    request = read_request(
+        {"messages": [{"role": "user", "content": "Q"}]}, "openai.chat", "bedrock/amazon.nova-pro-v1:0", None
+    )
+    assert media_caps(request, request.model).items() >= {"images": 20, "documents": 5}.items()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxbudget import count, pinned, plan
+from ctxbudget import Enforcer, count, pinned, plan
 from ctxbudget.formats.gateway_signatures import UNSIGNED
 from tests.conftest import room
 from tests.support import rules
@@ -184,3 +184,32 @@ def test_thinking_is_removed_only_for_models_that_bind_it(model, binds):
         message["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "s" * 400})
     cuts = plan(ANTHROPIC.request(messages, model=model), room(12_000)).cuts
     assert any(cut.action == "thinking_removed" for cut in cuts) == binds
+
+
+def test_a_loop_of_approved_mcp_calls_with_reasoning_can_be_cut():
+    items, call = (
+        [{"role": "user", "content": "Audit the rows."}],
+        {"name": "x", "arguments": "{}", "server_label": "s"},
+    )
+    for n in range(30):
+        items += [
+            {"type": "reasoning", "id": f"rs{n}", "summary": [], "encrypted_content": "A" * 4000},
+            {"type": "mcp_approval_request", "id": f"ask{n}", **call},
+            {"type": "mcp_approval_response", "approval_request_id": f"ask{n}", "approve": True},
+            {"type": "mcp_call", "id": f"mc{n}", "approval_request_id": f"ask{n}", "output": prose(900, n), **call},
+        ]
+    assert plan({"model": "gpt-5.4", "input": items}, room(12_000)).request["input"][-4:] == items[-4:]
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [{"usage": {"prompt_tokens": 100, "completion_tokens": 0}}, {"usage": {"completion_tokens": 50}}],
+        [{"usage": {"prompt_tokens": 100, "completion_tokens": 50}}, {"timings": {"prompt_n": 4, "predicted_n": 50}}],
+        [{"timings": {"prompt_n": 100, "predicted_n": number}} for number in (1, 50)],
+    ],
+)
+def test_a_later_chunk_adds_to_the_usage_and_does_not_spoil_it(chunks):
+    enforcer = Enforcer(room(9000))
+    usage = enforcer.reconcile(enforcer.preflight(CHAT.request(CHAT.user("Q"))), chunks).usage
+    assert (usage.prompt, usage.output) == (100, 50)

@@ -11,6 +11,8 @@ from ctxbudget.counters.text import DATA
 
 _NAMED_ON = {"bedrock": r"bedrock|(^|[ ./])anthropic\.", "vertex": r"vertex|@", "azure": r"azure"}
 """How a format's provider, or a gateway's name for a model, shows the platform."""
+_SENT_ON_BY_CONVERSE = re.compile(r"bedrock(_converse)?/(?!invoke/)")
+"""The names of models for which LiteLLM calls Converse."""
 
 
 def media_caps(request: CountedRequest, known_as: str) -> dict[str, int]:
@@ -19,7 +21,8 @@ def media_caps(request: CountedRequest, known_as: str) -> dict[str, int]:
         platform for platform, sign in _NAMED_ON.items() if re.search(sign, f"{request.fmt.provider} {request.model}")
     )
     platform = str(request.settings.server.platform) or next(named, "")
-    return _caps(base_name(known_as), platform, request.fmt.api, bool(request.conversation.size[LARGE_IMAGES]))
+    api = "bedrock.converse" if _SENT_ON_BY_CONVERSE.match(request.model) else request.fmt.api
+    return _caps(base_name(known_as), platform, api, bool(request.conversation.size[LARGE_IMAGES]))
 
 
 @functools.lru_cache(maxsize=256)

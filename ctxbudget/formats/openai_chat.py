@@ -96,12 +96,12 @@ class OpenAIChat(OpenAIFormat):
         return {**request, "max_completion_tokens" if is_openai else "max_tokens": tokens}
 
     def read_reply(self, body: JSON) -> Reply:
-        body = body | {"usage": usage} if (usage := usage_in(body)) else body
+        body = body | {"usage": usage} if (usage := usage_in(body, {})) else body
         return openai_reply(body, "prompt_tokens", "completion_tokens")
 
     def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update((key, event[key]) for key in ("id", "model", "service_tier") if event.get(key))
-        if usage := usage_in(event):
+        if usage := usage_in(event, obj(body.get("usage"))):
             body["usage"] = usage
         body["finished"] = bool(event.get("usage")) and not event.get("choices")
         return "output" if event.get("choices") else "opening"

@@ -72,7 +72,8 @@ class OpenAIResponses(OpenAIFormat):
             output = Part(
                 "result", path=("output",), id=call.id, value=FAILED if item.get("error") else None, children=children
             )
-            return Content("model", [call, output], needs_reasoning=True)
+            # An approved call opens the next response, before that has any reasoning.
+            return Content("model", [call, output], needs_reasoning=not item.get("approval_request_id"))
         if result := self._result(kind, item):
             result.id, result.value = (
                 call_id,
@@ -136,7 +137,7 @@ class OpenAIResponses(OpenAIFormat):
             return Content("results", parts, answers=(answered,) if answered else ())
         if kind.endswith(_FROM_MODEL) or call_id:
             awaited = call_id or string(kind.endswith("_request") and item.get("id"))
-            needs_reasoning = "id" in item and kind not in _MAY_LOSE_ID
+            needs_reasoning = "id" in item and kind not in _MAY_LOSE_ID and not item.get("approval_request_id")
             return Content("model", [*parts, Part("call", name=kind, id=awaited)], needs_reasoning=needs_reasoning)
         return Content("fixed", parts, restarts=kind == "compaction")
 

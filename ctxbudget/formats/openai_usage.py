@@ -15,6 +15,8 @@ from ctxbudget.formats.usage import Reply, Usage
 # OpenAI's own name comes first. The rest are those of LiteLLM, DeepSeek, Mistral and Alibaba.
 _CACHE_READ = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens", "num_cached_tokens")
 _CACHE_WRITE = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+_FROM_TIMINGS = "from_timings"
+"""Marks a usage that only stands in until the server gives a real one."""
 _CHATS_NAMES = {
     f"{responses}_tokens{end}": f"{chat}_tokens{end}"
     for responses, chat in (("input", "prompt"), ("output", "completion"))
@@ -58,8 +60,8 @@ def openai_reply(body: JSON, prompt_key: str, output_key: str, *, searches: int 
     return Reply(usage, size, string(body.get("id")) or None, string(body.get("model")) or None)
 
 
-def usage_in(chunk: JSON) -> JSON:
-    """The usage in a Chat reply or chunk, wherever the server puts it. Some send a zeroed one in the usual place.
+def usage_in(chunk: JSON, so_far: JSON) -> JSON:
+    """The usage after a Chat reply or chunk, wherever the server puts it. Some send a zeroed one in the usual place.
 
     Moonshot has it in a choice, Groq under `x_groq`, and llama.cpp may give only its `timings`.
     """
@@ -70,11 +72,21 @@ def usage_in(chunk: JSON) -> JSON:
                 return usage
             if number(usage.get("input_tokens")):
                 return {_CHATS_NAMES.get(key, key): value for key, value in usage.items()}
+    if so_far and _FROM_TIMINGS not in so_far:  # A later chunk may give only the length of the reply.
+        rest = obj(chunk.get("usage"))
+        return (
+            so_far | {key: value for key, value in rest.items() if value} if rest.get("completion_tokens") else so_far
+        )
     timings = obj(chunk.get("timings"))
     if not (read := number(timings.get("prompt_n"))):
-        return {}
+        return so_far
     cached = number(timings.get("cache_n"))
-    return {"prompt_tokens": read + cached, "cached_tokens": cached, "completion_tokens": timings.get("predicted_n")}
+    return {
+        "prompt_tokens": read + cached,
+        "cached_tokens": cached,
+        "completion_tokens": timings.get("predicted_n"),
+        _FROM_TIMINGS: True,
+    }
 
 
 def _first(names: tuple[str, ...], *places: JSON) -> int:

@@ -9,7 +9,7 @@ _AT_MOST = "at most|up to|maximum(?: number)? of"
 _PART_OF_A_PROMPT = re.compile(
     r"\btokens\b|token[ _](?:limit|count|length|budget)|context(?! deadline)|model[ _]len|max_seq_len|n_ctx"
     r"|\b(?:prompt|inputs?|messages?|conversation|history|sequence|payload|entity|body|request)\b"
-    r"[ _](?:\w+ )?(?:length|size|too|exceed|longer|larger)"
+    r"[ _](?:\w+ ){0,3}(?:length|size|too|exceed|longer|larger|over\b)"
     r"|\b(?:images|pages|documents|media|bytes)\b|total (?:\w+ )?size|length of the (?:messages|prompt|input)"
     r"|上下文|输入.{0,6}(?:长|token)",
     re.IGNORECASE,
@@ -18,8 +18,9 @@ _TOO_MUCH = re.compile(
     r"exceed|surpass|overflow|too[ _](?:long|large|big|many|much)|(?:longer|greater|larger|bigger|more) than"
     r"|reduce the length"
     r"|(?:over|above|beyond|past|reached|hit) (?:\S+ ){0,4}(?:limit|max|context|window)"
-    r"|(?:limit|length|window) (?:\w+ ){0,2}reached"
+    r"|(?:limit|length|window|context) (?:\w+ ){0,2}reached|out of context"
     r"|(?:not|n't|cannot) fit|(?:window|context) is full|must (?:be|have) (?:<=|less|fewer|under)|should be \["
+    rf"|(?:supports|accepts|allows|takes) (?:{_AT_MOST}) {NUMBER} (?:input )?tokens"
     rf"|(?:{_AT_MOST}) (?:\d+ )?(?:pdf )?(?:image|page|document)|超[过出长]|过长",
     re.IGNORECASE,
 )
@@ -29,12 +30,20 @@ _ONE_FIELD = re.compile(
     re.IGNORECASE,
 )
 """No cut helps where a limit is on one of these."""
-RATE_LIMIT = re.compile(
-    r"per[ -](?:sec|min|hour|day|week|month)|\b[TR]P[MD]\b|rate[ _-]?limit|quota|please wait|credit|\bbalance\b"
-    r"|billing|afford|daily|weekly|monthly|usage limit|spend|throttl|concurren"
-    r"|try again (?:later|in (?:\d|an? (?:few|sec|min|mom|hour)))|too many requests|a cap is reached",
+_OF_A_QUOTA = re.compile(
+    # A span of time.
+    r"(?:\bper[ -]|/ ?)(?:\d+ )?(?:sec|min|h(?:ou)?r|day|week|month)|\b[TR]P[MD]\b"
+    r"|hourly|daily|weekly|monthly|\bresets?\b"
+    # Speed.
+    r"|rate[ _-]?limit|throttl|concurren|too many requests|slow down|please wait"
+    # Money, or what an account is allowed.
+    r"|quota|credit|\bbalance\b|billing|afford|funds|spend|usage limit|a cap is reached|free tier|your token budget"
+    r"|(?:for|on) (?:this|your|the) (?:api )?key|your account",
     re.IGNORECASE,
 )
+_TRY_LATER = re.compile(r"try again (?:later|in)", re.IGNORECASE)
+_OF_A_LENGTH = re.compile(r"too (?:long|large|big)|shorten|context", re.IGNORECASE)
+_TOO_LITTLE = re.compile(r"too (?:low|small|short|few)|must be (?:more|greater|longer) than", re.IGNORECASE)
 _REPLY_LIMIT = re.compile(r"max_?(?:completion_|output_?|new_)?tokens|(?:output|completion) token", re.IGNORECASE)
 _MEDIA_CAPS = (
     (r"many-image requests", IMAGES),
@@ -74,6 +83,11 @@ def media_cap_in(message: str) -> tuple[str, int] | None:
     return None
 
 
+def means_a_quota(message: str) -> bool:
+    """Whether the limit is on time, speed or money. Advice to try again says so only if nothing is called too long."""
+    return bool(_OF_A_QUOTA.search(message) or (_TRY_LATER.search(message) and not _OF_A_LENGTH.search(message)))
+
+
 def means_too_long(message: str) -> bool:
     """Two sizes with a "but" or a limit between them say so too, as in "has 5000 tokens, but the context is 4000"."""
     compares = len(set(figures_in(message))) > 1 and re.search(
@@ -84,7 +98,7 @@ def means_too_long(message: str) -> bool:
     is_about_one_field = _ONE_FIELD.search(message) and not re.search(
         "token|context", message.replace("budget_tokens", "")
     )
-    return not (is_about_one_field or _is_about_the_reply(message))
+    return not (is_about_one_field or _is_about_the_reply(message) or _TOO_LITTLE.search(message))
 
 
 def _is_about_the_reply(message: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import as_text, obj, parsed
 from ctxbudget.formats.overflow_sense import NUMBER as _N
-from ctxbudget.formats.overflow_sense import RATE_LIMIT, figures_in, means_too_long, media_cap_in, to_number
+from ctxbudget.formats.overflow_sense import figures_in, means_a_quota, means_too_long, media_cap_in, to_number
 
 # Each form of "too long", with what its numbers are: the prompt's size, the window, or a cap on input alone.
 _TOO_LONG = [
@@ -75,7 +75,7 @@ def read_rejection(status: int | None, body: Any, request: JSON) -> Rejection | 
     if status is not None and status not in BAD_REQUEST:  # An error inside a stream has no status.
         return None
     message = " ".join(_own_words(body))
-    if RATE_LIMIT.search(message) and not any(re.search(form, message, re.I) for form, names in _TOO_LONG if names):
+    if means_a_quota(message) and not any(re.search(form, message, re.I) for form, names in _TOO_LONG if names):
         return None
     for pattern, names in _TOO_LONG:
         if match := re.search(pattern, message, re.IGNORECASE):

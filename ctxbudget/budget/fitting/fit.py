@@ -31,6 +31,8 @@ from ctxbudget.policies.rules import RoomChange, Rules
 
 _SPARE_NOTES = 4
 """A request cut to its floor also needs room for about this many notes."""
+_MOST_FOR_STUBS = 0.5
+"""Beyond this share of the room, whole sources are worth more to the model than citations are."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTH
     if DOCUMENTS in calibration.media_caps and may_edit(request, budget):  # The server has refused that many stubs.
         request = without_citations(request, budget)
     fitted = _fit_with_guessed_media(request, budget, calibration)
-    if fitted.refusal and may_edit(request, budget) and _is_for_stubs(fitted.refusal, request):
+    if may_edit(request, budget) and _is_crowded_by_stubs(fitted, request):
         stubless = _fit_with_guessed_media(without_citations(request, budget), budget, calibration)
         fitted = fitted if stubless.refusal else stubless
     is_unbounded = not fitted.size.count.complete and fitted.outgoing.conversation.size[UNBOUNDED]
@@ -118,9 +120,16 @@ def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTH
     return fitted
 
 
-def _is_for_stubs(refusal: BudgetExceeded, request: CountedRequest) -> bool:
-    """Whether a request is over by no more than it takes to keep the positions of its citable sources."""
-    return refusal.tokens - refusal.limit <= sum(message.traits.stubs.upper for message in request.messages)
+def _is_crowded_by_stubs(fitted: Fit, request: CountedRequest) -> bool:
+    """Whether keeping the positions of citable sources gets a request refused, or takes the newest ones' room."""
+    if CITATIONS not in request.conversation.loads:
+        return False
+    stubs = {index: size for index, each in enumerate(request.messages) if (size := each.traits.stubs.upper)}
+    if fitted.refusal:
+        return fitted.refusal.tokens - fitted.refusal.limit <= sum(stubs.values())
+    newest = max(stubs, default=0)
+    are_many = sum(stubs.values()) - stubs.get(newest, 0) > _MOST_FOR_STUBS * fitted.limits.room
+    return are_many and bool(fitted.cuts) and request.items[newest] not in fitted.outgoing.items
 
 
 def _fit_with_guessed_media(request: CountedRequest, budget: Budget, calibration: Calibration) -> Fit:
