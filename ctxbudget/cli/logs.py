@@ -70,6 +70,7 @@ def _print_opening(report: Report) -> None:
     say("Is the budget holding?", "bold")
     say(report["verdict"]["text"])
     say(spend(report))
+    say(report["saving"]["text"])
     if findings := report["findings"]:
         say()
         say("What needs attention", "bold")

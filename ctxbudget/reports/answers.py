@@ -13,6 +13,7 @@ from ctxbudget.reports.calls import MODEL, Calls, Dimension
 from ctxbudget.reports.entries import FULL, MONEY_PLACES, STAGES
 from ctxbudget.reports.facts import COUNTED_AS, Fact, Kind
 from ctxbudget.reports.findings import findings
+from ctxbudget.reports.saving import saving
 from ctxbudget.reports.timeline import span_of, timeline
 from ctxbudget.reports.times import iso
 from ctxbudget.reports.verdict import verdict
@@ -39,6 +40,7 @@ def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
         "from": iso(times[calls.rows[0]]) if calls else None,
         "to": iso(times[calls.rows[-1]]) if calls else None,
         "verdict": verdict(calls),
+        "saving": saving(calls),
         "findings": findings(calls, [MODEL, *map(Dimension, tags)]),
         "holding": _holding(calls),
         "sections": _sections(calls),

@@ -2,10 +2,11 @@
 
 import functools
 import itertools
+import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from ctxbudget.reports.facts import Fact, Kind
@@ -38,6 +39,7 @@ class CallTable:
             that the calls of one conversation to one model share.
         cuts: The items and the tokens of each of a call's new cuts.
         tags_given_up: Those that have no column.
+        estimates: The columns of `estimates.py`, which are worked out from the others.
     """
 
     columns: Mapping[str, Sequence[int]]
@@ -45,6 +47,7 @@ class CallTable:
     cuts: list[tuple[tuple[int, int], ...]]
     tags: dict[str, TagColumn]
     tags_given_up: list[str]
+    estimates: dict[str, Sequence[float]] = field(default_factory=dict)
 
     @functools.cached_property
     def empty_columns(self) -> set[str]:
@@ -71,6 +74,10 @@ class Calls:
         """The sum over the calls."""
         return 0 if column in self.table.empty_columns else sum(self.values(column))
 
+    def estimate(self, column: str) -> float:
+        """The sum of an estimate over the calls."""
+        return math.fsum(map(self.table.estimates[column].__getitem__, self.rows))
+
     @functools.cached_property
     def kinds(self) -> list[tuple[Kind, int]]:
         """Each kind of call, and how many are of it."""
@@ -90,7 +97,11 @@ class Calls:
 
     def having(self, fact: Fact) -> "Calls":
         """Those that it is true of."""
-        return self.by_kind(lambda kind: fact in kind.facts or None).get(True) or Calls(self.table, ())
+        return self.having_kind(lambda kind: fact in kind.facts)
+
+    def having_kind(self, test: Callable[[Kind], bool]) -> "Calls":
+        """Those whose kind passes a test."""
+        return self.by_kind(lambda kind: test(kind) or None).get(True) or Calls(self.table, ())
 
     def where(self, column: str, test: Callable[[int], object]) -> "Calls":
         """Those whose value in a column passes a test."""

@@ -13,18 +13,26 @@ from ctxbudget.reports.times import milliseconds
 
 MONEY_PLACES = 15
 """Dollars are held as whole numbers of this decimal place, so that sums are exact."""
+DOLLAR: int = 10**MONEY_PLACES
 FULL = 10**6
 """The `fill` of a call that takes all of its room."""
 STAGES = ("requested", "sent", "actual")
 AMOUNTS = (
     *("prompt", "cache_read", "cache_write", "output"),
     *("counted", "bound", "size", "fill"),
-    *("prefix_lost", "cost", "cost.summaries"),
+    *("prefix_lost", "removed", "cut_before", "cut_now"),
+    *("cost", "cost.summaries", "own_summaries"),
     *(f"cost.{bucket}" for bucket in BUCKETS),
     *(f"{section}.{stage}" for section in SECTIONS for stage in STAGES),
 )
-"""`counted` and `bound` are our count of what was sent, and `size` the best figure for it. `prefix_lost` are the
-tokens of the previous prompt that new cuts changed, whether or not those were cached."""
+"""Those whose names do not say it:
+
+counted, bound, size    Our count of what was sent, its upper bound, and the best figure for it.
+prefix_lost             The tokens of the previous prompt that new cuts changed, whether or not those were cached.
+removed                 What all cuts took or would take, in the provider's tokens.
+cut_before, cut_now     What the old and the new cuts took, by our count.
+own_summaries           What the call's summaries cost. Each of those is also an entry of its own.
+"""
 
 
 class Entry(NamedTuple):
@@ -48,7 +56,7 @@ def entries_of(line: Line) -> list[Entry]:
     """That of a record's call, and one for each summary that was paid for."""
     kind, tags = _shared(kind_of(line)), line["tags"]
     new_cuts = tuple([(cut["count"], cut["tokens"]) for cut in line["cuts"] if cut["new"]])
-    call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line, kind), new_cuts)
+    call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line), new_cuts)
     paid = [summary for summary in line["summaries"] if summary["cost"] or summary["usage"]]
     return [call, *(_of_summary(call, summary, line) for summary in paid)]
 
@@ -78,17 +86,27 @@ def _usage(usage: UsageLine | None) -> list[int]:
     return [usage["input"] + read + written, read, written, usage["output"]]
 
 
-def _amounts(line: Line, kind: Kind) -> list[int]:
+def _amounts(line: Line) -> list[int]:
     """Each statement gives one line of AMOUNTS."""
     sent, size, buckets = line["sent"], size_sent(line), line["cost_by_bucket"] or {}
-    prefix_lost = max([cut["cache_lost"] for cut in line["cuts"]]) if "prefix_cut" in kind.facts else 0
+    prefix_lost = max([cut["cache_lost"] for cut in line["cuts"]], default=0)
+    before, now = (sum([cut["tokens"] for cut in line["cuts"] if cut["new"] == new]) for new in (False, True))
     amounts = _usage(line["usage"])
     amounts += (sent["tokens"], sent["upper"], size, size * FULL // (line["room"] or 1)) if sent else (0, 0, 0, 0)
-    amounts += prefix_lost, _money(line["cost"]), 0
+    amounts += prefix_lost, _removed(line, before + now, size), before, now
+    amounts += _money(line["cost"]), 0, sum([_money(summary["cost"]) for summary in line["summaries"]])
     amounts += map(_money, map(buckets.get, BUCKETS))
     for use in map(line["sections"].get, SECTIONS):
         amounts += (use["requested"], use["sent"] or 0, use["actual"] or 0) if use else (0, 0, 0)
     return amounts
+
+
+def _removed(line: Line, tokens_cut: int, size: int) -> int:
+    requested, sent = line["requested"], line["sent"]
+    if not (tokens_cut and requested and sent):
+        return 0
+    removed = min(tokens_cut, sent["tokens"]) if line["mode"] == "observe" else requested["tokens"] - sent["tokens"]
+    return max(removed * size // (sent["tokens"] or 1) if sent["level"] == "local" else removed, 0)
 
 
 def _money(dollars: str | None) -> int:

@@ -14,12 +14,15 @@ Fact = Literal[
     "has_usage",
     "priced",
     "unpriced",  # It was probably billed, but at what is not known.
+    "no_forecast",  # It has a cost, though its model had no price beforehand.
+    "unpriced_summary",
     "observed",
     "refused",
     "would_refuse",
     "cut",  # A cut was made on this call.
     "would_cut",
     "carries_cuts",  # It went out with cuts, new or old.
+    "has_cuts",  # The same, or in observe mode it would have.
     "prefix_cut",  # Its new cut changed what the call before had sent.
     "cache_break",
     "repeating",  # Its newest steps made the same call, with the same result, many times.
@@ -145,6 +148,7 @@ def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
     if line["cache_break"]:
         yield "cache_break"
     for cut in line["cuts"]:
+        yield "has_cuts"
         if cut["new"]:
             yield "would_cut" if is_observed else "cut"
         if not is_observed:
@@ -156,8 +160,12 @@ def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
 def _of_the_reply(line: Line) -> Iterator[Fact]:
     if line["cost"] is not None:
         yield "priced"
+        if line["forecast"] is None:
+            yield "no_forecast"
     elif line["status"] not in ("refused", "failed") or line["usage"]:
         yield "unpriced"
+    if any(summary["cost"] is None for summary in line["summaries"]):
+        yield "unpriced_summary"
     if usage := line["usage"]:
         yield "has_usage"
         if not usage["cache_read"] and not usage["cache_write"]:

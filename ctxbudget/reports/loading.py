@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from ctxbudget.reports.calls import Calls, CallTable, TagColumn
 from ctxbudget.reports.entries import AMOUNTS, entries_of
+from ctxbudget.reports.estimates import estimate
 from ctxbudget.reports.facts import Kind
 from ctxbudget.reports.reader import LogReader
 
@@ -41,7 +42,9 @@ def load(reader: LogReader, by: Collection[str] = ()) -> Calls:
     table = CallTable(columns, list(kinds), list(cuts), tags.columns(), sorted(tags.given_up))
     in_order = sorted(range(len(columns["time"])), key=columns["time"].__getitem__)
     columns["cache_lost"] = _cache_lost(table, in_order)
-    return Calls(table, in_order)
+    calls = Calls(table, in_order)
+    table.estimates.update(estimate(calls))
+    return calls
 
 
 def _extended(column: Sequence[int], values: Sequence[int]) -> Sequence[int]:
@@ -110,7 +113,7 @@ def _cache_lost(table: CallTable, in_order: list[int]) -> Sequence[int]:
         # Claude reports what it writes. Other servers, once they are seen to cache, keep the whole prompt.
         keeps_all = (read or before) and not written and "claude" not in kind.model
         cached[conversations[row]] = prompts[row] if keeps_all else read + written
-        if prefixes[row] and "cache_break" not in kind.facts:
+        if "prefix_cut" in kind.facts and "cache_break" not in kind.facts:
             if before is not None:
                 lost[row] = min(prefixes[row], max(before - read, 0))
             elif read or written:

@@ -67,6 +67,7 @@ class Views:
             "scope": scope(report),
             "verdict": {"answer": report["verdict"]["answer"], "text": report["verdict"]["text"]},
             "spend": spend(report),
+            "saving": report["saving"]["text"],
             "findings": [
                 {
                     "text": finding["text"],

@@ -5,8 +5,11 @@ import zlib
 from collections.abc import Sequence
 from decimal import Decimal
 
+from ctxbudget.core.money import dollars
+
 UNTAGGED = "(untagged)"
 _LONGEST_NAME, _NAME_END = 60, 16
+_ESTIMATE_PLACES = 6
 
 
 def percent(share: float | None) -> str:
@@ -20,6 +23,11 @@ def money(amount: str | Decimal | None) -> str:
         return "unknown"
     value = Decimal(amount)
     return f"${value:,.{2 if value >= 10 or not value else 4 if value >= Decimal('0.01') else 6}f}"
+
+
+def estimated(amount: float) -> str:
+    """Dollars that were worked out and not billed, as decimal text for JSON."""
+    return dollars(Decimal(f"{amount:.{_ESTIMATE_PLACES}f}") + 0)  # Adding turns -0 into 0.
 
 
 def listed(items: Sequence[str]) -> str:

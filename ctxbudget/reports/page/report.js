@@ -73,6 +73,7 @@ function showOpening(view) {
   const opening = addSection("Is the budget holding?");
   add(opening, "p", view.verdict.text, `verdict ${view.verdict.answer}`);
   add(opening, "p", view.spend);
+  add(opening, "p", view.saving);
   if (!view.findings.length) return;
   const section = addSection("What needs attention");
   const list = add(section, "ol", "", "findings");

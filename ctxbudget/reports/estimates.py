@@ -1,0 +1,203 @@
+"""What each logged call would have cost the other way: whole if it was cut, and cut if it was only observed.
+
+Tokens removed are not money saved. Most of them would have been read from the cache at a fraction of the price, and a
+new cut makes the provider take in again what it had cached. So each conversation is followed call by call, to work out
+how much of the other prompt would have been read. The cache is taken to work as well as it did on the calls that no cut
+disturbed.
+"""
+
+from array import array
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
+
+from ctxbudget.core.size import NEVER_CUT
+from ctxbudget.reports.caching import cache_rule
+from ctxbudget.reports.calls import Calls, CallTable
+from ctxbudget.reports.entries import DOLLAR
+from ctxbudget.reports.facts import Kind
+from ctxbudget.reports.rates import LoggedRates, Rates
+
+Estimate = Literal[
+    "saving",  # The dollars by which the whole prompt is dearer than the cut one.
+    "has_saving",  # 1 where that could be worked out.
+    "missed",  # The dollars that would have been saved if all that the call before sent had been read from the cache.
+]
+
+_SHORTEST_LIFETIME = 5 * 60 * 1000
+"""Milliseconds for which every provider keeps a prompt. A longer time is believed once a model has shown it."""
+_INTO_THE_DIALOGUE = 0.25
+"""A read that covers this share of the dialogue went past the oldest messages, which is where cuts fall."""
+_SHORTEST_DIALOGUE = 500
+"""Reads are rounded and the split by section is rough, so less than this does not show whether it was read."""
+
+
+class _Call(NamedTuple):
+    """One call, in the provider's tokens.
+
+    Attributes:
+        size: What was sent: `whole` in observe mode, and otherwise `trimmed`.
+        removed_before: The part of their difference that is due to earlier calls' cuts.
+        lost: What a new cut changes of the previous trimmed prompt.
+        head, dialogue: What is never cut, and the history with its tool results.
+    """
+
+    kind: Kind
+    time: int
+    size: int
+    read: int
+    whole: int
+    trimmed: int
+    removed_before: int
+    lost: int
+    head: int
+    dialogue: int
+
+    @property
+    def minimum(self) -> int:
+        """The shortest prompt that its model caches."""
+        return int(cache_rule(self.kind.model)["minimum"])
+
+    @property
+    def asks_for_no_cache(self) -> bool:
+        """Claude caches only where it is asked to, and then each long prompt is read or written."""
+        return "claude" in self.kind.model and "uncached" in self.kind.facts and self.size >= self.minimum
+
+
+class _Past(NamedTuple):
+    """A conversation's last call, and how its cache has done on the calls that no cut disturbed.
+
+    Attributes:
+        shortfall: How much of the call before a hit does not read, such as documents that are sent only once.
+    """
+
+    call: _Call
+    hits: int
+    chances: int
+    shortfall: int
+
+
+def estimate(calls: Calls) -> dict[str, Sequence[float]]:
+    """A column for each `Estimate`, given all calls of a table."""
+    table, logged, conversations = calls.table, LoggedRates(calls), _Conversations()
+    columns = {name: array("d", [0]) * len(calls) for name in get_args(Estimate)}
+    for row in calls.having("has_usage").rows:
+        call = _read_call(table, row)
+        conversation, cut_before, cut_now = (
+            table.columns[name][row] for name in ("conversation", "cut_before", "cut_now")
+        )
+        past = conversations.before(conversation, cut_before)
+        other_read = (
+            _read_if_cut(call, past) if "observed" in call.kind.facts else conversations.read_if_whole(call, past)
+        )
+        conversations.add(conversation, cut_before + cut_now, call, past)
+        if (rates := logged.of(row)) is None:
+            continue
+        columns["missed"][row] = _missed(
+            call, past, rates, logged.write_premium(row, rates) if call.asks_for_no_cache else 0
+        )
+        if call.whole > call.trimmed:
+            columns["saving"][row] = _saving(table, row, call, other_read, rates, logged)
+        columns["has_saving"][row] = 1
+    return dict(columns)
+
+
+def _read_call(table: CallTable, row: int) -> _Call:
+    columns = table.columns
+    kind, size, removed = table.kinds[columns["kind"][row]], columns["size"][row], columns["removed"][row]
+    before, now = columns["cut_before"][row], columns["cut_now"][row]
+    whole = size if "observed" in kind.facts else size + removed
+    return _Call(
+        kind=kind,
+        time=columns["time"][row],
+        size=size,
+        read=min(columns["cache_read"][row], size),
+        whole=whole,
+        trimmed=max(whole - removed, 0),
+        removed_before=removed * before // (before + now or 1),
+        lost=columns["prefix_lost"][row],
+        head=sum([columns[f"{section}.actual"][row] for section in NEVER_CUT]),
+        dialogue=columns["history.actual"][row] + columns["tool_results.actual"][row],
+    )
+
+
+def _is_hit(call: _Call, past: _Past | None) -> bool:
+    """Whether the cache served the conversation, and not just the system prompt and tools."""
+    dialogue = min(call.dialogue, past.call.dialogue) if past else call.dialogue
+    return call.read - call.head > _INTO_THE_DIALOGUE * dialogue
+
+
+def _is_disturbed(call: _Call, past: _Past) -> bool:
+    """Whether a call does not show how the cache works: a cut changed its prefix, or that was too short to cache."""
+    return bool(call.lost and "observed" not in call.kind.facts) or min(call.size, past.call.size) < call.minimum
+
+
+class _Conversations:
+    """The latest calls of each conversation."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, _Past] = {}
+        self._by_tokens_cut: dict[tuple[int, int], _Past] = {}
+        self._lifetimes: dict[str, int] = {}
+
+    def before(self, conversation: int, tokens_cut: int) -> _Past | None:
+        """Conversations that open alike may share a name in the log. The tokens cut so far then tell them apart."""
+        return self._by_tokens_cut.get((conversation, tokens_cut)) or self._latest.get(conversation)
+
+    def _is_in_time(self, call: _Call, past: _Past) -> bool:
+        return call.time - past.call.time <= self._lifetimes.get(call.kind.model, _SHORTEST_LIFETIME)
+
+    def add(self, conversation: int, tokens_cut: int, call: _Call, past: _Past | None) -> None:
+        """Take in what a call shows."""
+        hits, chances, shortfall = past[1:] if past else (0, 0, 0)
+        if past and not _is_disturbed(call, past) and past.call.dialogue >= _SHORTEST_DIALOGUE:
+            if _is_hit(call, past):
+                hits, shortfall = hits + 1, max(min(past.call.size, call.size) - call.read, 0)
+                if not self._is_in_time(call, past):
+                    self._lifetimes[call.kind.model] = call.time - past.call.time
+            chances += self._is_in_time(call, past)
+        self._latest[conversation] = _Past(call, hits, chances, shortfall)
+        if tokens_cut:
+            self._by_tokens_cut[conversation, tokens_cut] = self._latest[conversation]
+
+    def read_if_whole(self, call: _Call, past: _Past | None) -> float:
+        """The tokens that a call would have read from the cache if nothing had ever been cut."""
+        is_hit = _is_hit(call, past)
+        if past is None or not _is_disturbed(call, past):
+            return call.read + is_hit * (call.removed_before + call.lost)
+        if is_hit:
+            chance = 1.0
+        elif call.asks_for_no_cache or "cache_break" in call.kind.facts or not self._is_in_time(call, past):
+            chance = 0.0
+        else:
+            chance = past.hits / past.chances if past.chances else 1.0
+        shared = min(past.call.trimmed + call.removed_before - past.shortfall, call.whole)
+        return call.read + chance * max(shared - call.read, 0) if shared >= call.minimum else call.read
+
+
+def _read_if_cut(call: _Call, past: _Past | None) -> float:
+    """The tokens that an observed call would have read from the cache if the budget had been enforced."""
+    read = call.read - call.removed_before - call.lost if _is_hit(call, past) else call.read
+    if call.lost and "look_back" in cache_rule(call.kind.model):  # Only the breakpoint after the head still matches.
+        read = 0
+    read = min(max(read, min(call.read, call.head)), call.trimmed)
+    return read if read >= call.minimum else 0
+
+
+def _saving(table: CallTable, row: int, call: _Call, other_read: float, rates: Rates, logged: LoggedRates) -> float:
+    is_observed = "observed" in call.kind.facts
+    other_size = call.trimmed if is_observed else call.whole
+    reply = (table.columns["cost.output"][row] + table.columns["cost.reasoning"][row]) / DOLLAR
+    paid = call.size * rates.fresh - call.read * rates.miss + reply
+    other = (other_size * rates.fresh - min(other_read, other_size) * rates.miss) * logged.tier_factor(
+        row, "input", other_size, rates
+    )
+    other += reply * logged.tier_factor(row, "output", other_size, rates)
+    return paid - other if is_observed else other - paid
+
+
+def _missed(call: _Call, past: _Past | None, rates: Rates, write_premium: float) -> float:
+    # With no call before it in the log, only the head is likely to have been sent, unless a break shows otherwise.
+    earlier = call.size if "cache_break" in call.kind.facts else call.head
+    reusable = min(past.call.size if past else earlier, call.size)
+    reusable = reusable if reusable >= call.minimum else 0
+    return max(reusable - call.read, 0) * rates.miss - (call.size - reusable) * write_premium

@@ -1,0 +1,111 @@
+"""The report's saving, against the bills for the same traffic played both ways."""
+
+import pytest
+
+from ctxbudget import Budget, Enforcer, Summary, Usage, retrieval
+from tests.conftest import room
+from tests.support.caching import play
+from tests.support.dialects import ANTHROPIC, CHAT, agent, prose
+from tests.support.logs import answer, chat, rewrite
+
+BOTH = pytest.mark.parametrize("dialect", [CHAT, ANTHROPIC], ids=repr)
+SYSTEM = prose(1200, 999)
+
+
+def agent_run(dialect, steps=40):
+    return [dialect.request(agent(dialect, step), SYSTEM) for step in range(steps)]
+
+
+def long_chat(dialect):
+    return [dialect.request(chat(dialect, turn, words=300), "Be brief.") for turn in range(40)]
+
+
+def changing_prompt(dialect):
+    return [dialect.request(agent(dialect, step), f"It is {step} o'clock. {SYSTEM}") for step in range(30)]
+
+
+def documents_sent_once(dialect):
+    def asked(turn):
+        history = chat(dialect, turn, words=300)[:-1]
+        found = "".join(retrieval(prose(400, 50 * turn + n), 1 / (n + 1)) for n in range(12))
+        return dialect.request(history + dialect.user(f"{found} Question {turn}?"), SYSTEM)
+
+    return [asked(turn) for turn in range(25)]
+
+
+def bills(requests, tmp_path, budget, caches=True, **options):
+    """Those for sending everything, observed, and for enforcing the budget."""
+    observer = Enforcer(budget.replace(mode="observe"), log=tmp_path / "observed.jsonl")
+    enforcer = Enforcer(budget, log=tmp_path / "enforced.jsonl", **options)
+    return play(observer, requests, caches=caches), play(enforcer, requests, caches=caches)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("traffic", "caches"),
+    [(agent_run, True), (agent_run, False), (long_chat, True), (changing_prompt, True), (documents_sent_once, True)],
+)
+def test_the_saving_is_the_difference_between_the_bills(run, tmp_path, dialect, traffic, caches):
+    whole, cut = bills(traffic(dialect), tmp_path, room(6000), caches)
+    enforced, observed = (
+        run("report", tmp_path / f"{name}.jsonl", "--json")["saving"] for name in ("enforced", "observed")
+    )
+    assert float(enforced["saved"]) == pytest.approx(whole - cut, abs=0.01 * whole)
+    assert float(observed["would_save"]) == pytest.approx(whole - cut, abs=0.02 * whole)
+    assert enforced["would_save"] is observed["saved"] is None
+
+
+@BOTH
+def test_cutting_too_often_has_a_negative_saving_and_says_so(run, tmp_path, dialect):
+    whole, cut = bills(agent_run(dialect, 25), tmp_path, room(6000, compact_to=0.78))
+    saving = run("report", tmp_path / "enforced.jsonl", "--json")["saving"]
+    assert float(saving["saved"]) == pytest.approx(whole - cut, abs=0.01 * whole)
+    assert whole < cut
+    assert "The saving is negative" in run("report", tmp_path / "enforced.jsonl")
+
+
+def test_summaries_are_taken_off(run, tmp_path):
+    written = Summary("They talked.", "gpt-4o", Usage(input=20_000))
+    whole, cut = bills(long_chat(CHAT), tmp_path, room(6000), summarizer=lambda _: written)
+    saving = run("report", tmp_path / "enforced.jsonl", "--json")["saving"]
+    assert float(saving["saved"]) == pytest.approx(whole - cut, abs=0.01 * whole)
+    assert float(saving["summaries"]) > 0.1 * whole
+
+
+def test_a_price_cliff_that_was_avoided_counts(run, tmp_path):
+    messages = chat(CHAT, 30, words=10_000)
+    requests = [CHAT.request(messages[:end], model="gemini-2.5-pro") for end in (57, 59, 61)]
+    whole, cut = bills(requests, tmp_path, Budget(reserved_output=100, stay_under_price_cliff=True))
+    for name, key in (("enforced", "saved"), ("observed", "would_save")):
+        saving = run("report", tmp_path / f"{name}.jsonl", "--json")["saving"]
+        assert float(saving[key]) == pytest.approx(whole - cut, abs=0.02 * whole)
+
+
+def test_the_savings_of_filters_add_up(run, log):
+    enforcer = Enforcer(room(6000), log=log)
+    play(enforcer, agent_run(CHAT, 30), tenant="a")
+    play(enforcer, long_chat(ANTHROPIC), tenant="b")
+    parts = [float(run("report", log, "--tag", f"tenant={name}", "--json")["saving"]["saved"]) for name in "ab"]
+    assert all(parts)
+    assert float(run("report", log, "--json")["saving"]["saved"]) == pytest.approx(sum(parts), abs=1e-5)
+
+
+def test_a_cache_that_had_expired_would_not_have_helped(run, log):
+    play(Enforcer(room(6000), log=log), agent_run(CHAT, 30), caches=False)
+    quick = run("report", log, "--json")["saving"]["saved"]
+    rewrite(log, lambda line, number: line | {"time": f"2026-12-{number + 1:02}T00:00:00Z"})
+    assert run("report", log, "--json")["saving"]["saved"] == quick
+
+
+def test_where_the_log_cannot_support_a_figure_it_says_why(run, log):
+    enforcer = Enforcer(room(3000), log=log)
+    answer(enforcer, CHAT.request(agent(CHAT, 20), model="my-deployment"))
+    enforcer.reconcile(enforcer.preflight(CHAT.request(agent(CHAT, 21))), {"choices": []})
+    saving = run("report", log, "--json")["saving"]
+    assert (saving["saved"], saving["calls_left_out"]) == (None, 2)
+    assert "1 cut call had no usage and 1 cut call had no known price" in saving["text"]
+    answer(Enforcer(room(3000), log=log, summarizer=lambda _: "They searched."), CHAT.request(agent(CHAT, 60)))
+    saving = run("report", log, "--json")["saving"]
+    assert float(saving["saved"]) > 0
+    assert "leaves some out" in saving["text"]
+    assert "summaries of 1 call, whose cost is not known" in saving["text"]
