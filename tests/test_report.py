@@ -23,7 +23,11 @@ def found(report, kind):
 
 
 def as_release_0_1(line, _):
-    return {key: value for key, value in line.items() if key not in ("too_long", "question_tokens", "largest_tool")}
+    return {
+        key: value
+        for key, value in line.items()
+        if key not in ("too_long", "question_tokens", "largest_tool", "summaries_or_recall")
+    }
 
 
 def test_the_report_adds_up(run, log):
@@ -131,14 +135,14 @@ def test_observe_mode_cuts_and_refuses_nothing(run, log):
     assert not any(point["cut"] or point["refused"] for point in report["timeline"])
 
 
-def test_a_partly_unpriced_cost_says_so_and_does_not_rank(run, log):
+def test_a_partly_unpriced_cost_says_so_and_still_ranks(run, log):
     enforcer = Enforcer(room(9000), log=log)
     answer(enforcer, CHAT.request(CHAT.user(prose(900))), tenant="small")
     answer(enforcer, CHAT.request(CHAT.user("Q")), tenant="large")
     for number in range(5):
         answer(enforcer, CHAT.request(CHAT.user(prose(3000, number)), model="my-deployment"), tenant="large")
     rows = run("report", log, "--json")["tags"]["tenant"]
-    assert [(row["value"], row["unpriced_calls"]) for row in rows] == [("large", 5), ("small", 0)]
+    assert [(row["value"], row["unpriced_calls"]) for row in rows] == [("small", 0), ("large", 5)]
     shown = {line.split(" ")[0]: line for line in reversed(run("report", log).splitlines())}
     assert "at least $" in shown["large"]
     assert "at least $" in shown["Spent"]
@@ -176,7 +180,8 @@ def test_a_changing_prompt_line_is_found_with_whose_it_is_and_since_when(run, lo
     assert finding["concerns"] == [{"tag": "tenant", "value": "initech"}]
     assert "line 2 of the system prompt broke the cache on 24 calls, for tenant initech, since" in finding["text"]
     assert found(report, "refused")[0]["concerns"] == [{"tag": "conversation", "value": "c-7"}]
-    assert run("report", log, "--tag", "tenant=acme", "--json")["findings"] == []
+    of_another = run("report", log, "--tag", "tenant=acme", "--json")["findings"]
+    assert [each["kind"] for each in of_another] == ["history_dropped"]
 
 
 def test_an_app_that_slides_its_own_window_is_found(run, log):

@@ -109,3 +109,47 @@ def test_where_the_log_cannot_support_a_figure_it_says_why(run, log):
     assert float(saving["saved"]) > 0
     assert "leaves some out" in saving["text"]
     assert "summaries of 1 call, whose cost is not known" in saving["text"]
+
+
+def finding(run, log, kind):
+    return next((each for each in run("report", log, "--json")["findings"] if each["kind"] == kind), None)
+
+
+@BOTH
+def test_a_changing_prompt_costs_what_mending_it_saves(run, log, dialect):
+    broken = play(Enforcer(room(10**5), log=log), changing_prompt(dialect))
+    mended = play(Enforcer(room(10**5)), agent_run(dialect, 30))
+    assert float(finding(run, log, "prompt_changes")["cost"]) == pytest.approx(broken - mended, rel=0.03)
+
+
+def test_no_caching_costs_what_caching_saves(run, log):
+    without = play(Enforcer(room(10**5), log=log), agent_run(ANTHROPIC, 20), caches=False)
+    cached = play(Enforcer(room(10**5)), agent_run(ANTHROPIC, 20))
+    assert float(finding(run, log, "no_caching")["cost"]) == pytest.approx(without - cached, rel=0.03)
+
+
+def test_findings_are_ranked_by_cost(run, log):
+    enforcer = Enforcer(room(8000), log=log)
+    play(enforcer, agent_run(ANTHROPIC, 4), caches=False)
+    play(enforcer, changing_prompt(CHAT))
+    answer(enforcer, CHAT.request(CHAT.user(prose(9000))))
+    answer(enforcer, CHAT.request(CHAT.user("Q"), model="my-deployment"))
+    *priced, last = run("report", log, "--json")["findings"]
+    costs = [float(each["cost"]) for each in priced]
+    assert (priced[0]["kind"], last["kind"], last["cost"]) == ("prompt_changes", "unpriced", None)
+    assert costs == sorted(costs, reverse=True)
+    assert costs[0] > costs[1] > costs[-1] == 0
+    assert "That cost about $0." in priced[0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "is_found"),
+    [({}, {}, True), ({"offer_recall": True}, {}, False), ({}, {"summarizer": lambda _: "Searched."}, False)],
+)
+def test_history_that_is_dropped_with_no_way_back_is_found(run, log, keys, options, is_found):
+    enforcer = Enforcer(room(3000, **keys), log=log, **options)
+    for turn in range(25):
+        answer(enforcer, CHAT.request(chat(CHAT, turn), tools=[{"type": "function", "function": {"name": "f"}}]))
+    found = finding(run, log, "history_dropped")
+    assert bool(found) == is_found
+    assert not found or ("offer_recall" in found["remedy"] and "summary_model" in found["remedy"])

@@ -154,3 +154,4 @@ class Line(TypedDict):
     conversation: NotRequired[str | None]
     caps: NotRequired[list[CapLine]]
     stop: NotRequired[Stop | None]
+    summaries_or_recall: NotRequired[bool]

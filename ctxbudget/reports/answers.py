@@ -174,7 +174,7 @@ def _spend(calls: Calls) -> dict[str, Any]:
 
 
 def _groups(calls: Calls, dimension: Dimension, label: str) -> list[dict[str, Any]]:
-    """The dearest first. Where a price is missing, cost would rank them wrongly, and prompt tokens do instead."""
+    """The dearest first, by what is known of their cost. Those with no known cost come last, by prompt tokens."""
     rows = []
     for value, part in calls.by(dimension).items():
         prompt = part.total("prompt")
@@ -188,5 +188,13 @@ def _groups(calls: Calls, dimension: Dimension, label: str) -> list[dict[str, An
                 "cost": _cost(part),
             }
         )
-    rank = "prompt_tokens" if calls.count("unpriced") else "cost"
-    return sorted(rows, key=lambda row: (-float(row[rank] or 0), -row["calls"], row[label] or ""))
+    return sorted(
+        rows,
+        key=lambda row: (
+            row["cost"] is None,
+            -float(row["cost"] or 0),
+            -row["prompt_tokens"],
+            -row["calls"],
+            row[label] or "",
+        ),
+    )

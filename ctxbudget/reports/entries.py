@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ctxbudget.core.size import SECTIONS
 from ctxbudget.ledger.line import Line, SummaryLine, UsageLine
 from ctxbudget.ledger.prices import BUCKETS
-from ctxbudget.reports.facts import Kind, kind_of, kind_of_summary, size_sent
+from ctxbudget.reports.facts import Kind, kind_of, kind_of_summary, section_over_ceiling, size_sent
 from ctxbudget.reports.reader import CONVERSATION_TAG
 from ctxbudget.reports.times import milliseconds
 
@@ -20,6 +20,7 @@ STAGES = ("requested", "sent", "actual")
 AMOUNTS = (
     *("prompt", "cache_read", "cache_write", "output"),
     *("counted", "bound", "size", "fill"),
+    "over_ceiling",
     *("prefix_lost", "removed", "cut_before", "cut_now"),
     *("cost", "cost.summaries", "own_summaries"),
     *(f"cost.{bucket}" for bucket in BUCKETS),
@@ -28,6 +29,7 @@ AMOUNTS = (
 """Those whose names do not say it:
 
 counted, bound, size    Our count of what was sent, its upper bound, and the best figure for it.
+over_ceiling            The tokens by which a section passed its ceiling.
 prefix_lost             The tokens of the previous prompt that new cuts changed, whether or not those were cached.
 removed                 What all cuts took or would take, in the provider's tokens.
 cut_before, cut_now     What the old and the new cuts took, by our count.
@@ -56,7 +58,7 @@ def entries_of(line: Line) -> list[Entry]:
     """That of a record's call, and one for each summary that was paid for."""
     kind, tags = _shared(kind_of(line)), line["tags"]
     new_cuts = tuple([(cut["count"], cut["tokens"]) for cut in line["cuts"] if cut["new"]])
-    call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line), new_cuts)
+    call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line, kind), new_cuts)
     paid = [summary for summary in line["summaries"] if summary["cost"] or summary["usage"]]
     return [call, *(_of_summary(call, summary, line) for summary in paid)]
 
@@ -86,13 +88,14 @@ def _usage(usage: UsageLine | None) -> list[int]:
     return [usage["input"] + read + written, read, written, usage["output"]]
 
 
-def _amounts(line: Line) -> list[int]:
+def _amounts(line: Line, kind: Kind) -> list[int]:
     """Each statement gives one line of AMOUNTS."""
     sent, size, buckets = line["sent"], size_sent(line), line["cost_by_bucket"] or {}
     prefix_lost = max([cut["cache_lost"] for cut in line["cuts"]], default=0)
     before, now = (sum([cut["tokens"] for cut in line["cuts"] if cut["new"] == new]) for new in (False, True))
     amounts = _usage(line["usage"])
     amounts += (sent["tokens"], sent["upper"], size, size * FULL // (line["room"] or 1)) if sent else (0, 0, 0, 0)
+    amounts.append(section_over_ceiling(line)[1] if kind.over_ceiling else 0)
     amounts += prefix_lost, _removed(line, before + now, size), before, now
     amounts += _money(line["cost"]), 0, sum([_money(summary["cost"]) for summary in line["summaries"]])
     amounts += map(_money, map(buckets.get, BUCKETS))

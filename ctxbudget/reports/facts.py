@@ -24,6 +24,7 @@ Fact = Literal[
     "carries_cuts",  # It went out with cuts, new or old.
     "has_cuts",  # The same, or in observe mode it would have.
     "prefix_cut",  # Its new cut changed what the call before had sent.
+    "history_lost",  # Its new cut dropped history, with neither summaries nor recall switched on.
     "cache_break",
     "repeating",  # Its newest steps made the same call, with the same result, many times.
     "uncached",  # It neither read from the provider's cache nor wrote to it.
@@ -88,7 +89,7 @@ def kind_of(line: Line) -> Kind:
     """That of a call."""
     sent, refusal, broken, sections = line["sent"], line["refusal"], line["cache_break"], line["sections"]
     new_cuts = tuple([(cut["section"], cut["action"], cut["reason"]) for cut in line["cuts"] if cut["new"]])
-    over_ceiling = _over_ceiling(line) if sent and not _goes_whole(line) else None
+    over_ceiling = section_over_ceiling(line)[0] if sent and not _goes_whole(line) else None
     is_comparable = sent and line["actual"] and line["status"] == "ok" and not line["events"]
     return Kind(
         model=line["model"],
@@ -155,6 +156,14 @@ def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
             yield "carries_cuts"
             if cut["cache_lost"]:
                 yield "prefix_cut"
+            if cut["new"] and (cut["section"], cut["action"]) == ("history", "dropped") and not _has_way_back(line):
+                yield "history_lost"
+
+
+def _has_way_back(line: Line) -> bool:
+    """Older logs show only a summary that was written or tried."""
+    tried = bool(line["summaries"]) or any(event.startswith("summary_") for event in line["events"])
+    return line.get("summaries_or_recall", tried)
 
 
 def _of_the_reply(line: Line) -> Iterator[Fact]:
@@ -180,15 +189,16 @@ def _of_the_reply(line: Line) -> Iterator[Fact]:
         yield "maybe_too_long"  # Release 0.1 did not log why a request was rejected.
 
 
-def _over_ceiling(line: Line) -> str | None:
+def section_over_ceiling(line: Line) -> tuple[str | None, int]:
+    """The first section that was sent over its ceiling, and by how many tokens."""
     sections, tolerance = line["sections"], 1 if line["mode"] == "observe" else _CEILING_TOLERANCE
     for name, use in sections.items():
         if use["budgeted"] is not None:
             results = sections.get("tool_results") if name == "history" else None
             shared = results["sent"] if results and results["budgeted"] is None else 0
-            if (use["sent"] or 0) + (shared or 0) > use["budgeted"] * tolerance:
-                return name
-    return None
+            if (tokens := (use["sent"] or 0) + (shared or 0)) > use["budgeted"] * tolerance:
+                return name, tokens - use["budgeted"]
+    return None, 0
 
 
 def _crowding(line: Line) -> tuple[str, str | None] | None:

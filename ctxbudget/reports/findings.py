@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ctxbudget.core.notes import counted
+from ctxbudget.reports import finding_costs as costs
 from ctxbudget.reports.caching import cache_rule
 from ctxbudget.reports.calls import Calls, Dimension
 from ctxbudget.reports.facts import Kind
 from ctxbudget.reports.times import iso, minute
 from ctxbudget.reports.verdict import TROUBLES
-from ctxbudget.reports.words import listed, name, percent
+from ctxbudget.reports.words import estimated, listed, name, percent
 
 _FEWEST_CALLS, _SMALLEST_SHARE, _MANY_CALLS = 3, 0.01, 50
 """A pattern takes three calls. It also takes a hundredth of all calls, unless it has fifty."""
@@ -33,6 +34,14 @@ _AFTER_A_STOP = {
     "store": "Bring the store back, or set `fail_open` to send calls unchecked while it is down.",
 }
 _KEEP_IT_LAST = "Move it into the newest user message, so that all before it stays the same."
+_COSTS_OF_TROUBLES: dict[str, Callable[[Calls], costs.Cost]] = {
+    "truncated": costs.of_whole_calls,
+    "over_room": costs.of_excess_over_room,
+    "over_ceiling": costs.of_excess_over_ceilings,
+    "too_long_at_first": lambda _: costs.DELAYED,
+    "uncounted": lambda _: costs.NOT_KNOWN,
+}
+"""The other troubles leave a call unanswered, and so unbilled."""
 
 
 class _Found(NamedTuple):
@@ -40,6 +49,7 @@ class _Found(NamedTuple):
     calls: Calls
     statement: str
     remedy: str
+    cost: costs.Cost
 
 
 class _Whom(NamedTuple):
@@ -56,11 +66,12 @@ class _Whom(NamedTuple):
 
 
 def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
-    """The gravest first. `concerns` has the model or tag values that each is particular to."""
+    """The dearest first, and of equal cost the gravest. `concerns` has the model or tag values that it is for."""
     patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
     fewest = max(_FEWEST_CALLS, min(_MANY_CALLS, _SMALLEST_SHARE * len(calls)))
     common = sorted((each for each in patterns if len(each.calls) >= fewest), key=lambda each: -len(each.calls))
-    found = [*_troubles(calls), *_repeats(calls), *common, *_unpriced(calls)]
+    found = [*_troubles(calls), *_repeats(calls), *_history_lost(calls), *common, *_unpriced(calls)]
+    found.sort(key=lambda each: (each.cost.dollars is None, -(each.cost.dollars or 0)))
     sizes = {each: {value: len(part) for value, part in calls.by(each).items()} for each in dimensions if found}
     return [_described(each, sizes) for each in found]
 
@@ -70,13 +81,15 @@ def _described(found: _Found, sizes: dict[Dimension, dict[str | None, int]]) -> 
     first, last = iso(times[found.calls.rows[0]]), iso(times[found.calls.rows[-1]])
     whom = _concerned(found.calls, sizes)
     when = f"at {minute(first)}" if minute(first) == minute(last) else f"since {minute(first)}, last at {minute(last)}"
+    statement = f"{found.statement[0].upper()}{found.statement[1:]}{f', {whom}' if whom else ''}"
     return {
         "kind": found.kind,
         "calls": len(found.calls),
+        "cost": None if found.cost.dollars is None else estimated(found.cost.dollars),
         "since": first,
         "until": last,
         "concerns": [{"tag": whom.dimension.tag, "value": value} for value in whom.values] if whom else [],
-        "text": f"{found.statement[0].upper()}{found.statement[1:]}{f', {whom}' if whom else ''}, {when} UTC.",
+        "text": f"{statement}, {when} UTC. {found.cost.text}",
         "remedy": found.remedy,
     }
 
@@ -99,7 +112,10 @@ def _troubles(calls: Calls) -> Iterator[_Found]:
     for trouble in TROUBLES:
         is_refusal = trouble.fact in ("refused", "would_refuse")
         for stop, affected in calls.having(trouble.fact).by_kind(_stop if is_refusal else lambda _: "").items():
-            yield _Found(trouble.fact, affected, trouble.said_of(affected), _AFTER_A_STOP.get(stop, trouble.remedy))
+            cost = _COSTS_OF_TROUBLES.get(trouble.fact, lambda _: costs.UNANSWERED)(affected)
+            yield _Found(
+                trouble.fact, affected, trouble.said_of(affected), _AFTER_A_STOP.get(stop, trouble.remedy), cost
+            )
 
 
 def _stop(kind: Kind) -> str:
@@ -111,12 +127,36 @@ def _repeats(calls: Calls) -> Iterator[_Found]:
         statement = (
             f"an agent kept making the same tool call, with the same result, on {counted(len(affected), 'call')}"
         )
-        yield _Found("repeating", affected, statement, "Unless it is polling, it is stuck. `max_repeats` stops that.")
+        yield _Found(
+            "repeating",
+            affected,
+            statement,
+            "Unless it is polling, it is stuck. `max_repeats` stops that.",
+            costs.of_whole_calls(affected),
+        )
+
+
+def _history_lost(calls: Calls) -> Iterator[_Found]:
+    if affected := calls.having("history_lost"):
+        yield _Found(
+            "history_dropped",
+            affected,
+            f"history was dropped on {counted(len(affected), 'call')}, with neither summaries nor recall",
+            "Set `offer_recall = true`, so that a model with tools can ask for what was cut. Or set "
+            '`summary_model = "same"`, which makes one paid call at each such cut.',
+            costs.FORGOTTEN,
+        )
 
 
 def _cache_breaks(calls: Calls) -> Iterator[_Found]:
     for (kind, cause, remedy), affected in calls.by_kind(_cause_of_break).items():
-        yield _Found(kind, affected, f"{cause} broke the cache on {counted(len(affected), 'call')}", remedy)
+        yield _Found(
+            kind,
+            affected,
+            f"{cause} broke the cache on {counted(len(affected), 'call')}",
+            remedy,
+            costs.of_missed_cache(affected),
+        )
 
 
 def _cause_of_break(kind: Kind) -> tuple[str, str, str] | None:
@@ -152,6 +192,7 @@ def _no_caching(calls: Calls) -> Iterator[_Found]:
             f"Claude was called with no caching: {counted(len(affected), 'call')} paid the full price for "
             f"{affected.total('prompt'):,} prompt tokens",
             'Set cache_control={"type": "ephemeral"} on the request, or add a cachePoint in Bedrock Converse.',
+            costs.of_missed_cache(affected),
         )
 
 
@@ -168,6 +209,7 @@ def _cut_too_often(calls: Calls) -> Iterator[_Found]:
             f"cuts come too often for a cache to pay: on {len(affected):,} of "
             f"{counted(sum(totals[each] for each in often), 'call')}",
             "Little of the room is free after each cut. Raise `window` or the ceiling, or lower `compact_to`.",
+            costs.of_missed_cache(affected),
         )
 
 
@@ -177,11 +219,13 @@ def _crowding(calls: Calls) -> Iterator[_Found]:
         share = affected.total(f"{section}.sent") / max(sum(kind.room * n for kind, n in affected.kinds), 1)
         subject += f", mostly from the tool {name(tool)}," if tool else ""
         statement = f"{subject} took {percent(share)} of the room on {counted(len(affected), 'call')}"
-        yield _Found("takes_the_room", affected, statement, remedy)
+        yield _Found("takes_the_room", affected, statement, remedy, costs.of_section(affected, section))
 
 
 def _unpriced(calls: Calls) -> Iterator[_Found]:
     lacks_price = calls.by_kind(lambda kind: ("unpriced" in kind.facts and kind.status in ("ok", "")) or None)
     for affected in lacks_price.values():
         statement = f"the spend leaves out {counted(len(affected), 'call')} with no known price"
-        yield _Found("unpriced", affected, statement, "Give the model its `prices`, or `like`, under `models`.")
+        yield _Found(
+            "unpriced", affected, statement, "Give the model its `prices`, or `like`, under `models`.", costs.NOT_KNOWN
+        )

@@ -222,7 +222,7 @@ class _Tables:
                     f"The rest made {counted(rest, 'call')}, and --json has them all."
                 )
             if "unpriced_calls" in counts and len(rows) > 1:
-                table.ranking = "Some costs are not known, so the rows are ranked by prompt tokens."
+                table.ranking = "The rows are ranked by the part of their cost that is known."
         return tables
 
     def _foremost(self, rows: list[Row]) -> list[Row]:
