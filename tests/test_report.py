@@ -157,6 +157,8 @@ def test_summaries_are_part_of_the_spend_but_are_not_calls(run, log):
     paid = sum(summary.cost for summary in record.summaries)
     assert (report["calls"], len(report["timeline"]), Decimal(report["spend"]["total"])) == (1, 1, record.cost + paid)
     assert {row["model"]: Decimal(row["cost"]) for row in report["spend"]["by_model"]}["gpt-4o-mini"] == paid > 0
+    assert Decimal(run("report", log, "--model", "gpt-4o-mini", "--json")["spend"]["total"]) == paid
+    assert "Only summaries" in run("report", log, "--model", "gpt-4o-mini")
 
 
 @pytest.mark.parametrize("cached", [None, 0.1])
@@ -226,6 +228,24 @@ def test_a_list_that_is_cut_short_says_so_and_json_has_all_of_it(run, log):
 def test_no_two_names_are_shown_alike():
     names = [None, "(untagged)", "", '""', "a", "a ", " a", "a  b", "a b", "a\nb", "a\u200bb", '"a "']
     assert len(set(map(words.name, names))) == len(names)
+
+
+@pytest.mark.parametrize("written", ["山田\u3000商事", "Acme\u00a0Inc", "می\u200cخواهم", "👩\u200d💻"])
+def test_a_name_is_shown_as_it_is_written(run, log, written):
+    for tenant in (written, "a\u202eb"):
+        answer(Enforcer(room(4000), log=log), CHAT.request(CHAT.user("Q")), tenant=tenant)
+    assert words.name(written) == written
+    assert all(each in run("report", log) for each in (written, '"a\\u202eb"'))
+
+
+def test_a_section_that_grew_and_observe_mode_are_explained(run, log):
+    answer(Enforcer(room(3000), log=log), CHAT.request(CHAT.user("Q") + agent(CHAT, 300, 1)[1:]))
+    assert "observe" not in run("report", log, "--json")["verdict"]["text"]
+    rewrite(log, lambda line, _: line | {"sections": {"history": line["sections"]["history"] | {"requested": 1}}})
+    answer(Enforcer(room(3000, mode="observe"), log=log), CHAT.request(CHAT.user("Q")))
+    shown = run("report", log)
+    assert "More was sent than requested in history" in shown
+    assert "1 of 2 calls was in observe mode" in shown
 
 
 def test_the_terminal_keeps_names_as_text(run, log):

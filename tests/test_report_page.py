@@ -1,16 +1,17 @@
 """The jobs that people do with the HTML report, in headless Chromium."""
 
 import json
+import re
 import shutil
 
 import pytest
 
-from ctxbudget import Budget, Enforcer
+from ctxbudget import Budget, Enforcer, Summary, Usage
 from ctxbudget.cli import main
-from ctxbudget.reports import html
+from ctxbudget.reports import html, timeline
 from tests.conftest import room
 from tests.support.dialects import CHAT, agent
-from tests.support.logs import answer, write_log, write_mixed_log
+from tests.support.logs import answer, rewrite, write_log, write_mixed_log
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -89,7 +90,10 @@ def test_the_most_cut_conversation_is_found_by_sorting_and_opens_with_its_marks(
     expect(page.locator("#scope")).to_contain_text("41 calls")
     assert on_chart(page, "window", "chart.scales.events.getLabels()") == ["cut", "refused"]
     assert 2000 <= on_chart(page, "window", "chart.scales.y.max") <= 2500
-    assert "refused: 1 call" in tooltip(page, "window", "refused", 0)
+    refused = tooltip(page, "window", "refused", 0)
+    assert "refused: 1 call" in refused
+    assert any(re.fullmatch(r"requested: [5-9],\d{3} tokens", line) for line in refused)
+    assert any(re.fullmatch(r"history: [\d,]+ tokens dropped", line) for line in tooltip(page, "window", "cut", 0))
 
 
 def test_a_finding_leads_to_its_tenant_and_filters_combine_and_come_off(log, opened, run):
@@ -115,7 +119,7 @@ def test_the_overview_has_shares_of_each_room_on_a_true_time_axis(log, opened):
     hours = on_chart(page, "timeline", "(chart.scales.x.max - chart.scales.x.min) / 3600000")
     assert hours == pytest.approx(150, rel=0.03)
     assert on_chart(page, "timeline", "chart.scales.y.max") == 1
-    assert tooltip(page, "timeline", "refused", 0) == ["refused: 1 call"]
+    assert tooltip(page, "timeline", "refused", 0)[0] == "refused: 1 call"
 
 
 def test_a_large_room_does_not_flatten_the_charts_and_shares_are_percentages(log, opened):
@@ -150,3 +154,69 @@ def test_a_page_that_is_full_keeps_the_most_cut_and_says_what_it_lacks(log, open
         titles[number] = page.locator("h2").first.inner_text()
     assert titles[7] == "Is the budget holding?"
     assert "Not on this page" in titles.values()
+
+
+def test_back_finds_the_page_as_it_was_left_and_a_dropdown_keeps_the_focus(log, opened):
+    write_mixed_log(log)
+    page = opened()
+    table = section(page, "By conversation")
+    table.get_by_role("button", name="Show all 12 rows").click()
+    table.get_by_role("button", name="value").click()
+    (last := table.locator("tbody button").last).scroll_into_view_if_needed()
+    scrolled = page.evaluate("scrollY")
+    last.click()
+    expect(page).to_have_title("conversation: c-11 · ctxbudget report")
+    assert page.evaluate("scrollY") == 0
+    page.go_back()
+    expect(table.locator("tbody button")).to_have_text([f"c-{number}" for number in range(12)])
+    assert page.evaluate("scrollY") == scrolled > 0
+    page.get_by_role("combobox", name="tenant").focus()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#filter")).to_contain_text("tenant: acme")
+    expect(page.get_by_role("combobox", name="tenant")).to_be_focused()
+
+
+def test_a_model_keeps_its_colour_and_the_summarizers_has_a_page(log, opened):
+    write_mixed_log(log)
+    written = Summary("They searched.", "gpt-4o-mini", Usage(input=10**7))
+    answer(Enforcer(room(3000), log=log, summarizer=lambda _: written), CHAT.request(agent(CHAT, 60)))
+    page, script = opened(), "chart.data.datasets.map(set => [set.label, set.backgroundColor])"
+    colours = dict(on_chart(page, "timeline", script)[:2])
+    for model, colour in colours.items():
+        page.get_by_role("combobox", name="model").select_option(model)
+        expect(page.locator("#filter")).to_contain_text(model)
+        assert on_chart(page, "timeline", script)[0] == [model, colour]
+    page.get_by_role("combobox", name="model").select_option("gpt-4o-mini")
+    expect(page.locator("#scope")).to_contain_text("Only summaries")
+    expect(section(page, "What did it cost?")).to_contain_text("Spent $")
+
+
+def test_a_tooltip_fits_a_phone_and_one_call_has_all_its_lines(log, opened):
+    model = "us.anthropic.claude-sonnet-4-5-20250929-v1:0-WWWWWWWWWWWWWW"
+    answer(Enforcer(room(3000), log=log), CHAT.request(agent(CHAT, 4), model=model))
+    page = opened(360)
+    assert model in "".join(tooltip(page, "timeline", model, 0))
+    assert on_chart(page, "timeline", "chart.tooltip.x >= 0 && chart.tooltip.x + chart.tooltip.width <= chart.width")
+    assert on_chart(page, "timeline", "chart.scales.x.ticks.length") > 1
+    lengths = "chart.data.datasets.filter(set => set.type == 'line').map(set => set.data.at(-1).x - set.data[0].x)"
+    assert on_chart(page, "window", lengths) == [1, 1]
+
+
+def test_an_event_in_a_span_has_its_own_time(log, opened, monkeypatch):
+    monkeypatch.setattr(timeline, "MOST_CALLS", 20)
+    write_mixed_log(log)
+    page = opened()
+    tooltip(page, "timeline", "refused", 0)
+    assert on_chart(page, "timeline", "chart.tooltip.title") == ["2026-12-07 06:00:00 UTC"]
+
+
+def test_a_rejected_call_does_not_look_like_the_others(log, opened):
+    enforcer = Enforcer(room(3000), log=log)
+    for steps in (2, 3):
+        answer(enforcer, CHAT.request(agent(CHAT, steps)))
+    error = {"status": "failed", "error": "BadRequestError 400", "too_long": True, "usage": None, "actual": None}
+    rewrite(log, lambda line, number: line | error if number else line)
+    page = opened()
+    first, second = on_chart(page, "window", "chart.getDatasetMeta(0).data.map(bar => bar.options.backgroundColor)")
+    assert first != second
+    assert "BadRequestError 400, too long" in tooltip(page, "window", "rejected", 0)

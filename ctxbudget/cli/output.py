@@ -14,6 +14,7 @@ from rich.text import Text
 
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.reports.outline import Table
+from ctxbudget.reports.words import CONTROLS
 
 _BAR = 20
 _LONGEST_WORD = 24
@@ -29,7 +30,7 @@ class UnwritableOutput(CtxBudgetError, ValueError):
 
 def inert(text: str) -> str:
     """Text with whatever a terminal would act on written out as an escape."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _console(*, stderr: bool = False) -> Console:

@@ -54,13 +54,14 @@ class Entry(NamedTuple):
     new_cuts: tuple[tuple[int, int], ...]
 
 
-def entries_of(line: Line) -> list[Entry]:
-    """That of a record's call, and one for each summary that was paid for."""
+def entries_of(line: Line, model: str | None = None) -> list[Entry]:
+    """That of a record's call, and one for each summary that was paid for. With a summarizer's `model`, only its."""
     kind, tags = _shared(kind_of(line)), line["tags"]
     new_cuts = tuple([(cut["count"], cut["tokens"]) for cut in line["cuts"] if cut["new"]])
     call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line, kind), new_cuts)
     paid = [summary for summary in line["summaries"] if summary["cost"] or summary["usage"]]
-    return [call, *(_of_summary(call, summary, line) for summary in paid)]
+    entries = [call, *(_of_summary(call, summary, line) for summary in paid)]
+    return entries if model in (None, line["model"]) else [each for each in entries if each.kind.model == model]
 
 
 def _of_summary(call: Entry, summary: SummaryLine, line: Line) -> Entry:

@@ -31,6 +31,8 @@ Fact = Literal[
     "client_summary",  # It asked for a summary of the client's own history, so it may pass the room.
     "over_room",
     "over_ceiling",
+    "rejected",  # The server answered with an error.
+    "failed",  # No answer came.
     "truncated",
     "too_long",
     "too_long_at_first",  # It was cut, and sent again.
@@ -179,6 +181,8 @@ def _of_the_reply(line: Line) -> Iterator[Fact]:
         yield "has_usage"
         if not usage["cache_read"] and not usage["cache_write"]:
             yield "uncached"
+    if line["status"] == "failed":
+        yield "rejected" if line.get("too_long") or (line["error"] or "")[-3:].isdigit() else "failed"
     if "truncated_by_server" in line["events"]:
         yield "truncated"
     if line.get("too_long") or "overflow_not_recovered" in line["events"]:

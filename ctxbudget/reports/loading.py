@@ -1,5 +1,6 @@
 """Turn a log's records into a table of calls."""
 
+import functools
 import itertools
 import sys
 from array import array
@@ -25,7 +26,8 @@ def load(reader: LogReader, by: Collection[str] = ()) -> Calls:
     """All calls of some logs. `by` names the only tags to keep."""
     kinds: _Numbered[Kind] = _Numbered()
     cuts: _Numbered[tuple[tuple[int, int], ...]] = _Numbered()
-    tags, entries = _Tags(by), itertools.chain.from_iterable(reader.read(entries_of))
+    records = reader.read(functools.partial(entries_of, model=reader.model), with_summaries=True)
+    tags, entries = _Tags(by), itertools.chain.from_iterable(records)
     columns: dict[str, Sequence[int]] = {
         name: array("B") for name in ("time", "kind", "conversation", "cuts", *AMOUNTS)
     }

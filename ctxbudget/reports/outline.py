@@ -51,8 +51,10 @@ class Part:
 
 def scope(report: Report) -> str:
     """What the report covers."""
-    period = f", {minute(report['from'])} to {minute(report['to'])} UTC" if report["calls"] else ""
-    return f"{counted(report['calls'], 'call')}{period}."
+    if not report["from"]:
+        return "0 calls."
+    what = counted(report["calls"], "call") if report["calls"] else "Only summaries"
+    return f"{what}, {minute(report['from'])} to {minute(report['to'])} UTC."
 
 
 def left_out(reader: LogReader) -> str:
@@ -83,8 +85,7 @@ def parts(report: Report, most_rows: int) -> list[Part]:
     errors = {"calls": _number, "median": percent, "p95": percent, "bias": "{:+.1%}".format, "bound_held": percent}
     buckets = [{"bucket": bucket, "cost": amount} for bucket, amount in report["spend"]["by_bucket"].items()]
     others, tags = report["tags_not_grouped"], sorted(report["tags"].items(), key=lambda item: _breadth(item[1]))
-    return [
-        Part("How full was the room over time?", _headroom(report), chart="timeline", note=_spans(report)),
+    costs = [
         Part(
             "What did it cost?",
             spend(report),
@@ -92,13 +93,19 @@ def parts(report: Report, most_rows: int) -> list[Part]:
             note=_ungrouped(others),
         ),
         *(Part(f"By {name(tag)}", "", table.groups(rows, Dimension(tag))) for tag, rows in tags),
+    ]
+    if not report["calls"]:  # The summarizer's calls have a cost, and nothing else.
+        return costs
+    return [
+        Part("How full was the room over time?", _headroom(report), chart="timeline", note=_spans(report)),
+        *costs,
         _cuts_and_refusals(report["holding"], table),
         Part(
             "Where does the room go?",
             "Each section's mean share of the room, over the calls that were sent.",
             table.of(report["sections"], 1, section=str, **shares),
             "sections",
-            "Providers report only a total, so the actual split is apportioned by the local count.",
+            _on_sections(report["sections"]),
         ),
         _cache(report["cache"], table),
         Part(
@@ -114,6 +121,16 @@ def parts(report: Report, most_rows: int) -> list[Part]:
 def _breadth(groups: list[Row]) -> tuple[int, int]:
     """Tags that more calls have come first, and of those a broad one such as a tenant before a conversation."""
     return sum(row["calls"] for row in groups if row["value"] is None), len(groups)
+
+
+def _on_sections(sections: list[Row]) -> str:
+    note = "Providers report only a total, so the actual split is apportioned by the local count."
+    if grown := [row["section"] for row in sections if round(row["sent"] or 0, 3) > round(row["requested"] or 0, 3)]:
+        note += (
+            f" More was sent than requested in {listed(grown)}, since what a cut leaves counts where it is put: a recap"
+            " of dropped history as a tool result, and notes, summaries and recalled messages as history."
+        )
+    return note
 
 
 def _headroom(report: Report) -> str:

@@ -54,10 +54,16 @@ class LogReader:
         self.paths, self.tags, self.model, self.progress = paths, set(tags), model, progress
         self.skipped = self.filtered = self.duplicates = 0
 
-    def read(self, keep: Callable[[Line], T]) -> Iterator[T]:
-        """What a function keeps of each record, in order. For a large log it runs in other processes."""
+    def read(self, keep: Callable[[Line], T], *, with_summaries: bool = False) -> Iterator[T]:
+        """What a function keeps of each record, in order. For a large log it runs in other processes.
+
+        Args:
+            with_summaries: A record also matches the model if that wrote one of its summaries.
+        """
         seen: set[int] = set()
-        for skipped, records in _mapped(functools.partial(_parse, keep, self.tags, self.model), self._batches()):
+        for skipped, records in _mapped(
+            functools.partial(_parse, keep, self.tags, self.model, with_summaries), self._batches()
+        ):
             self.skipped += skipped
             for name, kept in records:
                 if (identity := hash(name)) in seen:
@@ -94,7 +100,7 @@ class LogReader:
 
 
 def _parse(
-    keep: Callable[[Line], T], tags: set[tuple[str, str]], model: str | None, batch: list[bytes]
+    keep: Callable[[Line], T], tags: set[tuple[str, str]], model: str | None, with_summaries: bool, batch: list[bytes]
 ) -> tuple[int, list[tuple[str, T | None]]]:
     """How many lines are not records, and each record's id and time with what is kept of it, if it is wanted."""
     validate, skipped, records = _validator().validator.validate_json, 0, []
@@ -107,7 +113,8 @@ def _parse(
             continue
         if (name := line.get("conversation")) and not any(map(CONVERSATION_TAG.fullmatch, line["tags"])):
             line["tags"]["conversation"] = name
-        is_wanted = tags <= line["tags"].items() and model in (None, line["model"])
+        summarizers = [summary["model"] for summary in line["summaries"] if with_summaries]
+        is_wanted = tags <= line["tags"].items() and model in (None, line["model"], *summarizers)
         records.append((line["id"] + line["time"], keep(line) if is_wanted else None))
     return skipped, records
 

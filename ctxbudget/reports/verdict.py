@@ -99,6 +99,21 @@ TROUBLES = (
 
 def verdict(calls: Calls) -> dict[str, Any]:
     """`answer` is `yes`, `no` or `unknown`, with its `reasons`. `text` says both."""
+    found, observed, total = _verdict(calls), calls.count("observed"), calls.count("call")
+    if observed:
+        which = (
+            "All calls were"
+            if observed == total
+            else f"{observed:,} of {counted(total, 'call')} {'was' if observed == 1 else 'were'}"
+        )
+        found["text"] += f" {which} in observe mode, which enforces nothing."
+    return found
+
+
+def _verdict(calls: Calls) -> dict[str, Any]:
+    if calls and not calls.count("call"):
+        reason = "this model only wrote summaries, to which no budget applies"
+        return {"answer": "unknown", "reasons": [reason], "text": f"Not known: {reason}."}
     troubles = [trouble for trouble in TROUBLES if calls.count(trouble.fact)]
     reasons = [trouble.said_of(calls) for trouble in troubles]
     if troubles:

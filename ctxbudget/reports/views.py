@@ -12,10 +12,9 @@ from ctxbudget.core.size import SECTIONS
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.reports.answers import Report, answers
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
-from ctxbudget.reports.facts import COUNTED_AS
 from ctxbudget.reports.outline import Part, Table, by_interest, parts, scope, spend
 from ctxbudget.reports.reader import CONVERSATION_TAG
-from ctxbudget.reports.timeline import MOST_CALLS
+from ctxbudget.reports.timeline import EVENTS, MOST_CALLS
 from ctxbudget.reports.times import milliseconds
 from ctxbudget.reports.words import name
 
@@ -28,8 +27,10 @@ _FURTHER_FILTER = 100
 """A view with one more filter comes as late as a value this many times further down its table."""
 _CALLS_IN_LARGE_VIEWS, _MOST_VIEWS = 2_200_000, 5000
 """These bound the time that a page takes. A million calls can be narrowed by their model and by one broad tag."""
-_MOST_MODELS = 7
-"""How many can be told apart by colour."""
+_COLOURS = 6
+"""So many models get a colour of their own, and the rest share one more."""
+_MOST_ERRORS = 3
+"""In one tooltip."""
 
 
 class Views:
@@ -39,10 +40,12 @@ class Views:
         self._by = by
         self._numbers: dict[bytes, int] = {}
         self._waiting: list[tuple[int, int, Calls]] = []
+        self._colours: dict[str, int] = {}
 
     def of_all(self, calls: Calls, report: Report) -> View:
         """The first view, number 0."""
         self._numbers[fingerprint(calls.rows.tobytes())] = 0
+        self._colours = {model: colour for colour, model in enumerate(_models(report)[:_COLOURS])}
         return self._view(calls, report, _ROWS_IN_ALL, lateness=1)
 
     def narrowed(self) -> Iterator[tuple[int, View]]:
@@ -82,7 +85,7 @@ class Views:
                 for part in outline
             ],
             "sections": report["sections"],
-            **_points(report, with_sections=is_one_window),
+            **_points(report, self._colours, with_sections=is_one_window),
         }
 
     def _table(self, table: Table, calls: Calls, report: Report, lateness: int) -> dict[str, Any]:
@@ -121,17 +124,35 @@ def _is_one_window(report: Report) -> bool:
     return len(single) == len(report["tags"]) and len({point["room"] for point in report["timeline"]} - {None}) == 1
 
 
-def _points(report: Report, *, with_sections: bool) -> dict[str, Any]:
-    """The timeline by column, which is far smaller."""
-    points = report["timeline"]
-    models = [row["model"] for row in report["spend"]["by_model"]]
-    names = list(map(name, models))
-    if len(models) > _MOST_MODELS:
-        names[_MOST_MODELS - 1 :] = [f"{len(models) - _MOST_MODELS + 1:,} other models"]
-    series = {model: min(position, len(names) - 1) for position, model in enumerate(models)}
-    columns = {key: [point[key] for point in points] for key in ("calls", "peak", "room", "compact_at", *COUNTED_AS)}
-    columns["model"] = [series[point["model"]] for point in points]
+def _models(report: Report) -> list[str]:
+    """Those that have points, the dearest first."""
+    return [row["model"] for row in report["spend"]["by_model"] if row["calls"]]
+
+
+def _details(event: dict[str, Any]) -> list[str]:
+    """The lines of an event's tooltip."""
+    lines = [f"{name(cut['section'])}: {cut['tokens']:,} tokens {name(cut['action'])}" for cut in event.get("took", ())]
+    lines += [f"requested: {event['largest']:,} tokens"] if event.get("largest") else []
+    return lines + list(map(name, event.get("errors", [])[:_MOST_ERRORS]))
+
+
+def _points(report: Report, colours: dict[str, int], *, with_sections: bool) -> dict[str, Any]:
+    """The timeline by column, which is far smaller. A point's `model` is its colour, which is the same in all views."""
+    points, models = report["timeline"], _models(report)
+    names = {colours[model]: name(model) for model in models if model in colours}
+    if others := [model for model in models if model not in colours]:
+        names[_COLOURS] = f"{len(others):,} other models" if others[1:] else name(others[0])
+    keys = ("calls", "peak", "room", "compact_at", "answered", *EVENTS)
+    columns = {key: [point[key] for point in points] for key in keys}
+    columns["model"] = [colours.get(point["model"], _COLOURS) for point in points]
+    columns["events"] = [
+        {
+            key: [*(milliseconds(event[end]) - milliseconds(point["time"]) for end in ("from", "to")), _details(event)]
+            for key, event in point["events"].items()
+        }
+        for point in points
+    ]
     times = [milliseconds(point["time"]) for point in points]
     columns["elapsed"] = [later - earlier for earlier, later in itertools.pairwise([0, *times])]
     columns |= {section: [point["sections"][section] for point in points] for section in SECTIONS if with_sections}
-    return {"models": names, "points": columns}
+    return {"models": sorted(names.items()), "points": columns}

@@ -1,6 +1,7 @@
 """Figures and names as a report writes them."""
 
 import json
+import re
 import zlib
 from collections.abc import Sequence
 from decimal import Decimal
@@ -8,6 +9,11 @@ from decimal import Decimal
 from ctxbudget.core.money import dollars
 
 UNTAGGED = "(untagged)"
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+"""What a terminal would act on, what breaks a line or turns its direction, and halves of a surrogate pair.
+
+Other characters that leave no ink, such as joiners and wide spaces, are part of how names are spelt.
+"""
 _LONGEST_NAME, _NAME_END = 60, 16
 _ESTIMATE_PLACES = 6
 
@@ -39,8 +45,9 @@ def name(value: str | None) -> str:
     """A name from a log, short enough to show. No two names come out alike."""
     if value is None:
         return UNTAGGED
-    if value in ("", UNTAGGED) or value.startswith('"') or value != " ".join(value.split()) or not value.isprintable():
-        value = json.dumps(value, ensure_ascii=not value.isprintable())
+    has_hidden_spaces = value != value.strip(" ") or "  " in value  # A page would not show those.
+    if value in ("", UNTAGGED) or value.startswith('"') or has_hidden_spaces or CONTROLS.search(value):
+        value = CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
     if len(value) <= _LONGEST_NAME:
         return value
     return f"{value[: _LONGEST_NAME - 2 * _NAME_END]}…{value[-_NAME_END:]} #{zlib.crc32(value.encode()):08x}"

@@ -16,6 +16,12 @@ const TIME_STEPS = [
   ...[1, 2, 4, 7, 14, 30, 60, 120, 365].map((days) => days * DAY),
 ];
 const PIXELS_PER_TIME_LABEL = 80;
+// Around a lone call the time axis reaches this far, so that it has several labels.
+const SHORTEST_MARGIN = 2 * SECOND;
+// What a tooltip or a legend needs beside its text, for padding, a colour box and a caret.
+const PIXELS_BESIDE_TEXT = 60;
+// Added to a colour for a call that got no answer.
+const PALE = "40";
 // Each event has a lane of its own under the chart.
 const EVENTS = [
   { key: "cut", label: "cut", pointStyle: "triangle", colour: "--ink" },
@@ -23,6 +29,8 @@ const EVENTS = [
   { key: "cache_breaks", label: "cache break", pointStyle: "rectRot", colour: "--unknown" },
   { key: "refused", label: "refused", pointStyle: "crossRot", colour: "--no" },
   { key: "would_refuse", label: "would refuse", pointStyle: "crossRot", colour: "--soft" },
+  { key: "rejected", label: "rejected", pointStyle: "rect", colour: "--no" },
+  { key: "failed", label: "failed", pointStyle: "rect", colour: "--soft" },
 ];
 
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
@@ -43,15 +51,24 @@ function pointsOf(view) {
   }));
 }
 
-// The datasets and the axis that mark events. `x` gives a point's place.
+// One mark. An event has its first and last time, each from that of its point, and lines that say what happened.
+function eventMark(point, { key, label }, x) {
+  const [first, last, details] = point.events[key];
+  const [from, to] = [stamp(point.time + first), stamp(point.time + last)];
+  return {
+    x: x(point, point.time + first), y: label, point,
+    when: from === to ? `${from} UTC` : `${from} to ${to} UTC`,
+    text: [`${label}: ${callsOf(point[key])}`, ...details],
+  };
+}
+
+// The datasets and the axis that mark events. `x` gives the place for a point's event at a time.
 function eventLanes(points, x) {
   const events = EVENTS.filter(({ key }) => points.some((point) => point[key]));
   const datasets = events.map(({ key, label, pointStyle, colour }) => ({
     type: "scatter", label, yAxisID: "events", pointStyle, pointRadius: 4, clip: false, isEvent: true,
     borderColor: themed(colour), backgroundColor: themed(colour), borderWidth: pointStyle === "crossRot" ? 2 : 0,
-    data: points.filter((point) => point[key]).map((point) => (
-      { x: x(point), y: label, point, text: `${label}: ${callsOf(point[key])}` }
-    )),
+    data: points.filter((point) => point[key]).map((point) => eventMark(point, { key, label }, x)),
   }));
   const axis = {
     type: "category", labels: events.map(({ label }) => label), offset: true, position: "left",
@@ -68,13 +85,41 @@ function mainAxis(title, callback) {
   };
 }
 
+// A canvas does not wrap text. This breaks it at spaces, and a word that is too long for a line anywhere.
+function wrapped(chart, text, weight = "normal") {
+  const { ctx } = chart;
+  const fits = (line) => ctx.measureText(line).width <= chart.width - PIXELS_BESIDE_TEXT;
+  const lines = [""];
+  ctx.save();
+  ctx.font = `${weight} ${Chart.defaults.font.size}px ${Chart.defaults.font.family}`;
+  for (const piece of text.split(/(?<= )/).flatMap((word) => (fits(word) ? [word] : [...word]))) {
+    if (!fits(lines.at(-1) + piece)) lines.push("");
+    lines[lines.length - 1] += piece;
+  }
+  ctx.restore();
+  return lines;
+}
+
 // Each point carries the words of its own tooltip, so that none shows the place where a mark is drawn as its value.
-function plugins(title) {
+function plugins(title, label = (mark) => mark.text) {
+  const { generateLabels } = Chart.defaults.plugins.legend.labels;
+  const shortened = (chart, item) => {
+    const lines = wrapped(chart, item.text);
+    return lines.length > 1 ? { ...item, text: `${lines[0]}…` } : item;
+  };
   return {
-    legend: { labels: { filter: (item, data) => !data.datasets[item.datasetIndex].isEvent } },
+    legend: {
+      labels: {
+        generateLabels: (chart) => generateLabels(chart).map((item) => shortened(chart, item)),
+        filter: (item, data) => !data.datasets[item.datasetIndex].isEvent,
+      },
+    },
     tooltip: {
       filter: (item) => item.raw.text,
-      callbacks: { title: (items) => (items.length ? title(items[0].raw.point) : ""), label: (item) => item.raw.text },
+      callbacks: {
+        title: ([item]) => (item ? wrapped(item.chart, title(item.raw), "bold") : ""),
+        label: (item) => [label(item.raw)].flat().flatMap((line) => wrapped(item.chart, line)),
+      },
     },
   };
 }
@@ -87,7 +132,7 @@ function limitLine(label, data, look = {}) {
 }
 
 function timeAxis(first, last) {
-  const margin = Math.max((last - first) / 100, SECOND);
+  const margin = Math.max((last - first) / 100, SHORTEST_MARGIN);
   let step = SECOND;
   return {
     type: "linear", min: first - margin, max: last + margin, title: { display: true, text: "UTC" },
@@ -112,9 +157,9 @@ function timeAxis(first, last) {
 function timelineChart(view) {
   const points = pointsOf(view);
   const sent = points.filter((point) => point.peak !== null && point.room);
-  const [first, last] = [points[0].time, points.at(-1).time];
-  const lanes = eventLanes(points, (point) => point.time);
-  const models = view.models.map((label, model) => ({
+  const lanes = eventLanes(points, (point, time) => time);
+  const times = [points[0].time, points.at(-1).time, ...lanes.datasets.flatMap(({ data }) => data.map(({ x }) => x))];
+  const models = view.models.map(([model, label]) => ({
     label, yAxisID: "y",
     backgroundColor: `${MODEL_COLOURS[model]}cc`, borderWidth: 0, pointRadius: sent.length > 200 ? 2 : 3.5,
     data: sent.filter((point) => point.model === model).map((point) => ({
@@ -123,7 +168,7 @@ function timelineChart(view) {
         + (point.calls > 1 ? ` (fullest of ${callsOf(point.calls)})` : ""),
     })),
   }));
-  const x = timeAxis(first, last);
+  const x = timeAxis(Math.min(...times), Math.max(...times));
   const isNear = sent.some((point) => point.peak >= NEAR * point.room);
   const room = isNear ? [limitLine("room", [{ x: x.min, y: 1 }, { x: x.max, y: 1 }])] : [];
   return {
@@ -131,11 +176,19 @@ function timelineChart(view) {
     data: { datasets: [...models.filter(({ data }) => data.length), ...room, ...lanes.datasets] },
     options: {
       interaction: { mode: "nearest", intersect: false },
-      plugins: plugins((point) => `${stamp(point.time)} UTC`),
+      plugins: plugins((mark) => mark.when ?? `${stamp(mark.point.time)} UTC`),
       scales: { x, ...lanes.scales, y: mainAxis(isNear ? "share of the room" : "share of the room (100% is far above)", share) },
     },
   };
 }
+
+// All marks of the call under the pointer. By distance, a bar and an event of one call can be a pixel apart.
+Chart.Interaction.modes.call = (chart, event) => {
+  const call = Math.round(chart.scales.x.getValueForPixel(Chart.helpers.getRelativePosition(event, chart).x));
+  return chart.getSortedVisibleDatasetMetas().flatMap(({ data, index: datasetIndex }) => data
+    .map((element, index) => ({ element, datasetIndex, index }))
+    .filter(({ index }) => chart.data.datasets[datasetIndex].data[index].x === call));
+};
 
 // One conversation's prompts in order, by section.
 function windowChart(view) {
@@ -145,21 +198,28 @@ function windowChart(view) {
     { x: point.number, y: point[key], point, text: point[key] ? `${label}: ${whole(point[key])} tokens` : "" }
   ));
   const bars = Object.entries(SECTION_COLOURS).filter(([key]) => points.some((point) => point[key])).map(([key, colour]) => ({
-    type: "bar", label: key, data: series(key, key), yAxisID: "y", backgroundColor: colour, stack: "prompt",
+    type: "bar", label: key, data: series(key, key), yAxisID: "y", stack: "prompt",
+    backgroundColor: ({ raw, type }) => (type === "data" && raw?.point?.answered === false ? colour + PALE : colour),
     pointStyle: "rect", barPercentage: points.length > 100 ? 1 : 0.9, categoryPercentage: 1,
   }));
   const isNear = points.some((point) => point.room && point.peak >= NEAR * point.room);
-  const limits = isNear ? [
-    limitLine("room", series("room", "room")),
-    limitLine("compaction starts", series("compaction starts", "compact_at"), { borderDash: [5, 4] }),
-  ] : [];
+  // A limit runs to both edges, or with one call it would have no length.
+  const limit = (label, key, look) => {
+    const marks = series(label, key);
+    const edges = [{ x: 0.5, y: marks[0].y }, { x: points.length + 0.5, y: marks.at(-1).y }];
+    return limitLine(label, [edges[0], ...marks, edges[1]], look);
+  };
+  const limits = isNear ? [limit("room", "room"), limit("compaction starts", "compact_at", { borderDash: [5, 4] })] : [];
   const isEachCall = points.every((point) => point.calls <= 1);
   return {
     type: "bar",
     data: { datasets: [...bars, ...limits, ...lanes.datasets] },
     options: {
-      interaction: { mode: "nearest", axis: "x", intersect: false },
-      plugins: plugins((point) => `${isEachCall ? `Call ${point.number}` : "Fullest call"}, ${stamp(point.time)} UTC`),
+      interaction: { mode: "call" },
+      plugins: plugins(
+        ({ point }) => `${isEachCall ? `Call ${point.number}` : "Fullest call"}, ${stamp(point.time)} UTC`,
+        (mark) => (mark.when && !isEachCall ? [...mark.text, `at ${mark.when}`] : mark.text),
+      ),
       scales: {
         x: {
           type: "linear", stacked: true, offset: false, min: 0.5, max: points.length + 0.5, grid: { display: false },

@@ -5,6 +5,9 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const main = document.querySelector("main");
 // The narrowed views by number, each as JSON until it is opened.
 const narrowedViews = new Map();
+// For each entry in the browser's history, how the reader left it, so that Back finds it the same.
+const visits = new Map();
+let visit = { tables: {} };
 let charts = [];
 
 async function unpackViews() {
@@ -21,7 +24,8 @@ const groupTables = (view) => view.parts.flatMap((part) => part.tables).filter((
 const without = (filters, key) => filters.filter(([other]) => other !== key);
 
 function setFilters(filters) {
-  location.hash = new URLSearchParams(filters).toString();
+  history.pushState(null, "", `#${new URLSearchParams(filters)}`);
+  showFiltered();
 }
 
 function narrow(key, value) {
@@ -44,6 +48,7 @@ function viewFor(filters, view = data.all) {
 
 function showFilters(filters) {
   const choices = document.getElementById("choices");
+  const focused = choices.contains(document.activeElement) && document.activeElement.name;
   choices.replaceChildren();
   for (const { key, rows } of groupTables(data.all)) {
     const chosen = filters.find(([other]) => other === key)?.[1];
@@ -54,6 +59,8 @@ function showFilters(filters) {
     select.add(new Option("all", ""));
     for (const name of new Set([...names, chosen].filter(Boolean).sort(byName))) select.add(new Option(name, name));
     select.value = chosen ?? "";
+    select.name = key;
+    if (key === focused) select.focus({ preventScroll: true });
     select.addEventListener("change", () => (select.value ? narrow(key, select.value) : setFilters(without(filters, key))));
   }
   const shown = document.getElementById("filter");
@@ -84,13 +91,14 @@ function showOpening(view) {
     remedy.split("`").forEach((words, number) => add(advice, number % 2 ? "code" : "span", words));
     item.hidden = position >= FIRST_FINDINGS;
   });
-  if (view.findings.length > FIRST_FINDINGS) {
-    const more = addButton(section, `Show ${view.findings.length - FIRST_FINDINGS} more`, () => {
-      for (const item of list.children) item.hidden = false;
-      more.remove();
-      if (view.findings_left_out) add(section, "p", `--json has ${whole(view.findings_left_out)} more.`, "note");
-    }, "more");
-  }
+  if (view.findings.length <= FIRST_FINDINGS) return;
+  const more = addButton(section, `Show ${view.findings.length - FIRST_FINDINGS} more`, () => {
+    visit.showsAllFindings = true;
+    for (const item of list.children) item.hidden = false;
+    more.remove();
+    if (view.findings_left_out) add(section, "p", `--json has ${whole(view.findings_left_out)} more.`, "note");
+  }, "more");
+  if (visit.showsAllFindings) more.click();
 }
 
 function showPart(part, view) {
@@ -103,7 +111,7 @@ function showPart(part, view) {
     canvas.setAttribute("aria-label", `${part.title} ${part.lead}`);
     charts.push([canvas, part.chart, view]);
   }
-  for (const table of part.tables) addTable(row, table, narrow);
+  part.tables.forEach((table, number) => addTable(row, table, narrow, (visit.tables[`${part.title} ${number}`] ??= {})));
   add(section, "p", part.note, "note");
 }
 
@@ -117,12 +125,13 @@ function show(filters) {
   charts = [];
   main.replaceChildren();
   document.getElementById("scope").textContent = `${view?.scope ?? ""} ${data.notes}`;
+  document.title = [...filters.map(([key, value]) => `${key}: ${value}`), "ctxbudget report"].join(" · ");
   showFilters(filters);
   if (!view) {
     const advice = "Either no call matches this filter, or the page had no room for it. "
       + "For a page of its own, run ctxbudget report with --tag NAME=VALUE or --model NAME.";
     add(addSection("Not on this page"), "p", advice);
-  } else if (view.points.calls.length) {
+  } else if (view.parts.some((part) => part.tables.some((table) => table.key))) {
     showOpening(view);
     for (const part of view.parts) showPart(part, view);
   }
@@ -131,13 +140,24 @@ function show(filters) {
 
 const unpacked = unpackViews();
 
-async function showFiltered() {
-  await unpacked;
-  show(currentFilters());
-  scrollTo(0, 0);
+// Makes `visit` that of the history's current entry.
+function enter() {
+  if (!history.state) history.replaceState({ id: Math.random() }, "");
+  if (!visits.has(history.state.id)) visits.set(history.state.id, { tables: {} });
+  visit = visits.get(history.state.id);
 }
 
+async function showFiltered() {
+  await unpacked;
+  visit.scroll = scrollY;
+  enter();
+  show(currentFilters());
+  scrollTo(0, visit.scroll ?? 0);
+}
+
+history.scrollRestoration = "manual";
+if (!currentFilters().length) enter();
 show([]);
 if (currentFilters().length) showFiltered();
-addEventListener("hashchange", showFiltered);
+addEventListener("popstate", showFiltered);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCharts);

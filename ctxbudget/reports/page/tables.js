@@ -30,18 +30,22 @@ function sortedRows({ rows, labels }, column, direction) {
   return [...known, ...rows.filter((row) => !isKnown(row))];
 }
 
-// `narrow(key, value)` is called when a model or a tag's value is chosen.
-function addTable(parent, table, narrow) {
+// `narrow(key, value)` is called when a model or a tag's value is chosen. `state` holds what the reader has done to
+// the table: the `column` that it is sorted by, the `direction`, and whether it `isUnfolded`.
+function addTable(parent, table, narrow, state) {
   const { columns, labels, key } = table;
   const box = add(parent, "div", "", key ? "wide groups" : columns.length > NARROW_COLUMNS ? "wide" : "");
   const element = add(box, "table");
   const headings = add(add(element, "thead"), "tr");
   const body = add(element, "tbody");
   const classOf = (column) => (column >= labels ? "figure" : column === labels - 1 ? "last-label" : "");
-  let rows = table.rows;
-  let isUnfolded = false;
 
   function draw() {
+    const { column: sorted, direction, isUnfolded } = state;
+    const rows = direction ? sortedRows(table, sorted, direction) : table.rows;
+    for (const heading of headings.children) heading.removeAttribute("aria-sort");
+    if (direction) headings.children[sorted].setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+    ranking.hidden = Boolean(direction);
     body.replaceChildren();
     for (const cells of isUnfolded ? rows : rows.slice(0, FIRST_ROWS)) {
       const row = add(body, "tr");
@@ -59,20 +63,16 @@ function addTable(parent, table, narrow) {
     const heading = add(headings, "th", "", classOf(column));
     addButton(heading, name);
     heading.addEventListener("click", () => {
-      const order = heading.getAttribute("aria-sort");
-      const isAscending = order ? order === "descending" : column < labels;
-      for (const other of headings.children) other.removeAttribute("aria-sort");
-      heading.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
-      ranking.hidden = true;
-      rows = sortedRows(table, column, isAscending ? 1 : -1);
+      state.direction = state.column === column ? -state.direction : column < labels ? 1 : -1;
+      state.column = column;
       draw();
     });
   });
   const more = addButton(box, "", () => {
-    isUnfolded = !isUnfolded;
+    state.isUnfolded = !state.isUnfolded;
     draw();
   }, "more");
-  more.hidden = rows.length <= FIRST_ROWS;
+  more.hidden = table.rows.length <= FIRST_ROWS;
   add(box, "p", table.note, "note");
   const ranking = add(box, "p", table.ranking, "note");
   draw();
