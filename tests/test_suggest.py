@@ -101,7 +101,7 @@ def test_a_models_own_reserve_does_not_eat_the_suggested_room(run, log, tmp_path
     (base := tmp_path / "base.json").write_text(json.dumps(keys))
     suggested = run("suggest", log, "--budget", base, "--json")
     assert Budget(**suggested["budget"]).room(CHAT.model) > 32_000
-    assert "left out" in suggested["reasons"]["budget.system"]
+    assert suggested["reasons"]["budget.system"].startswith("50, as it was")
 
 
 def test_a_limit_that_the_server_stated_becomes_the_models_window_and_is_pointed_out(run, log):
@@ -111,3 +111,15 @@ def test_a_limit_that_the_server_stated_becomes_the_models_window_and_is_pointed
     suggested = run("suggest", log, "--json")
     assert suggested["budget"]["models"]["my-llama"]["window"] == 5000
     assert "a room of only 4,900" in suggested["reasons"]["models.my-llama"]
+
+
+def test_a_files_own_ceilings_on_system_and_tools_are_kept(run, log, tmp_path):
+    write_log(log, room(10**5, mode="observe"))
+    (base := tmp_path / "base.toml").write_text(
+        "reserved_output = 9\nbudget = {system = 900, tools = 0.1, history = 50}"
+    )
+    assert (
+        run("suggest", log, "--budget", base, "--json")["budget"]["budget"].items()
+        >= {"system": 900, "tools": 0.1}.items()
+    )
+    assert "the earlier ceiling of 50 is left out" in run("suggest", log, "--budget", base)

@@ -1,7 +1,7 @@
 """A budget that fits the traffic in a log, and that ordinary variation in that traffic cannot turn into refusals.
 
 Only what is never cut can get a call refused. So those sections and history, which holds the person's request, get no
-ceiling, and the window leaves them far more than they have needed.
+new ceiling, and the window leaves them far more than they have needed.
 """
 
 import functools
@@ -24,6 +24,8 @@ _FIXED_GROWTH, _QUESTION_GROWTH = 2, 4
 """The same for the sections that are never cut, and for the person's request, whose length varies far more."""
 _PASTE, _PASTE_WHEN_TIGHT = 32_000, 8_000
 """The request that always fits: a pasted document, or a short one if a share of the calls is meant to be cut."""
+_KEPT_CEILINGS = ("system", "tools")
+"""A team sets these on purpose, as for `ctxbudget check`, so those of a base budget stay."""
 _SMALLEST_CEILING, _SHORTEST_REPLY = 4000, 1000
 _USEFUL_CEILING = 0.75
 """A ceiling above this share of the room does nothing that the window does not."""
@@ -49,7 +51,8 @@ def suggest(reader: LogReader, percentile: float, base: Budget | None) -> tuple[
     chosen |= _ceilings(traffic, percentile, room)
     for name, model in traffic.models.items():
         chosen |= _own_limits(name, model, reserved, base)
-    keys: dict[str, Any] = {"window": window, "reserved_output": reserved, "budget": {}}
+    kept = {section: ceiling for section in _KEPT_CEILINGS if (ceiling := getattr(base.budget, section)) is not None}
+    keys: dict[str, Any] = {"window": window, "reserved_output": reserved, "budget": kept}
     keys |= {key: value for key, value in given.items() if key not in (*keys, "mode")}
     for (*tables, key), (value, _) in chosen.items():
         functools.reduce(lambda table, name: table.setdefault(name, {}), tables, keys)[key] = value
@@ -78,6 +81,8 @@ def _caveats(budget: Budget, traffic: Traffic, room: int, base: Budget) -> dict[
     for section, ceiling in base.budget:
         if ceiling is not None and getattr(budget.budget, section) is None:
             caveats[f"budget.{section}"] = f"the earlier ceiling of {ceiling:,} is left out"
+        elif ceiling is not None and section in _KEPT_CEILINGS:
+            caveats[f"budget.{section}"] = f"{ceiling:,}, as it was. A call that passes it is refused"
     return caveats | ({"mode": 'the earlier "fail" is left out'} if base.mode == "fail" else {})
 
 
