@@ -79,3 +79,35 @@ def test_replay_compares_four_ways_and_says_that_it_is_a_simulation(run, saved):
         Decimal(budgeted["dollars_cached"]) < Decimal(untrimmed["dollars_cached"]) < Decimal(sliding["dollars_cached"])
     )
     assert "A simulation of 42 calls" in run("replay", REQUEST, "--budget", BUDGET)
+
+
+@pytest.mark.parametrize("mode", ["trim", "fail", "observe"])
+def test_check_names_every_file_and_every_limit_in_any_mode(run, saved, mode):
+    keys = {"window": 3000, "reserved_output": 100, "max_cost": 0.005, "budget": {"system": 500, "history": 1000}}
+    budget = saved(keys | {"mode": mode}, "budget.json")
+    small = saved(CHAT.request(CHAT.user("Q"), max_tokens=50), "small.json")
+    long = saved(CHAT.request(agent(CHAT, 3), max_tokens=50), "long.json")
+    large = saved(CHAT.request(agent(CHAT, 9), prose(600), max_tokens=50), "large.json")
+    files = run("check", small, long, large, "--budget", budget, "--json", status=1)["files"]
+    assert [[each["limit"] for each in file["passed"]] for file in files] == [
+        [],
+        ["budget.history"],
+        ["budget.system", "budget.history", "room", "max_cost"],
+    ]
+    shown = run("check", small, long, large, "--budget", budget, status=1)
+    assert all(each in shown for each in ("small.json: ok", "long.json: budget.history", "large.json: room", "2 of 3"))
+    assert "0 of 1 file" in run("check", small, "--budget", budget)
+
+
+def test_check_takes_a_system_prompt_as_text_and_goes_on_past_a_bad_file(run, saved, tmp_path):
+    budget = saved(
+        {"reserved_output": 100, "budget": {"system": 500}, "tags": {"plan": {"pro": {"budget": {"system": 900}}}}},
+        "b.json",
+    )
+    (clean := tmp_path / "clean.md").write_text(f"# Rules\n{prose(600)}\n")
+    (windows := tmp_path / "windows.txt").write_text(clean.read_text(), encoding="utf-16", newline="\r\n")
+    options = "--budget", budget, "--model", CHAT.model
+    missing, first, second = run("check", "nowhere.json", clean, windows, *options, "--json", status=2)["files"]
+    assert "cannot be read" in missing["error"]
+    assert first["passed"] == second["passed"] != []
+    assert "ok" in run("check", clean, saved(CHAT.request(CHAT.user("Q")), "body.txt"), *options, "--tag", "plan=pro")

@@ -1,4 +1,4 @@
-"""The `ctxbudget` command. It exits 1 when a request is refused and 2 on bad input."""
+"""The `ctxbudget` command. It exits 1 when a request is refused or fails a check, and 2 on bad input."""
 
 import argparse
 import logging
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from ctxbudget.cli import logs, mcp, proxy, requests, spend
+from ctxbudget.cli import check, logs, mcp, proxy, requests, spend
 from ctxbudget.cli.output import complain
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.formats import FORMATS
@@ -74,10 +74,29 @@ def _parser() -> argparse.ArgumentParser:
     suggest = command("suggest", logs.suggest, on_logs=True)
     suggest.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the budget here")
     suggest.add_argument("--percentile", type=_percentile, default=100, help="the share of calls to leave uncut (100)")
+    _add_check_command(commands.add_parser("check", help=check.check.__doc__, description=check.check.__doc__))
     _add_spend_command(commands.add_parser("spend", help=spend.spend.__doc__, description=spend.spend.__doc__))
     _add_proxy_commands(commands.add_parser)
     commands.add_parser("mcp", help=mcp.serve.__doc__, description=mcp.serve.__doc__).set_defaults(run=mcp.serve)
     return parser
+
+
+def _add_check_command(added: argparse.ArgumentParser) -> None:
+    added.set_defaults(run=check.check)
+    added.add_argument(
+        "files",
+        metavar="FILE",
+        type=Path,
+        nargs="+",
+        help="a request or its messages in JSON, or a system prompt in .txt or .md",
+    )
+    added.add_argument("--budget", type=Path, metavar="FILE", required=True, help="JSON or TOML")
+    added.add_argument("--api", choices=FORMATS, help="their format, where that cannot be detected")
+    added.add_argument("--model", help="their model, where they name none")
+    added.add_argument(
+        "--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="use this tag's limits"
+    )
+    added.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _add_spend_command(added: argparse.ArgumentParser) -> None:

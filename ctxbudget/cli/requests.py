@@ -7,17 +7,15 @@ from typing import Any
 from ctxbudget.budget.fitting.fit import plan as make_plan
 from ctxbudget.budget.fitting.limits import limits_for, with_reply_limit
 from ctxbudget.cli.output import as_json, bar, complain, say, show, show_diff, write
+from ctxbudget.cli.saved import load_request
 from ctxbudget.config.budget import Budget
-from ctxbudget.config.files import read_data
 from ctxbudget.core.count import Count
-from ctxbudget.core.errors import BudgetExceeded, InvalidRequest
+from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.money import dollars
 from ctxbudget.core.notes import counted
 from ctxbudget.core.parts import Tool
-from ctxbudget.core.tree import obj
 from ctxbudget.counters.head import sizes_by_tool
-from ctxbudget.counters.local import CountedRequest, read_request
-from ctxbudget.formats import FORMATS
+from ctxbudget.counters.local import CountedRequest
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.reports import words
 from ctxbudget.reports.outline import Table
@@ -28,15 +26,7 @@ _INCOMPLETE = "The server holds more of this conversation, which is not counted 
 
 
 def _load(arguments: argparse.Namespace, budget: Budget | None) -> CountedRequest:
-    request = read_data(arguments.request, InvalidRequest)
-    if isinstance(request, list):
-        keys = {key for message in request for key in obj(message)}
-        guess = "contents" if "parts" in keys else "input" if "type" in keys else "messages"
-        request = {FORMATS[arguments.api].messages_key if arguments.api else guess: request}
-    try:
-        return read_request(request, arguments.api, arguments.model, budget)
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{arguments.request}: {error}") from None
+    return load_request(arguments.request, arguments.api, arguments.model, budget)
 
 
 def _heading(request: CountedRequest) -> None:

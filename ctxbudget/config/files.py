@@ -1,6 +1,7 @@
 """Read users' JSON and TOML files, and say what is wrong with them."""
 
 import difflib
+import io
 import json
 import tomllib
 import typing
@@ -22,9 +23,7 @@ _FIXES = {
 }
 
 
-def read_data(path: Path, error: type[CtxBudgetError]) -> Any:
-    """The data in a JSON or TOML file."""
-    language = "TOML" if path.suffix.lower() == ".toml" else "JSON"
+def _read_bytes(path: Path, error: type[CtxBudgetError]) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -32,6 +31,21 @@ def read_data(path: Path, error: type[CtxBudgetError]) -> Any:
         raise error(f"{path}: cannot be read: {cause.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise error(f"{path}: is over the limit of {MAX_FILE_BYTES >> 20} MB.")
+    return data
+
+
+def read_text(path: Path, error: type[CtxBudgetError]) -> str:
+    """The text in a file, with its line ends as Python would read them."""
+    data = _read_bytes(path, error)
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except UnicodeDecodeError as cause:
+        raise error(f"{path}: is not UTF-8 text (byte {cause.start}). Save it as UTF-8.") from None
+
+
+def read_data(path: Path, error: type[CtxBudgetError]) -> Any:
+    """The data in a JSON or TOML file."""
+    language, data = "TOML" if path.suffix.lower() == ".toml" else "JSON", _read_bytes(path, error)
     try:
         if language == "TOML":
             return tomllib.loads(data.decode("utf-8-sig"))
