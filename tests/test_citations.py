@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxbudget import BudgetExceeded, Enforcer, compact, count, plan, retrieval
-from ctxbudget.formats import FORMATS
+from ctxbudget.formats import format_named
 from tests.conftest import room
 from tests.support import rules
 from tests.support.dialects import ANTHROPIC, CONVERSE, prose, text
@@ -203,7 +203,7 @@ def test_a_converse_document_keeps_a_text_block_beside_it(after):
 def test_an_image_that_ends_a_shortened_document_gets_no_text():
     image = {"type": "image", "source": {"type": "url", "url": "http://127.0.0.1:9/a.png"}}
     document = {"type": "document", "source": {"type": "content", "content": [{"type": "text", "text": "One."}, image]}}
-    first, last = FORMATS["anthropic.messages"].sources.opening(document, 100, "")["source"]["content"]
+    first, last = format_named("anthropic.messages").sources.opening(document, 100, "")["source"]["content"]
     assert (first["text"], last.keys(), "an image omitted" in last["text"]) == ("One.", {"type", "text"}, True)
 
 

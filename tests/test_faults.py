@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from ctxbudget import CtxBudgetError, Enforcer, plan, tags
 from ctxbudget.core.cache import Cache
-from ctxbudget.formats import FORMATS
+from ctxbudget.formats import APIS, all_formats
 from ctxbudget.formats.sse import ServerSentEvents, data_of
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, DIALECTS, agent, prose
@@ -138,6 +138,8 @@ def test_importing_loads_no_sdk_vocabulary_or_price_table():
         "pypdf",
         "rich",
         "redis",
+        "importlib.metadata",
+        *(f"ctxbudget.formats.{module}" for module, _ in APIS.values()),
     }
 
 
@@ -206,7 +208,7 @@ def test_any_json_is_planned_or_gets_one_of_our_errors(dialect, messages, tools,
     assert made.after.tokens > 0
 
 
-@given(st.sampled_from(list(FORMATS.values())), st.lists(objects, max_size=4))
+@given(st.sampled_from(all_formats()), st.lists(objects, max_size=4))
 def test_any_events_can_be_read(fmt, events):
     usage = fmt.reply(events).usage
     assert usage is None or usage.prompt > 0

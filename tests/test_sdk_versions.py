@@ -63,6 +63,6 @@ def test_an_older_sdk_is_told_which_release_it_needs(monkeypatch):
         "optional-dependencies"
     ]
     assert all(extras[seam] == [f"{package}>={floor}"] for seam, (package, floor) in clients.OLDEST.items())
-    monkeypatch.setattr(clients, "version", lambda _: "1.9.0")
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "1.9.0")
     with pytest.raises(UnsupportedClient, match=r"openai 2\.14 or later"):
         wrap(openai.OpenAI(api_key="dummy", base_url="http://127.0.0.1:9"), room(100))

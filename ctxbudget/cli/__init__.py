@@ -12,7 +12,7 @@ from pathlib import Path
 from ctxbudget.cli import check, logs, mcp, proxy, requests, spend
 from ctxbudget.cli.output import complain
 from ctxbudget.core.errors import CtxBudgetError
-from ctxbudget.formats import FORMATS
+from ctxbudget.formats import APIS
 
 
 def _tag(text: str) -> tuple[str, str]:
@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--model", help="only the calls to this model")
         else:
             added.add_argument("request", metavar="REQUEST", type=Path, help="a JSON file: a request, or its messages")
-            added.add_argument("--api", choices=FORMATS, help="its format, where that cannot be detected")
+            added.add_argument("--api", choices=APIS, help="its format, where that cannot be detected")
             added.add_argument("--model", help="its model, where it names none")
         if name != "report":
             added.add_argument(
@@ -91,7 +91,7 @@ def _add_check_command(added: argparse.ArgumentParser) -> None:
         help="a request or its messages in JSON, or a system prompt in .txt or .md",
     )
     added.add_argument("--budget", type=Path, metavar="FILE", required=True, help="JSON or TOML")
-    added.add_argument("--api", choices=FORMATS, help="their format, where that cannot be detected")
+    added.add_argument("--api", choices=APIS, help="their format, where that cannot be detected")
     added.add_argument("--model", help="their model, where they name none")
     added.add_argument(
         "--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="use this tag's limits"

@@ -3,12 +3,11 @@
 import contextlib
 import importlib
 import re
-from importlib.metadata import PackageNotFoundError, version
 from types import ModuleType
 from typing import Any, TypeVar, Unpack
 
 from ctxbudget.budget.enforcer import Enforcer, Options
-from ctxbudget.clients import langchain, litellm
+from ctxbudget.clients import langchain
 from ctxbudget.clients.seam import ENFORCER, enforcer_of, unwrapped
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.keys import Mode
@@ -29,6 +28,8 @@ OLDEST = {"openai": ("openai", "2.14"), "anthropic": ("anthropic", "2.3"), "gemi
 def _check_version(sdk: str) -> None:
     if sdk not in OLDEST:
         return
+    from importlib.metadata import PackageNotFoundError, version  # It is slow to import, and not always needed.
+
     package, floor = OLDEST[sdk]
     with contextlib.suppress(PackageNotFoundError):  # A frozen app may have no metadata.
         installed, needed = ([int(part) for part in re.findall(r"\d+", each)] for each in (version(package), floor))
@@ -92,7 +93,7 @@ def _wrap(client: Client, enforcer: Enforcer) -> Client:
     if "langchain_core" in packages:
         wrapped = langchain.wrap(client, packages, lambda each: _wrap(each, enforcer))
     elif _is_litellm(original := unwrapped(client)):
-        wrapped = litellm.wrap(original, enforcer)
+        wrapped = importlib.import_module(f"{__name__}.litellm").wrap(original, enforcer)
     else:
         wrapped = seam_for(client).wrap(unwrapped(client), enforcer)
     setattr(type(wrapped), ENFORCER, enforcer)  # Each seam makes a class for this one client and its copies.

@@ -1,6 +1,8 @@
 """The wire formats: a request into parts, edits back into the request, and usage out of the reply."""
 
 import copy
+import functools
+import importlib
 import re
 from collections.abc import Iterator
 
@@ -8,53 +10,62 @@ from ctxbudget.core import recall
 from ctxbudget.core.errors import InvalidRequest
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, seq, string
-from ctxbudget.formats.anthropic import Anthropic
 from ctxbudget.formats.base import Format, Route
-from ctxbudget.formats.bedrock_converse import BedrockConverse
 from ctxbudget.formats.foreign import refuse_foreign
-from ctxbudget.formats.gemini import Gemini
-from ctxbudget.formats.gemini_interactions import GeminiInteractions
-from ctxbudget.formats.openai_chat import OpenAIChat
-from ctxbudget.formats.openai_responses import OpenAIResponses
 
-FORMATS: dict[str, Format] = {
-    fmt.api: fmt
-    for fmt in (OpenAIChat(), OpenAIResponses(), Anthropic(), Gemini(), GeminiInteractions(), BedrockConverse())
+APIS = {
+    "openai.chat": ("openai_chat", "OpenAIChat"),
+    "openai.responses": ("openai_responses", "OpenAIResponses"),
+    "anthropic.messages": ("anthropic", "Anthropic"),
+    "gemini.generate": ("gemini", "Gemini"),
+    "gemini.interactions": ("gemini_interactions", "GeminiInteractions"),
+    "bedrock.converse": ("bedrock_converse", "BedrockConverse"),
 }
-_SOLE_KEYS = {
-    fmt: fmt.body_keys.difference(*(other.body_keys for other in FORMATS.values() if other is not fmt))
-    for fmt in FORMATS.values()
-}
-"""The keys of a request that only one format has."""
+"""Each format's name, with its module and class. It is imported on first use, which keeps `wrap` quick."""
 
 
+@functools.cache
 def format_named(api: str) -> Format:
     """The format with this name."""
-    if api not in FORMATS:
-        raise InvalidRequest(f"Unknown api {api!r}. Use one of: {', '.join(FORMATS)}.")
-    return FORMATS[api]
+    if api not in APIS:
+        raise InvalidRequest(f"Unknown api {api!r}. Use one of: {', '.join(APIS)}.")
+    module, name = APIS[api]
+    fmt: Format = getattr(importlib.import_module(f"{__name__}.{module}"), name)()
+    return fmt
+
+
+@functools.cache
+def all_formats() -> tuple[Format, ...]:
+    """In the order of APIS."""
+    return tuple(map(format_named, APIS))
+
+
+@functools.cache
+def _sole_keys(fmt: Format) -> frozenset[str]:
+    """The keys of a request that only this format has."""
+    return frozenset(fmt.body_keys).difference(*(other.body_keys for other in all_formats() if other.api != fmt.api))
 
 
 def route_of(path: str) -> Route | None:
     """What a POST to this path is, or None if it runs no model. The path has no query."""
-    return next(filter(None, (fmt.route(path) for fmt in FORMATS.values())), None)
+    return next(filter(None, (fmt.route(path) for fmt in all_formats())), None)
 
 
 def format_of(request: JSON, api: str | None, model: str) -> Format:
     """The format that the caller has stated, or else the one that the request is in."""
     if not api:
         return _detect(request, model.lower())
-    refuse_foreign(request, [fmt := format_named(api)], FORMATS.values(), is_stated=True)
+    refuse_foreign(request, [fmt := format_named(api)], all_formats(), is_stated=True)
     return fmt
 
 
 def _detect(request: JSON, model: str) -> Format:
     """The format of a request, from what only that format has or else from the model's maker."""
-    candidates = [fmt for fmt in FORMATS.values() if fmt.body_keys & request.keys()]
+    candidates = [fmt for fmt in all_formats() if fmt.body_keys & request.keys()]
     # A stray `input` or `prompt` beside a list of messages is some server's extension.
     candidates = [fmt for fmt in candidates if fmt.messages_key != "input"] or candidates
-    candidates = [fmt for fmt in candidates if _SOLE_KEYS[fmt] & request.keys()] or candidates
-    refuse_foreign(request, candidates, FORMATS.values(), is_stated=False)
+    candidates = [fmt for fmt in candidates if _sole_keys(fmt) & request.keys()] or candidates
+    refuse_foreign(request, candidates, all_formats(), is_stated=False)
     if not candidates:
         raise InvalidRequest("This is not a request body: it has no 'messages', 'input' or 'contents'.")
     if len(candidates) == 1:

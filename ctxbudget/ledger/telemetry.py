@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ctxbudget.config.catalog import host_id
 from ctxbudget.core.errors import InvalidBudget
-from ctxbudget.formats import FORMATS
+from ctxbudget.formats import APIS, format_named
 from ctxbudget.ledger.labels import Labels
 from ctxbudget.ledger.record import CallRecord, SummaryCall
 
@@ -149,7 +149,7 @@ def _provider(record: CallRecord) -> str:
         return "gcp.vertex_ai"
     if (host := host_id(record.server)) == "azure":
         return "azure.ai.openai" if record.api.startswith("openai.") else "azure.ai.inference"
-    return _PROVIDERS.get(host, host) or (FORMATS[record.api].provider if record.api in FORMATS else "")
+    return _PROVIDERS.get(host, host) or (format_named(record.api).provider if record.api in APIS else "")
 
 
 def _section_tokens(record: CallRecord) -> list[tuple[str, str, int]]:

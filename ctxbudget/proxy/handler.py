@@ -22,7 +22,7 @@ from ctxbudget.core.errors import (
     describe,
 )
 from ctxbudget.core.parts import JSON
-from ctxbudget.formats import FORMATS, route_of
+from ctxbudget.formats import format_named, route_of
 from ctxbudget.formats.agents import session_in_headers
 from ctxbudget.formats.base import Format, Route
 from ctxbudget.formats.unbudgeted import BYTES_LOOKED_AT, unbudgeted_call
@@ -56,7 +56,7 @@ class Handler:
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path in (f"/{HEALTH}", _READY_PATH) and "Origin" not in request.headers:
             return await self._readiness() if request.path == _READY_PATH else web.json_response({"status": "ok"})
-        client, fmt = Downstream(request, self._settings.patience), FORMATS["openai.chat"]
+        client, fmt = Downstream(request, self._settings.patience), format_named("openai.chat")
         try:
             bound = admission.check_caller(request, self._settings)
             if request.path == METRICS_PATH:
@@ -65,7 +65,7 @@ class Handler:
             route = route_of(_plain_path(target)) if request.method == "POST" else None
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            fmt = FORMATS[route.api] if route else fmt
+            fmt = format_named(route.api) if route else fmt
             if route is None or admission.is_signed(request):
                 return await self._relay(client, target, bound)
             self._watcher.calls += 1
