@@ -57,6 +57,11 @@ def test_the_readme_shows_real_output():
     assert snippets(ROOT / "README.md", "text") == [output]
 
 
+def test_the_example_page_shows_real_output():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/conversation.py"], text=True)
+    assert "\n".join(snippets(ROOT / "docs/example.md", "text")) == output
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "frameworks"], ids=lambda page: page.name)
 def test_a_pages_snippets_run(folder, monkeypatch, page):
     """The Python snippets of a page run in order, with the SDKs' clients on the fake provider."""
@@ -74,6 +79,8 @@ def test_a_pages_snippets_run(folder, monkeypatch, page):
         words = shlex.split(command, comments=True)
         if words[0] in ("serve", "run"):  # These would not end, or need a program. test_proxy.py runs them.
             assert _parser().parse_args(words).budget.exists()
+        elif words[0] == "check":  # The example request is over most budgets, which is what `check` is there to say.
+            assert main(words) in (0, 1), command
         else:
             assert main(words) == 0, command
 
@@ -83,7 +90,9 @@ def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower().replace(",", ""), heading
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in linked.read_text().lower().replace(",", "").replace(
+            "'", ""
+        ), heading
 
 
 def test_every_public_name_and_budget_key_is_documented():

@@ -1,4 +1,9 @@
-"""What tokens cost: `genai-prices` as installed, under the budget's own prices."""
+"""What tokens cost: `genai-prices` as installed, under the budget's own prices.
+
+The host that was called decides the price. On a server that is not known, such as a gateway, a closed model has its
+maker's price and an open one has none. A service tier or speed has its listed price. Unlisted, flex is half of
+standard, and any other has none.
+"""
 
 import functools
 import re
