@@ -169,7 +169,7 @@ def test_compacting_twice_keeps_a_request_valid_and_every_word_in_its_role(diale
     script, budget = drawn(dialect, turns, [], shape)
     allowed = {"PERSON": {"user"}, "MODEL": {"model"}, "TOOL": {"result"}, "WRITTEN": {"call", "result"}}
     request = compact(script.request(), budget, dialect.api)
-    request[dialect.key] = request[dialect.key] + working(dialect, 12)
+    request[dialect.key] = request[dialect.key] + script.like_the_rest(working(dialect, 12))
     made = plan(compact(request, budget, dialect.api), budget, dialect.api)
     CHECKS[dialect.api](made.request)
     assert alternates(made.request) or not alternates(script.request())

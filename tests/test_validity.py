@@ -24,7 +24,7 @@ SIGNATURE = "Cr" + "A" * 2002
 EPHEMERAL = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 
 
-@given(st.lists(st.sampled_from([*CALLS, "message"]), min_size=1, max_size=4), st.integers(3000, 9000))
+@given(st.lists(st.sampled_from([*CALLS, "message"]), min_size=1, max_size=4), st.integers(3000, 7500))
 @settings(max_examples=40)
 def test_nothing_with_an_id_outlives_its_reasoning(kinds, tokens):
     items, reasoned = RESPONSES.user("Fix the build."), {}

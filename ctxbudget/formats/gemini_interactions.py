@@ -78,8 +78,8 @@ class GeminiInteractions(GoogleFormat):
         parts = self.unshaped(item)
         if kind == "tool_search_result":  # It may have whole definitions, or only their names.
             found = list(self.tools(item.get("result")))
-            parts = [Part("tools", value=[tool for tool in found if tool.schema])]
-            parts += [Part("reference", name=tool.name) for tool in found if not tool.schema]
+            parts = [Part("tools", value=[tool for tool in found if tool.schema or tool.description])]
+            parts += [Part("reference", name=tool.name) for tool in found if not (tool.schema or tool.description)]
         return Content("model" if kind.endswith(("_call", "_result")) else "fixed", parts)
 
     def block(self, block: JSON, path: Path) -> Iterator[Part]:

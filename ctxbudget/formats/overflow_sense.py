@@ -37,7 +37,7 @@ _OF_A_QUOTA = re.compile(
     # Speed.
     r"|rate[ _-]?limit|throttl|concurren|too many requests|slow down|please wait"
     # Money, or what an account is allowed.
-    r"|quota|credit|\bbalance\b|billing|afford|funds|spend|usage limit|a cap is reached|free tier|your token budget"
+    r"|quota|credit|\bbalance\b|billing|afford|funds|spend|usage limit|a cap is reached|could cost|free tier|your token budget"
     r"|(?:for|on) (?:this|your|the) (?:api )?key|your account",
     re.IGNORECASE,
 )

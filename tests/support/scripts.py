@@ -94,6 +94,13 @@ class Script:
         self.least += self._user(f"{question} PINNED fact MEMORY fact", turn.extra)
         for each in turn.work[-1:]:
             self.least += self._step(each._replace(results=[1] * len(each.results), written=0, shape="lines"))
+        self._passes_reasoning_back = any("reasoning_content" in each for each in self.messages)
+        self.messages = self.like_the_rest(self.messages)
+
+    def like_the_rest(self, messages):
+        """A server that gives `reasoning_content` wants it back on every reply."""
+        blank = {"reasoning_content": ""} if self._passes_reasoning_back else {}
+        return [blank | each if each.get("role") == "assistant" else each for each in messages]
 
     def request(self, messages=None):
         return self.dialect.request(self.messages if messages is None else messages, self.system, TOOLS)
