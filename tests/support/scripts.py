@@ -93,7 +93,8 @@ class Script:
         self.kept += [*remembered, *question.splitlines()]
         self.least += self._user(f"{question} PINNED fact MEMORY fact", turn.extra)
         for each in turn.work[-1:]:
-            self.least += self._step(each._replace(results=[1] * len(each.results), written=0, shape="lines"))
+            note = min(each.written, 2)  # A cut argument leaves a note of about this many lines in each call.
+            self.least += self._step(each._replace(results=[1] * len(each.results), written=note, shape="lines"))
         self._passes_reasoning_back = any("reasoning_content" in each for each in self.messages)
         self.messages = self.like_the_rest(self.messages)
 
