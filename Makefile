@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv. Only Python 3.11 or later is required, and no API key.
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests start Python anew, which takes several times as long with no cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint node agents recipes e2e bench
 

@@ -5,6 +5,7 @@
 Nothing here is timed, so the tests hold these figures too.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -38,10 +39,18 @@ def rag_calls(*, keeps: bool, turns: int = 200) -> Iterator[Request]:
         history += CHAT.user(documents * keeps + question) + CHAT.reply(prose(390, -turn))
 
 
+@functools.lru_cache(maxsize=2048)
+def _text_without_documents(text: str) -> str:
+    return _DOCUMENT.sub("", text)
+
+
 def _without_documents(request: Request) -> Request:
     if "<doc>" not in str(request.get("messages", [])[-1:]):
         return request
-    return {**request, "messages": [{**m, "content": _DOCUMENT.sub("", m["content"])} for m in request["messages"]]}
+    return {
+        **request,
+        "messages": [{**m, "content": _text_without_documents(m["content"])} for m in request["messages"]],
+    }
 
 
 @dataclass

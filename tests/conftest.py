@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import os
 import shutil
@@ -11,13 +12,24 @@ from ctxbudget import Budget
 from ctxbudget.cli import main
 from scripts import recordings
 from tests.support.dialects import DIALECTS
+from tests.support.scale import sized
 from tests.support.servers import free_port, serving
 
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    max_examples=sized(40, 100),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_finish():
+    """The SDKs and frameworks are millions of objects, which each full garbage collection would walk again."""
+    gc.freeze()
 
 
 def room(tokens, **keys):
@@ -51,7 +63,9 @@ def log(tmp_path):
 def recorded(name):
     if not recordings.FOLDER.is_dir():
         pytest.skip("the recorded provider traffic is not in this repository; CTXBUDGET_RECORDINGS names its folder")
-    return recordings.load(name)
+    loaded = recordings.load(name)
+    gc.freeze()
+    return loaded
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from aiohttp import web
 from ctxbudget import Budget, Enforcer
 from tests.support.dialects import CHAT
 from tests.support.replies import sse
+from tests.support.scale import sized
 from tests.support.sizes import prompt_size
 from tests.support.upstream import in_thread, listening
 
@@ -67,15 +68,17 @@ def test_the_bill_never_passes_the_cap_and_nine_tenths_of_it_are_used(kind, tmp_
             [sys.executable, "-c", WORKER, url, store, json.dumps(KEYS)],
             dict.fromkeys(("stdin", "stdout"), subprocess.PIPE),
         )
-        victim, *others = workers = [subprocess.Popen([*command, name], **pipes) for name in ("victim", "a", "b", "c")]
+        victim, *others = workers = [
+            subprocess.Popen([*command, name], **pipes) for name in ("victim", *sized("ab", "abc"))
+        ]
         try:
-            assert [each.stdout.readline() for each in workers] == [b"ready\n"] * 4
+            assert [each.stdout.readline() for each in workers] == [b"ready\n"] * len(workers)
             victim.stdin.close()
             assert billing.has_victim.wait(60)
             for each in others:
                 each.stdin.close()
             victim.kill()
-            assert [each.wait(120) for each in others] == [0, 0, 0]
+            assert [each.wait(120) for each in others] == [0] * len(others)
         finally:
             for each in workers:
                 each.kill()

@@ -15,6 +15,7 @@ from ctxbudget.counters.text import encoding, text_counter
 from scripts.recordings import MEDIA
 from tests.conftest import recorded, room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, prose
+from tests.support.scale import sized
 
 
 def encoded(save):
@@ -186,6 +187,7 @@ def test_gemini_counts_each_digit():
 def test_the_shipped_constants_fit_the_recordings(maker, median, p95):
     """A guard against stale constants. `benchmarks/accuracy.py` measures on sources that are left out of the fit."""
     calls = [c for c in recorded("calls") if c["api"].startswith(maker) and c["countable"] and c["input_tokens"] >= 200]
+    calls = calls[:: sized(1 + len(calls) // 1000, 1)]
     sizes = [(count(c["request"], c["api"], c["model"]), c) for c in calls if "opaque_reasoning" not in c["tags"]]
     errors = sorted(abs(size.tokens / c["input_tokens"] - 1) for size, c in sizes if not MEDIA & {*c["tags"]})
     assert errors[len(errors) // 2] <= median

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -48,8 +49,11 @@ def folder(tmp_path, monkeypatch):
     ],
     ids=lambda value: value[:14],
 )
-def test_an_example_runs(folder, name, shows):
-    assert shows in subprocess.check_output([sys.executable, ROOT / "examples" / f"{name}.py"], text=True)
+def test_an_example_runs(folder, monkeypatch, capsys, name, shows):
+    """In this process, which has the SDKs loaded already."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert shows in capsys.readouterr().out
 
 
 def test_the_readme_shows_real_output():

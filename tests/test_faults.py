@@ -10,7 +10,6 @@ import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -22,10 +21,11 @@ from ctxbudget.formats import APIS, all_formats
 from ctxbudget.formats.sse import ServerSentEvents, data_of
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, DIALECTS, agent, prose
-from tests.support.hostile import CASES
+from tests.support.hostile import CASES, outcomes_in_a_new_process
 from tests.support.provider import Chunks, Provider, send
 from tests.support.replies import REPLIES, sse
 from tests.support.rig import Rig
+from tests.support.scale import sized
 
 
 def assert_one_right_record_each(rig, calls):
@@ -44,8 +44,8 @@ def test_32_threads_through_one_client(dialect):
             list(reply)
 
     with ThreadPoolExecutor(32) as threads:
-        list(threads.map(call, range(96)))
-    assert_one_right_record_each(rig, 96)
+        list(threads.map(call, range(calls := sized(32, 96))))
+    assert_one_right_record_each(rig, calls)
 
 
 def test_500_concurrent_async_calls():
@@ -103,7 +103,7 @@ def test_a_cancelled_task_is_cancelled_and_recorded(dialect, moment):
 
 def test_only_last_call_keeps_a_prompt_alive_and_only_until_the_next():
     enforcer = Enforcer(room(3000))
-    secret = prose(700, 1)
+    secret = f"{prose(700, 1)}."  # A string that nothing else holds.
     before = sys.getrefcount(secret)
     made = enforcer.preflight(CHAT.request(agent(CHAT, 30) + CHAT.user(secret), secret))
     reference = weakref.ref(enforcer.reconcile(made, {"prompt_tokens": made.after.tokens}))
@@ -146,12 +146,7 @@ def test_importing_loads_no_sdk_vocabulary_or_price_table():
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's resource limits")
 @pytest.mark.parametrize("case", CASES)
 def test_hostile_input_is_planned_or_refused_within_caps_on_time_and_memory(case):
-    root = Path(__file__).parents[1]
-    result = subprocess.run(
-        [sys.executable, "-m", "tests.support.hostile", case], capture_output=True, text=True, cwd=root, check=False
-    )
-    assert result.returncode == 0, result.stderr[-2000:]
-    assert all(CASES[case][1] in line for line in result.stdout.splitlines())
+    assert [CASES[case][1] in each for each in outcomes_in_a_new_process(case)] == [True] * 3
 
 
 @given(st.lists(st.sampled_from([b"data: ", b"\n", b"\r\n", b"\r", b"{}", b"\xff"]) | st.binary(max_size=3)))

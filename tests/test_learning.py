@@ -15,6 +15,7 @@ from tests.support.dialects import ANTHROPIC, CHAT, DIALECTS, RESPONSES, agent, 
 from tests.support.provider import OVERFLOWS, Provider, error, send
 from tests.support.replies import REPLIES
 from tests.support.rig import Rig
+from tests.support.scale import sized
 
 NUMBERLESS = "Your input exceeds the context window of this model."
 STATED = "This model's maximum context length is 4097 tokens."
@@ -206,7 +207,7 @@ ODDITIES = ["numberless", "gateway", "echo", "usage 2.5", "usage 0.3", "usage 40
 
 
 @given(st.sampled_from(DIALECTS), st.lists(st.sampled_from(ODDITIES), min_size=8, max_size=25), st.integers(0, 99))
-@settings(max_examples=settings.default.max_examples // 5)
+@settings(max_examples=settings.default.max_examples // sized(12, 5))
 def test_no_oddity_in_one_conversation_changes_what_another_sends(dialect, oddities, seed):
     """Two ordinary conversations go through one enforcer, alone and then interleaved with one that is all trouble."""
 

@@ -15,6 +15,7 @@ from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, INTERACTIONS, RESPON
 from tests.support.provider import Provider, comparable, error, send
 from tests.support.rig import Rig
 from tests.support.rules import check_anthropic, check_responses, nested
+from tests.support.scale import sized
 
 BUDGET = room(40_000)
 BINDING = "claude-opus-5-5"
@@ -115,12 +116,12 @@ def answer(dialect, reply, number):
     return said + dialect.results({f"call_r{number}": prose(random.Random(number).choice([20, 60, 300]), number)})
 
 
-def test_a_thousand_steps_with_thinking_are_never_rejected(dialect):
+def test_hundreds_of_steps_with_thinking_are_never_rejected(dialect):
     """Through the wire formats. The SDKs, which take far longer over a long history, go through fewer steps below."""
     provider, enforcer = Provider(thinking=True, alternating=True), Enforcer(room(5000))
     model = BINDING if dialect is ANTHROPIC else dialect.model
     messages, kept = dialect.user("TASK: find the late orders."), []
-    for number in range(1, 1001):
+    for number in range(1, sized(130, 1000) + 1):
         provider.tool_steps = number if number % 40 else 0
         made = enforcer.preflight(dialect.request(messages, "Be brief.", model=model), dialect.api)
         reply = provider.answer(made.request, dialect.api, model, "").json()
@@ -154,7 +155,7 @@ def converse(rig, steps, model, messages=None, start=1):
 @pytest.mark.parametrize("scale", [1.0, 1.35])
 def test_signed_reasoning_survives_the_sdks_and_learning(dialect, scale):
     rig = Rig(dialect, room(4000), provider=Provider(thinking=True, scale=scale))
-    converse(rig, 70, BINDING if dialect is ANTHROPIC else dialect.model)
+    converse(rig, sized(32, 70), BINDING if dialect is ANTHROPIC else dialect.model)
     assert not rig.provider.rejections
     assert max(rig.provider.sizes) <= 4000
 

@@ -14,6 +14,7 @@ from tests.conftest import room
 from tests.support.dialects import DIALECTS, prose, text
 from tests.support.provider import Provider
 from tests.support.rules import CHECKS, alternates
+from tests.support.scale import sized
 from tests.support.scripts import Script, Turn, Work, by_role, chunks, dialects, turns
 
 NOTES = 400
@@ -175,7 +176,7 @@ def test_an_enforcer_that_learns_sends_valid_requests_that_keep_what_must_stay(d
 
 
 @given(dialects, turns, chunks, shapes)
-@settings(max_examples=settings.default.max_examples // 5)
+@settings(max_examples=settings.default.max_examples // sized(8, 5))
 def test_going_on_from_the_last_call_gives_what_a_new_process_gives(dialect, turns, system_chunks, shape):
     """The opening makes the conversation long enough to be remembered."""
     opening = [Turn(20, [], "", [Work("search", [70], "lines")] * 4), *[Turn(1, [], "", [])] * 4]

@@ -13,14 +13,17 @@ from tests.conftest import recorded, room
 from tests.support.dialects import DIALECTS, text
 from tests.support.provider import Chunks, Provider, comparable
 from tests.support.rules import CHECKS, Rejected
+from tests.support.scale import sized
 
 BY_API = {dialect.api: dialect for dialect in DIALECTS}
+EVERY = sized(20, 1)
+"""At the smaller size, the tests that plan calls take one in so many."""
 UNLIMITED = {"window": 10**8}
 pytestmark = pytest.mark.xdist_group("recordings")
 
 
 def test_a_request_that_fits_comes_out_equal_and_its_usage_is_read():
-    calls = recorded("calls")
+    calls = recorded("calls")[::EVERY]
     budget = Budget(reserved_output=0, models=dict.fromkeys((call["model"] for call in calls), UNLIMITED))
     for call in calls:
         assert plan(call["request"], budget, call["api"], call["model"]).request == call["request"], call["id"]
@@ -52,7 +55,7 @@ def is_spoken(message):
 
 def test_under_shrinking_budgets_each_conversation_fits_or_raises():
     trimmed = 0
-    for call in recorded("calls"):
+    for call in recorded("calls")[::EVERY]:
         api, request, key = call["api"], call["request"], BY_API[call["api"]].key
         if not isinstance(request[key], list) or len(request[key]) < 3:
             continue
@@ -74,7 +77,7 @@ def test_under_shrinking_budgets_each_conversation_fits_or_raises():
             spoken = [m for n, m in enumerate(request[key], 1) if is_spoken(m) and not whole.is_tool_output(n)]
             for _, words in leaves(spoken[-1:]):  # It may have been joined to a note.
                 assert text(words)[1:-1] in text(sent[key]), call["id"]
-    assert trimmed > 3000
+    assert trimmed * EVERY > 3000
 
 
 def replay(client, record):
@@ -92,7 +95,7 @@ def replay(client, record):
 
 @pytest.mark.filterwarnings("ignore")
 def test_recorded_replies_give_the_caller_what_the_unwrapped_sdk_gives():
-    for record in recorded("responses"):
+    for record in recorded("responses")[:: sized(4, 1)]:
         if "json_array_stream" in record["tags"]:
             continue
         provider, records, data = Provider(), [], record["response"].encode()
@@ -117,7 +120,7 @@ def test_overflows_are_told_from_other_errors():
 def test_no_recorded_call_is_taken_for_truncated():
     """The makers reject a prompt that is too long, so each of these would be a false alarm. No host is given."""
     alarms = []
-    for call in recorded("calls"):
+    for call in recorded("calls")[::EVERY]:
         enforcer = Enforcer(Budget(window=10**7, reserved_output=0, mode="observe"))
         made = enforcer.preflight(call["request"], call["api"], call.get("model"))
         if "truncated_by_server" in enforcer.reconcile(made, call["usage"]).events:

@@ -16,7 +16,7 @@ from tests.support.logs import answer, rewrite, write_log, write_mixed_log
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed"), pytest.mark.xdist_group("browser")]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 PAINTED = """[...document.querySelectorAll('canvas')].map(canvas =>
     canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.filter(Boolean).length)"""
@@ -24,8 +24,14 @@ PAST_THE_EDGE = """[...document.querySelectorAll('td, th, select')]
     .filter(cell => cell.getBoundingClientRect().right > innerWidth).map(cell => cell.textContent)"""
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+
+
 @pytest.fixture
-def opened(log):
+def opened(log, browser):
     """Opens the page of the log, offline. It must ask for nothing, and show no error."""
     report, problems, requests = log.with_name("report.html"), [], set()
 
@@ -38,9 +44,9 @@ def opened(log):
         page.goto(report.as_uri())
         return page
 
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        yield open_page
+    yield open_page
+    for context in browser.contexts:
+        context.close()
     assert (problems, requests) == ([], {report.as_uri()})
 
 

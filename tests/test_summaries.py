@@ -17,6 +17,7 @@ from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, chat, prose, 
 from tests.support.provider import Provider
 from tests.support.replies import REPLIES
 from tests.support.rig import Rig
+from tests.support.scale import sized
 from tests.test_long_conversations import BINDING, converse
 
 BUDGET = room(3000, compact_at=0.7, compact_to=0.5, summary_tokens=100)
@@ -78,12 +79,12 @@ def test_each_message_is_paid_for_once_whatever_changes_between_calls(change):
     budget = Budget(reserved_output=500, models={CHAT.model: {"window": 8500}})
     named = {"conversation": "c-17"} if "start" in change or change == "middle" else {}
     enforcer, rng, messages = Enforcer(budget, summarizer=(writer := Writer()), tags=named), random.Random(1), []
-    for turn in range(120):
+    for turn in range(turns := sized(50, 120)):
         messages += CHAT.user(f"ASK{turn}: {prose(100, turn)}")
         made = enforcer.preflight(CHANGES[change](messages, rng), CHAT.api)
         messages += CHAT.reply(f"SAY{turn}: {prose(150, -turn)}")
-    assert max("".join(writer.given).count(f"SAY{turn}:") for turn in range(120)) == 1
-    assert len(writer.given) < 25
+    assert max("".join(writer.given).count(f"SAY{turn}:") for turn in range(turns)) == 1
+    assert len(writer.given) < 25 * turns / 120
     assert f"SUMMARY{len(writer.given)}." in text(made.request)
 
 

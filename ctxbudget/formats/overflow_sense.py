@@ -37,8 +37,8 @@ _OF_A_QUOTA = re.compile(
     # Speed.
     r"|rate[ _-]?limit|throttl|concurren|too many requests|slow down|please wait"
     # Money, or what an account is allowed.
-    r"|quota|credit|\bbalance\b|billing|afford|funds|spend|usage limit|a cap is reached|could cost|free tier|your token budget"
-    r"|(?:for|on) (?:this|your|the) (?:api )?key|your account",
+    r"|quota|credit|\bbalance\b|billing|afford|funds|spend|usage limit|a cap is reached|could cost"
+    r"|free tier|your token budget|(?:for|on) (?:this|your|the) (?:api )?key|your account",
     re.IGNORECASE,
 )
 _TRY_LATER = re.compile(r"try again (?:later|in)", re.IGNORECASE)

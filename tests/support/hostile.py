@@ -1,18 +1,16 @@
-"""Plan one hostile request in a process of its own, under caps on CPU time and memory.
-
-python -m tests.support.hostile CASE
-"""
+"""Hostile requests, each planned in a process of its own under caps on CPU time and memory."""
 
 import base64
 import io
 import json
+import multiprocessing
 import struct
-import sys
 import zlib
+from concurrent.futures import ProcessPoolExecutor
 
-from ctxbudget import CtxBudgetError, pinned, plan, retrieval
-from tests.conftest import room
+from ctxbudget import Budget, CtxBudgetError, count, pinned, plan, retrieval
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, chat
+from tests.support.scale import sized
 
 
 def said(text):
@@ -92,27 +90,31 @@ def nested(depth):
     return value
 
 
-def tiny_messages(count):
-    return lambda d: d.request([m for n in range(count // 2) for m in d.user(f"q{n}") + d.reply(f"a{n}")] + d.user("Q"))
+def tiny_messages(number):
+    return lambda d: d.request(
+        [m for n in range(number // 2) for m in d.user(f"q{n}") + d.reply(f"a{n}")] + d.user("Q")
+    )
 
 
+N = sized(200, 1000)
+"""Scales the long texts, which at full size have about a million characters."""
 # Each case, and what the outcome must say.
 CASES = {
-    "a million spaces": (said(lambda: " " * 10**6 + "x"), "planned"),
-    "a million letters": (said(lambda: "a" * 10**6), "planned"),
-    "a million accents": (said(lambda: "a" + "\u0301\u0316" * 500_000), "planned"),
-    "digest of one word": (digested(lambda: "a_" * 300_000), "planned"),
-    "digest of many names": (digested(lambda: " ".join(f"id_{n}" for n in range(100_000))), "planned"),
-    "digest of many lines": (digested(lambda: "".join(f"Error: e_{n}\n" for n in range(60_000))), "planned"),
-    "digest of nested JSON": (digested(lambda: "[" * 900 + '{"a": "b"},' * 30_000 + "1" + "]" * 900), "planned"),
-    "digest of fences and escapes": (digested(lambda: "``` \\\\ <tool . " * 40_000 + "\\" * 100_000), "planned"),
+    "a million spaces": (said(lambda: " " * 1000 * N + "x"), "planned"),
+    "a million letters": (said(lambda: "a" * 1000 * N), "planned"),
+    "a million accents": (said(lambda: "a" + "\u0301\u0316" * 500 * N), "planned"),
+    "digest of one word": (digested(lambda: "a_" * 300 * N), "planned"),
+    "digest of many names": (digested(lambda: " ".join(f"id_{n}" for n in range(100 * N))), "planned"),
+    "digest of many lines": (digested(lambda: "".join(f"Error: e_{n}\n" for n in range(60 * N))), "planned"),
+    "digest of nested JSON": (digested(lambda: "[" * 900 + '{"a": "b"},' * 30 * N + "1" + "]" * 900), "planned"),
+    "digest of fences and escapes": (digested(lambda: "``` \\\\ <tool . " * 40 * N + "\\" * 100_000), "planned"),
     "lone surrogates": (said(lambda: "\ud800 x \udfff " * 30_000), "planned"),
     "special tokens": (said(lambda: "<|endoftext|><|im_start|>" * 9000), "planned"),
     "too much text": (said(lambda: "word " * 7_000_000), "the limit is 32,000,000"),
-    "tiny messages": (tiny_messages(100_000), "planned"),
+    "tiny messages": (tiny_messages(sized(5000, 100_000)), "planned"),
     "too many messages": (tiny_messages(260_000), "the limit is 250,000"),
     "many chunks": (
-        lambda d: d.request(d.user("".join(retrieval(f"chunk {n} here", n) for n in range(30_000)) + "Q")),
+        lambda d: d.request(d.user("".join(retrieval(f"chunk {n} here", n) for n in range(sized(3000, 30_000))) + "Q")),
         "planned",
     ),
     "unclosed markers": (lambda d: d.request(d.user("Q" + pinned("|").split("|")[0] * 100_000)), "planned"),
@@ -126,15 +128,31 @@ CASES = {
     "pdf bomb": (attached("application/pdf", pdf_bomb), "planned"),
 }
 
-if __name__ == "__main__":
+
+def outcomes(case):
+    """What becomes of a case in each of three formats."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CPU, (90, 90))
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+    found = []
     for each in (CHAT, ANTHROPIC, GEMINI):
         try:
-            made = plan(CASES[sys.argv[1]][0](each), room(50_000), each.api)
+            made = plan(CASES[case][0](each), Budget(window=50_100, reserved_output=100), each.api)
         except CtxBudgetError as error:
-            print(error)
+            found.append(str(error))
         else:
-            print("planned" if made.after.upper <= 50_000 else "over the room")
+            found.append("planned" if made.after.upper <= 50_000 else "over the room")
+    return found
+
+
+def outcomes_in_a_new_process(case):
+    """It is forked from one that has imported this module, and so has the vocabularies loaded."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, mp_context=context) as process:
+        return process.submit(outcomes, case).result()
+
+
+for _dialect in (CHAT, ANTHROPIC, GEMINI):
+    count(_dialect.request(_dialect.user("Q")), _dialect.api)

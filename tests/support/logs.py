@@ -1,8 +1,11 @@
 """Logs for the reports to read."""
 
 import contextlib
+import functools
 import json
+import tempfile
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from ctxbudget import BudgetExceeded, Enforcer, tags
 from tests.conftest import room
@@ -62,6 +65,17 @@ def write_mixed_log(path):
 
     `initech` has a changing line in its prompt from its fifth turn on. `c-7` is cut most, and refused once.
     """
+    path.write_text(_mixed_log())
+
+
+@functools.cache
+def _mixed_log():
+    with tempfile.TemporaryDirectory() as folder:
+        _make_mixed_calls(path := Path(folder, "calls.jsonl"))
+        return path.read_text()
+
+
+def _make_mixed_calls(path):
     enforcer = Enforcer(room(3000, models={ANTHROPIC.model: {"input_cap": 2000}}), log=path)
     for number in range(12):
         dialect, tenant = (CHAT, ANTHROPIC)[number % 2], ("acme", "globex", "initech")[number % 3]
