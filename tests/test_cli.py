@@ -89,7 +89,7 @@ def test_check_names_every_file_and_every_limit_in_any_mode(run, saved, mode):
     long = saved(CHAT.request(agent(CHAT, 3), max_tokens=50), "long.json")
     large = saved(CHAT.request(agent(CHAT, 9), prose(600), max_tokens=50), "large.json")
     files = run("check", small, long, large, "--budget", budget, "--json", status=1)["files"]
-    assert [[each["limit"] for each in file["passed"]] for file in files] == [
+    assert [[each["limit"] for each in file["exceeded"]] for file in files] == [
         [],
         ["budget.history"],
         ["budget.system", "budget.history", "room", "max_cost"],
@@ -109,5 +109,5 @@ def test_check_takes_a_system_prompt_as_text_and_goes_on_past_a_bad_file(run, sa
     options = "--budget", budget, "--model", CHAT.model
     missing, first, second = run("check", "nowhere.json", clean, windows, *options, "--json", status=2)["files"]
     assert "cannot be read" in missing["error"]
-    assert first["passed"] == second["passed"] != []
+    assert first["exceeded"] == second["exceeded"] != []
     assert "ok" in run("check", clean, saved(CHAT.request(CHAT.user("Q")), "body.txt"), *options, "--tag", "plan=pro")

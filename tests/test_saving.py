@@ -153,3 +153,16 @@ def test_history_that_is_dropped_with_no_way_back_is_found(run, log, keys, optio
     found = finding(run, log, "history_dropped")
     assert bool(found) == is_found
     assert not found or ("offer_recall" in found["remedy"] and "summary_model" in found["remedy"])
+
+
+def test_caching_would_not_pay_for_calls_that_are_hours_apart(run, log):
+    play(Enforcer(room(10**5), log=log), agent_run(ANTHROPIC, 10), caches=False)
+    rewrite(log, lambda line, number: line | {"time": f"2026-12-01T{number:02}:00:00Z"})
+    assert finding(run, log, "no_caching")["cost"] == "0"
+
+
+def test_no_more_is_saved_than_the_models_window_would_have_cost(run, log):
+    record = answer(Enforcer(room(2000), log=log), CHAT.request(agent(CHAT, 100), model="gpt-4"))
+    saving = run("report", log, "--json")["saving"]
+    assert float(saving["saved"]) == pytest.approx((8192 - record.actual) * 30e-6, rel=0.01)
+    assert "1 call would not have fit the model" in saving["text"]

@@ -232,7 +232,7 @@ class CallRecord:
             "conversation": self.conversation,
             "caps": [use.to_json() for use in self.caps],
             "stop": self.stop_cause,
-            "summaries_or_recall": bool(plan and plan.has_way_back),
+            "summaries_or_recall": bool(plan and plan.summaries_or_recall),
         }
 
 

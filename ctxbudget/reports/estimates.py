@@ -6,10 +6,12 @@ how much of the other prompt would have been read. The cache is taken to work as
 disturbed.
 """
 
+import functools
 from array import array
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
+from ctxbudget.config.budget import Budget
 from ctxbudget.core.size import NEVER_CUT
 from ctxbudget.reports.caching import cache_rule
 from ctxbudget.reports.calls import Calls, CallTable
@@ -20,7 +22,8 @@ from ctxbudget.reports.rates import LoggedRates, Rates
 Estimate = Literal[
     "saving",  # The dollars by which the whole prompt is dearer than the cut one.
     "has_saving",  # 1 where that could be worked out.
-    "missed",  # The dollars that would have been saved if all that the call before sent had been read from the cache.
+    "past_window",  # 1 where the whole prompt would not have fit the model's window.
+    "missed",  # The dollars that reading the previous prompt from the cache would have saved.
 ]
 
 _SHORTEST_LIFETIME = 5 * 60 * 1000
@@ -58,16 +61,32 @@ class _Call(NamedTuple):
         return int(cache_rule(self.kind.model)["minimum"])
 
     @property
+    def largest(self) -> int:
+        """The most that could have been sent: the model's window, where that is known."""
+        return max(_window(self.kind.model) or self.whole, self.size)
+
+    @property
+    def has_breakpoints(self) -> bool:
+        """Whether its model caches only where it is asked to, and charges for writing, as Claude does."""
+        return "look_back" in cache_rule(self.kind.model)
+
+    @property
     def asks_for_no_cache(self) -> bool:
-        """Claude caches only where it is asked to, and then each long prompt is read or written."""
-        return "claude" in self.kind.model and "uncached" in self.kind.facts and self.size >= self.minimum
+        """With breakpoints, each long prompt is read or written."""
+        return self.has_breakpoints and "uncached" in self.kind.facts and self.size >= self.minimum
+
+
+@functools.lru_cache(maxsize=256)
+def _window(model: str) -> int | None:
+    limits = Budget(reserved_output=0).limits_for(model)
+    return limits.input_cap or limits.window
 
 
 class _Past(NamedTuple):
     """A conversation's last call, and how its cache has done on the calls that no cut disturbed.
 
     Attributes:
-        shortfall: How much of the call before a hit does not read, such as documents that are sent only once.
+        shortfall: The tokens of the previous prompt that even a hit did not read, such as documents sent only once.
     """
 
     call: _Call
@@ -86,17 +105,23 @@ def estimate(calls: Calls) -> dict[str, Sequence[float]]:
             table.columns[name][row] for name in ("conversation", "cut_before", "cut_now")
         )
         past = conversations.before(conversation, cut_before)
-        other_read = (
-            _read_if_cut(call, past) if "observed" in call.kind.facts else conversations.read_if_whole(call, past)
-        )
+        is_observed = "observed" in call.kind.facts
+        other_read = _read_if_cut(call, past) if is_observed else conversations.read_if_whole(call, past)
+        reusable = conversations.reusable(call, past)
         conversations.add(conversation, cut_before + cut_now, call, past)
         if (rates := logged.of(row)) is None:
             continue
-        columns["missed"][row] = _missed(
-            call, past, rates, logged.write_premium(row, rates) if call.asks_for_no_cache else 0
+        premium = (
+            logged.write_premium(row, rates) if call.has_breakpoints and not table.columns["cache_write"][row] else 0
         )
+        columns["missed"][row] = max(reusable - call.read, 0) * rates.miss
+        if call.asks_for_no_cache:
+            columns["missed"][row] -= (call.size - reusable) * premium
+        elif premium and _is_hit(call, past):  # It had nothing new to write, but a changed prompt would have had.
+            rates = rates._replace(fresh=rates.fresh + premium)
         if call.whole > call.trimmed:
             columns["saving"][row] = _saving(table, row, call, other_read, rates, logged)
+            columns["past_window"][row] = call.whole > call.largest
         columns["has_saving"][row] = 1
     return dict(columns)
 
@@ -114,7 +139,7 @@ def _read_call(table: CallTable, row: int) -> _Call:
         whole=whole,
         trimmed=max(whole - removed, 0),
         removed_before=removed * before // (before + now or 1),
-        lost=columns["prefix_lost"][row],
+        lost=columns["prefix_lost"][row] * removed // (before + now or 1),  # Scaled as `removed` is.
         head=sum([columns[f"{section}.actual"][row] for section in NEVER_CUT]),
         dialogue=columns["history.actual"][row] + columns["tool_results.actual"][row],
     )
@@ -138,6 +163,7 @@ class _Conversations:
         self._latest: dict[int, _Past] = {}
         self._by_tokens_cut: dict[tuple[int, int], _Past] = {}
         self._lifetimes: dict[str, int] = {}
+        self._last_to_model: dict[str, _Past] = {}
 
     def before(self, conversation: int, tokens_cut: int) -> _Past | None:
         """Conversations that open alike may share a name in the log. The tokens cut so far then tell them apart."""
@@ -148,16 +174,28 @@ class _Conversations:
 
     def add(self, conversation: int, tokens_cut: int, call: _Call, past: _Past | None) -> None:
         """Take in what a call shows."""
-        hits, chances, shortfall = past[1:] if past else (0, 0, 0)
+        hits, chances, shortfall = (past.hits, past.chances, past.shortfall) if past else (0, 0, 0)
         if past and not _is_disturbed(call, past) and past.call.dialogue >= _SHORTEST_DIALOGUE:
             if _is_hit(call, past):
                 hits, shortfall = hits + 1, max(min(past.call.size, call.size) - call.read, 0)
                 if not self._is_in_time(call, past):
                     self._lifetimes[call.kind.model] = call.time - past.call.time
             chances += self._is_in_time(call, past)
-        self._latest[conversation] = _Past(call, hits, chances, shortfall)
+        self._latest[conversation] = self._last_to_model[call.kind.model] = _Past(call, hits, chances, shortfall)
         if tokens_cut:
             self._by_tokens_cut[conversation, tokens_cut] = self._latest[conversation]
+
+    def reusable(self, call: _Call, past: _Past | None) -> int:
+        """The tokens that a working cache would still have held of a call's prompt."""
+        other = self._last_to_model.get(call.kind.model)
+        if past and self._is_in_time(call, past):
+            tokens = min(past.call.size, call.size)
+        elif other and self._is_in_time(call, other):
+            # Conversations share their head. A break shows that this one had a call before, under another name.
+            tokens = call.size if "cache_break" in call.kind.facts and not past else call.head
+        else:
+            tokens = 0
+        return tokens if tokens >= call.minimum else 0
 
     def read_if_whole(self, call: _Call, past: _Past | None) -> float:
         """The tokens that a call would have read from the cache if nothing had ever been cut."""
@@ -177,7 +215,7 @@ class _Conversations:
 def _read_if_cut(call: _Call, past: _Past | None) -> float:
     """The tokens that an observed call would have read from the cache if the budget had been enforced."""
     read = call.read - call.removed_before - call.lost if _is_hit(call, past) else call.read
-    if call.lost and "look_back" in cache_rule(call.kind.model):  # Only the breakpoint after the head still matches.
+    if call.lost and call.has_breakpoints:  # Only the breakpoint after the head still matches.
         read = 0
     read = min(max(read, min(call.read, call.head)), call.trimmed)
     return read if read >= call.minimum else 0
@@ -185,7 +223,9 @@ def _read_if_cut(call: _Call, past: _Past | None) -> float:
 
 def _saving(table: CallTable, row: int, call: _Call, other_read: float, rates: Rates, logged: LoggedRates) -> float:
     is_observed = "observed" in call.kind.facts
-    other_size = call.trimmed if is_observed else call.whole
+    other_size = call.trimmed if is_observed else min(call.whole, call.largest)
+    if other_size < call.whole and not is_observed:  # What would not have fit is taken off what was read.
+        other_read = max(other_read - (call.whole - other_size), 0)
     reply = (table.columns["cost.output"][row] + table.columns["cost.reasoning"][row]) / DOLLAR
     paid = call.size * rates.fresh - call.read * rates.miss + reply
     other = (other_size * rates.fresh - min(other_read, other_size) * rates.miss) * logged.tier_factor(
@@ -193,11 +233,3 @@ def _saving(table: CallTable, row: int, call: _Call, other_read: float, rates: R
     )
     other += reply * logged.tier_factor(row, "output", other_size, rates)
     return paid - other if is_observed else other - paid
-
-
-def _missed(call: _Call, past: _Past | None, rates: Rates, write_premium: float) -> float:
-    # With no call before it in the log, only the head is likely to have been sent, unless a break shows otherwise.
-    earlier = call.size if "cache_break" in call.kind.facts else call.head
-    reusable = min(past.call.size if past else earlier, call.size)
-    reusable = reusable if reusable >= call.minimum else 0
-    return max(reusable - call.read, 0) * rates.miss - (call.size - reusable) * write_premium

@@ -24,7 +24,7 @@ Fact = Literal[
     "carries_cuts",  # It went out with cuts, new or old.
     "has_cuts",  # The same, or in observe mode it would have.
     "prefix_cut",  # Its new cut changed what the call before had sent.
-    "history_lost",  # Its new cut dropped history, with neither summaries nor recall switched on.
+    "history_dropped",  # Its new cut dropped history, with neither summaries nor recall switched on.
     "cache_break",
     "repeating",  # Its newest steps made the same call, with the same result, many times.
     "uncached",  # It neither read from the provider's cache nor wrote to it.
@@ -158,11 +158,15 @@ def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
             yield "carries_cuts"
             if cut["cache_lost"]:
                 yield "prefix_cut"
-            if cut["new"] and (cut["section"], cut["action"]) == ("history", "dropped") and not _has_way_back(line):
-                yield "history_lost"
+            if (
+                cut["new"]
+                and (cut["section"], cut["action"]) == ("history", "dropped")
+                and not _has_summaries_or_recall(line)
+            ):
+                yield "history_dropped"
 
 
-def _has_way_back(line: Line) -> bool:
+def _has_summaries_or_recall(line: Line) -> bool:
     """Older logs show only a summary that was written or tried."""
     tried = bool(line["summaries"]) or any(event.startswith("summary_") for event in line["events"])
     return line.get("summaries_or_recall", tried)

@@ -26,7 +26,7 @@ FORGOTTEN = Cost(0, "That costs the model what it knew, not money.")
 def _cost(calls: Calls, dollars: float, sentence: str) -> Cost:
     if not calls.count("priced"):
         return NOT_KNOWN
-    amount = money(estimated(dollars := max(dollars, 0)))
+    amount = money(estimated(dollars))
     return Cost(dollars, sentence.format(f"{'at least' if calls.count('unpriced') else 'about'} {amount}"))
 
 
@@ -37,24 +37,20 @@ def of_whole_calls(calls: Calls) -> Cost:
 
 def of_missed_cache(calls: Calls) -> Cost:
     """Against reading from the cache all that the call before had sent."""
-    return _cost(calls, calls.estimate("missed"), "That cost {} in missed cache reads.")
+    if (dollars := calls.estimate("missed")) <= 0 and calls.count("priced"):
+        return Cost(0, "This log shows no cost of that, as when calls are too short or too far apart to be cached.")
+    return _cost(calls, dollars, "That cost {} in missed cache reads.")
 
 
-def of_section(calls: Calls, section: str) -> Cost:
-    """Its share of what the prompts cost."""
-    sizes = zip(calls.values(f"{section}.sent"), calls.values("counted"), strict=True)
+def of_tokens(calls: Calls, column: str) -> Cost:
+    """The share of what the prompts cost that falls to some of their tokens, such as a section's."""
+    sizes = zip(calls.values(column), calls.values("counted"), strict=True)
     return _of_shares(calls, [tokens / max(total, 1) for tokens, total in sizes])
 
 
 def of_excess_over_room(calls: Calls) -> Cost:
     """The share of the prompts that was over."""
     return _of_shares(calls, [1 - FULL / max(fill, FULL) for fill in calls.values("fill")])
-
-
-def of_excess_over_ceilings(calls: Calls) -> Cost:
-    """The same for a section."""
-    sizes = zip(calls.values("over_ceiling"), calls.values("counted"), strict=True)
-    return _of_shares(calls, [tokens / max(total, 1) for tokens, total in sizes])
 
 
 def _of_shares(calls: Calls, shares: Sequence[float]) -> Cost:

@@ -37,7 +37,7 @@ _KEEP_IT_LAST = "Move it into the newest user message, so that all before it sta
 _COSTS_OF_TROUBLES: dict[str, Callable[[Calls], costs.Cost]] = {
     "truncated": costs.of_whole_calls,
     "over_room": costs.of_excess_over_room,
-    "over_ceiling": costs.of_excess_over_ceilings,
+    "over_ceiling": lambda calls: costs.of_tokens(calls, "over_ceiling"),
     "too_long_at_first": lambda _: costs.DELAYED,
     "uncounted": lambda _: costs.NOT_KNOWN,
 }
@@ -70,7 +70,7 @@ def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, An
     patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
     fewest = max(_FEWEST_CALLS, min(_MANY_CALLS, _SMALLEST_SHARE * len(calls)))
     common = sorted((each for each in patterns if len(each.calls) >= fewest), key=lambda each: -len(each.calls))
-    found = [*_troubles(calls), *_repeats(calls), *_history_lost(calls), *common, *_unpriced(calls)]
+    found = [*_troubles(calls), *_repeats(calls), *_history_dropped(calls), *common, *_unpriced(calls)]
     found.sort(key=lambda each: (each.cost.dollars is None, -(each.cost.dollars or 0)))
     sizes = {each: {value: len(part) for value, part in calls.by(each).items()} for each in dimensions if found}
     return [_described(each, sizes) for each in found]
@@ -136,8 +136,8 @@ def _repeats(calls: Calls) -> Iterator[_Found]:
         )
 
 
-def _history_lost(calls: Calls) -> Iterator[_Found]:
-    if affected := calls.having("history_lost"):
+def _history_dropped(calls: Calls) -> Iterator[_Found]:
+    if affected := calls.having("history_dropped"):
         yield _Found(
             "history_dropped",
             affected,
@@ -219,7 +219,7 @@ def _crowding(calls: Calls) -> Iterator[_Found]:
         share = affected.total(f"{section}.sent") / max(sum(kind.room * n for kind, n in affected.kinds), 1)
         subject += f", mostly from the tool {name(tool)}," if tool else ""
         statement = f"{subject} took {percent(share)} of the room on {counted(len(affected), 'call')}"
-        yield _Found("takes_the_room", affected, statement, remedy, costs.of_section(affected, section))
+        yield _Found("takes_the_room", affected, statement, remedy, costs.of_tokens(affected, f"{section}.sent"))
 
 
 def _unpriced(calls: Calls) -> Iterator[_Found]:

@@ -1,6 +1,5 @@
 """What the budget saved and, in observe mode, what enforcing it would save."""
 
-from decimal import Decimal
 from typing import Any
 
 from ctxbudget.core.notes import counted
@@ -15,77 +14,76 @@ _NOT_COMPARED = frozenset({"refused", "would_refuse"})
 
 def saving(calls: Calls) -> dict[str, Any]:
     """`saved` is for enforced calls and `would_save` for observed ones. Each is None where there is no figure."""
-    modes = calls.by_kind(lambda kind: "observed" in kind.facts if "call" in kind.facts else None)
-    enforced, observed = (_Sum(modes[key]) if key in modes else None for key in (False, True))
-    sums = list(filter(None, (enforced, observed)))
-    sentences = [*([enforced.as_enforced()] if enforced else ()), *([observed.as_observed()] if observed else ())]
-    caveats = [caveat for each in sums for caveat in each.caveats()]
+    modes = calls.by_kind(lambda kind: "observed" in kind.facts if _is_a_model_call(kind) else None)
+    sums = {is_observed: _Sum(modes[is_observed], is_observed) for is_observed in sorted(modes)}
+    enforced, observed = sums.get(False), sums.get(True)
+    sentences = [sentence for each in sums.values() for sentence in (each.in_words(), *each.caveats())]
     return {
-        "saved": enforced and enforced.amount,
-        "saved_share": enforced and enforced.share(of_whole=enforced.spent + enforced.dollars),
-        "would_save": observed and observed.amount,
-        "would_save_share": observed and observed.share(of_whole=observed.spent),
-        "summaries": estimated(sum(each.summaries for each in sums)),
-        "calls_cut": sum(each.compared for each in sums),
-        "calls_left_out": sum(each.left_out for each in sums),
-        "text": " ".join([*sentences, *caveats])
-        or "There is no saving to give, as these are only the summarizer's calls.",
+        "saved": enforced and enforced.dollars_text,
+        "saved_share": enforced and enforced.share,
+        "would_save": observed and observed.dollars_text,
+        "would_save_share": observed and observed.share,
+        "summaries": estimated(sum(each.summaries for each in sums.values())),
+        "calls_compared": sum(each.compared for each in sums.values()),
+        "calls_left_out": sum(each.left_out for each in sums.values()),
+        "text": " ".join(sentences) or "There is no saving to give, as no call here had a budget.",
     }
 
 
-def _is_compared(kind: Kind) -> bool:
-    """A failed call is billed neither way, and `compact` is no call to a model."""
-    is_billed = not _NOT_COMPARED & kind.facts and kind.status != "failed" and "compact" not in kind.events
-    return is_billed and "has_cuts" in kind.facts
+def _is_a_model_call(kind: Kind) -> bool:
+    """The summarizer's are not, nor is a record of `compact`."""
+    return "call" in kind.facts and "compact" not in kind.events
+
+
+def _is_cut_and_billed(kind: Kind) -> bool:
+    return "has_cuts" in kind.facts and not _NOT_COMPARED & kind.facts and kind.status != "failed"
 
 
 class _Sum:
-    """The saving on the calls of one mode."""
+    """The saving on the calls of one mode.
 
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls = calls.having_kind(lambda kind: "compact" not in kind.events)
-        self._cut = calls.having_kind(_is_compared)
+    Attributes:
+        compared, left_out: The cut calls that are in the figure, and those that cannot be.
+        share: Of the bill for sending everything.
+    """
+
+    def __init__(self, calls: Calls, is_observed: bool) -> None:
+        self._calls, self._is_observed, self._cut = calls, is_observed, calls.having_kind(_is_cut_and_billed)
         self.compared = round(self._cut.estimate("has_saving"))
         self.left_out = len(self._cut) - self.compared
         self.summaries = calls.total("own_summaries") / DOLLAR
-        self.spent = calls.total("cost") / DOLLAR + self.summaries
-        self.dollars = self._cut.estimate("saving") - self.summaries
-        self.amount = estimated(self.dollars) if self.compared or not self.left_out else None
+        self._dollars = self._cut.estimate("saving") - self.summaries
+        self._is_known = bool(self.compared or not self.left_out)
+        self.dollars_text = estimated(self._dollars) if self._is_known else None
+        everything = calls.total("cost") / DOLLAR + (0 if is_observed else self.summaries + self._dollars)
+        self.share = round(self._dollars / everything, 4) if self._is_known and everything > 0 else None
 
-    def share(self, of_whole: float) -> float | None:
-        """Of the bill for sending everything."""
-        return round(self.dollars / of_whole, 4) if self.amount and of_whole > 0 else None
-
-    def _about(self, of_whole: float) -> str:
-        share = self.share(of_whole)
-        return f"about {money(abs(Decimal(self.amount or 0)))}" + (f" ({percent(abs(share))})" if share else "")
-
-    def as_enforced(self) -> str:
-        """In words."""
-        about, cause = (
-            self._about(self.spent + self.dollars),
-            "Lost cache and summaries" if self.summaries else "Lost cache",
+    def in_words(self) -> str:
+        """The figure, or why there is none."""
+        if not self._is_known:
+            subject = "What enforcing would save" if self._is_observed else "The saving"
+            return f"{subject} is not known: {self._why_left_out()}."
+        about = f"about {money(estimated(abs(self._dollars)))}" + (
+            f" ({percent(abs(self.share))})" if self.share else ""
         )
-        if self.amount is None:
-            return f"The saving is not known: {self._why_left_out()}."
+        return self._as_observed(about) if self._is_observed else self._as_enforced(about)
+
+    def _as_enforced(self, about: str) -> str:
+        costs = "cache writes and summaries" if self.summaries else "cache writes"
         if not self._cut and not self.summaries:
             return "The budget saved nothing, as it cut no call that was billed."
-        if self.dollars < 0:
+        if self._dollars < 0:
             return (
-                f"The saving is negative: {about} more than sending everything. {cause} outweighed the tokens removed."
+                f"The saving is negative: the {costs} that cuts brought made it {about} dearer than sending everything."
             )
-        net_of = "cache writes and summaries" if self.summaries else "cache writes"
-        return f"The budget saved {about} against sending everything with the same caching, net of {net_of}."
+        return f"The budget saved {about} against sending everything with the same caching, net of {costs}."
 
-    def as_observed(self) -> str:
-        """In words."""
-        if self.amount is None:
-            return f"What enforcing would save is not known: {self._why_left_out()}."
+    def _as_observed(self, about: str) -> str:
         if not self._cut:
-            return "Enforcing would save nothing, as it would cut no call."
-        if self.dollars < 0:
-            return f"Enforcing would have a negative saving: {self._about(self.spent)} more, through lost cache."
-        return f"Enforcing would save {self._about(self.spent)}, net of cache writes and before any summaries."
+            return "Enforcing would save nothing, as it would cut no call that is billed."
+        if self._dollars < 0:
+            return f"Enforcing would have a negative saving: its cache writes would make it {about} dearer."
+        return f"Enforcing would save {about}, net of cache writes and before any summaries."
 
     def _why_left_out(self) -> str:
         lacks_usage = len(self._cut) - self._cut.count("has_usage")
@@ -94,9 +92,13 @@ class _Sum:
 
     def caveats(self) -> list[str]:
         """What the figure leaves out."""
-        if self.amount is None:
+        if not self._is_known:
             return []
         found = [f"That leaves some out: {self._why_left_out()}."] if self.left_out else []
         if unpriced := self._calls.count("unpriced_summary"):
-            found.append(f"It is too high by the summaries of {counted(unpriced, 'call')}, whose cost is not known.")
+            found.append(f"It does not deduct the summaries of {counted(unpriced, 'call')}, whose cost is not known.")
+        if too_large := round(self._cut.estimate("past_window")):
+            found.append(
+                f"Uncut, {counted(too_large, 'call')} would not have fit the model, so a full window is priced."
+            )
         return found

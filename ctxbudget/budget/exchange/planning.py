@@ -203,8 +203,8 @@ class Planning:
             terms = replace(
                 terms, expected_output=previous.output, expected_cached=(previous.actual or 0) * bool(is_cached)
             )
-        has_way_back = self._can_summarize or bool(fitted.request.recall_tool)
-        return replace(plan, terms=terms, progress=progress, has_way_back=has_way_back)
+        summaries_or_recall = self._can_summarize or bool(fitted.request.recall_tool)
+        return replace(plan, terms=terms, progress=progress, summaries_or_recall=summaries_or_recall)
 
 
 def _summary_model(

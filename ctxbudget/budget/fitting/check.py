@@ -1,4 +1,4 @@
-"""Every limit that a request passes as it stands. `fit` stops at the first, or cuts until there is none."""
+"""Every limit that a request exceeds as it stands. `fit` stops at the first, or cuts until there is none."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from ctxbudget.core.size import GUESSED, UNBOUNDED
 from ctxbudget.counters.local import CountedRequest
 
 
-class PassedLimit(NamedTuple):
+class ExceededLimit(NamedTuple):
     """One limit, named as in the budget file, or `room`. `value` and `allowed` are tokens, or dollars as text."""
 
     limit: str
@@ -20,33 +20,33 @@ class PassedLimit(NamedTuple):
     message: str
 
 
-def passed_limits(request: CountedRequest, budget: Budget) -> list[PassedLimit]:
+def exceeded_limits(request: CountedRequest, budget: Budget) -> list[ExceededLimit]:
     """They are found on the local count, with nothing cut."""
     # Observing asks what trimming would do, which includes giving the reply a maximum.
     budget = budget.replace(mode="trim") if budget.mode == "observe" else budget
     request = prepared(request, budget)
     limits, count = limits_for(request, budget), request.count
-    passed = [_of(limits.ceiling_error(*over)) for over in limits.over_ceilings(count)]
+    exceeded = [_of(limits.ceiling_error(*over)) for over in limits.over_ceilings(count)]
     # Each of the other limits is looked at alone, since the tightest would hide the rest.
     window = limits_for(request, budget.replace(max_cost=None, stay_under_price_cliff=False))
     upper = count.upper - request.conversation.size[GUESSED]  # As in a call, an allowance for media refuses nothing.
     if upper > window.room:
-        passed.append(_of(window.room_error(count)))
+        exceeded.append(_of(window.room_error(count)))
     quote = limits.terms.quote(request.model, budget)
     if budget.stay_under_price_cliff and quote and quote.cliffs and upper > (cliff := quote.cliffs[0]):
-        message = f"The request needs up to {count.upper:,} tokens, past the price cliff at {cliff:,}."
-        passed.append(PassedLimit("stay_under_price_cliff", count.upper, cliff, message))
+        message = f"The request needs up to {upper:,} tokens, past the price cliff at {cliff:,}."
+        exceeded.append(ExceededLimit("stay_under_price_cliff", upper, cliff, message))
     if budget.max_cost and quote:
         worst, most = dollars(quote.worst(upper)), dollars(budget.max_cost)
         if quote.worst(upper) > budget.max_cost:
-            passed.append(
-                PassedLimit("max_cost", worst, most, f"The call could cost ${worst}, over the ${most} allowed.")
+            exceeded.append(
+                ExceededLimit("max_cost", worst, most, f"The call could cost ${worst}, over the ${most} allowed.")
             )
         elif request.conversation.size[UNBOUNDED] and (error := limits.unmeasured_file_error(request.model)):
-            passed.append(_of(error))
-    return passed
+            exceeded.append(_of(error))
+    return exceeded
 
 
-def _of(error: BudgetExceeded) -> PassedLimit:
+def _of(error: BudgetExceeded) -> ExceededLimit:
     limit = f"budget.{error.section}" if error.cause == "ceiling" else error.cause
-    return PassedLimit(limit, error.tokens, error.limit, str(error))
+    return ExceededLimit(limit, error.tokens, error.limit, str(error))
