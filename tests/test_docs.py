@@ -67,7 +67,7 @@ def test_the_example_page_shows_real_output():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "frameworks"], ids=lambda page: page.name)
-def test_a_pages_snippets_run(folder, monkeypatch, page):
+def test_a_pages_snippets_run(folder, monkeypatch, capsys, page):
     """The Python snippets of a page run in order, with the SDKs' clients on the fake provider."""
     provider, names = Provider(), {}
     clients = provider.client(ANTHROPIC), provider.client(CHAT)
@@ -76,6 +76,7 @@ def test_a_pages_snippets_run(folder, monkeypatch, page):
     for snippet in snippets(page, "python"):
         exec(snippet, names)
     assert not provider.rejections
+    assert page.stem != "trimming" or snippets(page, "text") == [capsys.readouterr().out]
     for keys in [*map(json.loads, snippets(page, "json")), *map(tomllib.loads, snippets(page, "toml"))]:
         ctxbudget.Budget(**keys)
     write_log(folder / "calls.jsonl")
