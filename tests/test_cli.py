@@ -104,7 +104,7 @@ def test_check_takes_a_system_prompt_as_text_and_goes_on_past_a_bad_file(run, sa
         {"reserved_output": 100, "budget": {"system": 500}, "tags": {"plan": {"pro": {"budget": {"system": 900}}}}},
         "b.json",
     )
-    (clean := tmp_path / "clean.md").write_text(f"# Rules\n{prose(600)}\n")
+    (clean := tmp_path / "clean.md").write_text(f'{{"answer": "x"}}\n{prose(600)}\n')
     (windows := tmp_path / "windows.txt").write_text(clean.read_text(), encoding="utf-16", newline="\r\n")
     options = "--budget", budget, "--model", CHAT.model
     missing, first, second = run("check", "nowhere.json", clean, windows, *options, "--json", status=2)["files"]

@@ -176,6 +176,9 @@ def test_back_finds_the_page_as_it_was_left_and_a_dropdown_keeps_the_focus(log, 
     page.go_back()
     expect(table.locator("tbody button")).to_have_text([f"c-{number}" for number in range(12)])
     assert page.evaluate("scrollY") == scrolled > 0
+    page.reload()
+    expect(table.locator("tbody button")).to_have_count(12)
+    assert page.evaluate("scrollY") == scrolled
     page.get_by_role("combobox", name="tenant").focus()
     page.keyboard.press("ArrowDown")
     expect(page.locator("#filter")).to_contain_text("tenant: acme")

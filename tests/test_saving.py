@@ -166,3 +166,24 @@ def test_no_more_is_saved_than_the_models_window_would_have_cost(run, log):
     saving = run("report", log, "--json")["saving"]
     assert float(saving["saved"]) == pytest.approx((8192 - record.actual) * 30e-6, rel=0.01)
     assert "1 call would not have fit the model" in saving["text"]
+
+
+@BOTH
+def test_untagged_conversations_that_open_alike_are_not_mixed_up(run, tmp_path, dialect):
+    opening = dialect.user("Hello") + dialect.reply("How can I help?")
+    requests = [
+        dialect.request(opening + chat(dialect, turn, 1000 * seed, 200 + 150 * seed), SYSTEM)
+        for turn in range(20)
+        for seed in range(3)
+    ]
+    whole, cut = bills(requests, tmp_path, room(6000))
+    saved = run("report", tmp_path / "enforced.jsonl", "--json")["saving"]["saved"]
+    assert float(saved) == pytest.approx(whole - cut, abs=0.01 * whole)
+
+
+@pytest.mark.parametrize("scale", [0.9, 1.1])
+def test_an_observed_saving_is_in_the_providers_own_tokens(run, log, scale):
+    requests, budget = agent_run(CHAT, 30), room(6000)
+    whole = play(Enforcer(budget.replace(mode="observe"), log=log), requests, scale=scale)
+    cut = play(Enforcer(budget), requests, scale=scale)
+    assert float(run("report", log, "--json")["saving"]["would_save"]) == pytest.approx(whole - cut, abs=0.02 * whole)

@@ -116,10 +116,10 @@ def test_a_limit_that_the_server_stated_becomes_the_models_window_and_is_pointed
 def test_a_files_own_ceilings_on_system_and_tools_are_kept(run, log, tmp_path):
     write_log(log, room(10**5, mode="observe"))
     (base := tmp_path / "base.toml").write_text(
-        "reserved_output = 9\nbudget = {system = 900, tools = 0.1, history = 50}"
+        "window = 5009\nreserved_output = 9\nbudget = {system = 900, tools = 0.1, history = 50}"
     )
     assert (
         run("suggest", log, "--budget", base, "--json")["budget"]["budget"].items()
-        >= {"system": 900, "tools": 0.1}.items()
+        >= {"system": 900, "tools": 500}.items()
     )
     assert "the earlier ceiling of 50 is left out" in run("suggest", log, "--budget", base)

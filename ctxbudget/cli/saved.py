@@ -1,6 +1,6 @@
 """Read a prompt that was saved in a file."""
 
-import re
+import json
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,20 @@ from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import format_named
 
 _PLAIN_TEXT = (".txt", ".md")
-_JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
-"""A request may be saved under any name."""
+
+
+def _is_a_request(text: str) -> bool:
+    """A request may be saved under any name, and a prompt may open with an example in JSON."""
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def load_request(path: Path, api: str | None, model: str | None, budget: Budget | None) -> CountedRequest:
     """The file has a request body, a list of its messages or, as plain text, a system prompt."""
     request: Any
-    if path.suffix.lower() in _PLAIN_TEXT and not _JSON_OPENING.match(text := read_text(path, InvalidRequest)):
+    if path.suffix.lower() in _PLAIN_TEXT and not _is_a_request(text := read_text(path, InvalidRequest)):
         request, api = {"messages": [{"role": "system", "content": text}]}, "openai.chat"
     elif isinstance(request := read_data(path, InvalidRequest), list):
         keys = {key for message in request for key in obj(message)}

@@ -103,6 +103,13 @@ class ToolLine(TypedDict):
     tokens: Tokens
 
 
+class LocalLine(TypedDict):
+    """The request that came in, by the local count, as cuts are. `new` is its end from the model's last response on."""
+
+    tokens: Tokens
+    new: Tokens
+
+
 class CapLine(TypedDict):
     """One allowance after the call. Its amounts are decimal text, in dollars, tokens or calls."""
 
@@ -154,4 +161,5 @@ class Line(TypedDict):
     conversation: NotRequired[str | None]
     caps: NotRequired[list[CapLine]]
     stop: NotRequired[Stop | None]
+    local: NotRequired[LocalLine | None]
     summaries_or_recall: NotRequired[bool]

@@ -45,6 +45,8 @@ class Plan:
     """Those of `request`, counted for the log, unless the server holds part of the prompt. Not for callers."""
     question_tokens: int | None = field(default=None, repr=False, compare=False)
     """The size of the person's newest message, for the log. Not for callers."""
+    local: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    """The local count of the request that came in, and of what the previous call had not sent. Not for callers."""
     summaries_or_recall: bool = field(default=False, repr=False, compare=False)
     """Whether dropped history is summarized or can be recalled, for the log. Not for callers."""
 

@@ -232,6 +232,7 @@ class CallRecord:
             "conversation": self.conversation,
             "caps": [use.to_json() for use in self.caps],
             "stop": self.stop_cause,
+            "local": {"tokens": plan.local[0], "new": plan.local[1]} if plan and plan.local else None,
             "summaries_or_recall": bool(plan and plan.summaries_or_recall),
         }
 

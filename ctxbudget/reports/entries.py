@@ -21,7 +21,7 @@ AMOUNTS = (
     *("prompt", "cache_read", "cache_write", "output"),
     *("counted", "bound", "size", "fill"),
     "over_ceiling",
-    *("prefix_lost", "removed", "cut_before", "cut_now"),
+    *("prefix_lost", "removed", "cut_before", "cut_now", "new"),
     *("cost", "cost.summaries", "own_summaries"),
     *(f"cost.{bucket}" for bucket in BUCKETS),
     *(f"{section}.{stage}" for section in SECTIONS for stage in STAGES),
@@ -33,6 +33,7 @@ over_ceiling            The tokens by which a section passed its ceiling.
 prefix_lost             The tokens of the previous prompt that new cuts changed, whether or not those were cached.
 removed                 What all cuts took or would take, in the provider's tokens.
 cut_before, cut_now     What the old and the new cuts took, by our count.
+new                     What the previous call had not sent, in the provider's tokens. 0 if the log does not say.
 own_summaries           What the call's summaries cost. Each of those is also an entry of its own.
 """
 
@@ -55,13 +56,13 @@ class Entry(NamedTuple):
 
 
 def entries_of(line: Line, model: str | None = None) -> list[Entry]:
-    """That of a record's call, and one for each summary that was paid for. With a summarizer's `model`, only its."""
+    """That of a record's call, and one for each summary that was paid for. With a `model`, only that model's."""
     kind, tags = _shared(kind_of(line)), line["tags"]
     new_cuts = tuple([(cut["count"], cut["tokens"]) for cut in line["cuts"] if cut["new"]])
     call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line, kind), new_cuts)
     paid = [summary for summary in line["summaries"] if summary["cost"] or summary["usage"]]
     entries = [call, *(_of_summary(call, summary, line) for summary in paid)]
-    return entries if model in (None, line["model"]) else [each for each in entries if each.kind.model == model]
+    return [each for each in entries if model in (None, each.kind.model)]
 
 
 def _of_summary(call: Entry, summary: SummaryLine, line: Line) -> Entry:
@@ -97,7 +98,9 @@ def _amounts(line: Line, kind: Kind) -> list[int]:
     amounts = _usage(line["usage"])
     amounts += (sent["tokens"], sent["upper"], size, size * FULL // (line["room"] or 1)) if sent else (0, 0, 0, 0)
     amounts.append(section_over_ceiling(line)[1] if kind.over_ceiling else 0)
-    amounts += prefix_lost, _removed(line, before + now, size), before, now
+    removed, local = _removed(line, before + now, size), line.get("local")
+    whole = size if line["mode"] == "observe" else size + removed
+    amounts += prefix_lost, removed, before, now, local["new"] * whole // (local["tokens"] or 1) if local else 0
     amounts += _money(line["cost"]), 0, sum([_money(summary["cost"]) for summary in line["summaries"]])
     amounts += map(_money, map(buckets.get, BUCKETS))
     for use in map(line["sections"].get, SECTIONS):
@@ -109,6 +112,8 @@ def _removed(line: Line, tokens_cut: int, size: int) -> int:
     requested, sent = line["requested"], line["sent"]
     if not (tokens_cut and requested and sent):
         return 0
+    if line["mode"] == "observe" and (local := line.get("local")):
+        return min(tokens_cut * size // (local["tokens"] or 1), size)
     removed = min(tokens_cut, sent["tokens"]) if line["mode"] == "observe" else requested["tokens"] - sent["tokens"]
     return max(removed * size // (sent["tokens"] or 1) if sent["level"] == "local" else removed, 0)
 

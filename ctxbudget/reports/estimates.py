@@ -41,6 +41,7 @@ class _Call(NamedTuple):
         size: What was sent: `whole` in observe mode, and otherwise `trimmed`.
         removed_before: The part of their difference that is due to earlier calls' cuts.
         lost: What a new cut changes of the previous trimmed prompt.
+        new: What the previous call had not sent, or 0 if the log does not say.
         head, dialogue: What is never cut, and the history with its tool results.
     """
 
@@ -52,6 +53,7 @@ class _Call(NamedTuple):
     trimmed: int
     removed_before: int
     lost: int
+    new: int
     head: int
     dialogue: int
 
@@ -140,9 +142,22 @@ def _read_call(table: CallTable, row: int) -> _Call:
         trimmed=max(whole - removed, 0),
         removed_before=removed * before // (before + now or 1),
         lost=columns["prefix_lost"][row] * removed // (before + now or 1),  # Scaled as `removed` is.
+        new=columns["new"][row],
         head=sum([columns[f"{section}.actual"][row] for section in NEVER_CUT]),
         dialogue=columns["history.actual"][row] + columns["tool_results.actual"][row],
     )
+
+
+def _repeated(call: _Call, past: _Past) -> int:
+    """How much of the whole prompt the previous call had too. Older logs show that only by that call's size."""
+    return call.whole - call.new if call.new else min(past.call.trimmed + call.removed_before, call.whole)
+
+
+def _repeated_as_sent(call: _Call, past: _Past) -> int:
+    """The same, but for what earlier cuts had taken from both."""
+    if not call.new:
+        return min(past.call.size, call.size)
+    return min(_repeated(call, past) - call.removed_before * ("observed" not in call.kind.facts), call.size)
 
 
 def _is_hit(call: _Call, past: _Past | None) -> bool:
@@ -153,7 +168,7 @@ def _is_hit(call: _Call, past: _Past | None) -> bool:
 
 def _is_disturbed(call: _Call, past: _Past) -> bool:
     """Whether a call does not show how the cache works: a cut changed its prefix, or that was too short to cache."""
-    return bool(call.lost and "observed" not in call.kind.facts) or min(call.size, past.call.size) < call.minimum
+    return bool(call.lost and "observed" not in call.kind.facts) or _repeated_as_sent(call, past) < call.minimum
 
 
 class _Conversations:
@@ -177,7 +192,7 @@ class _Conversations:
         hits, chances, shortfall = (past.hits, past.chances, past.shortfall) if past else (0, 0, 0)
         if past and not _is_disturbed(call, past) and past.call.dialogue >= _SHORTEST_DIALOGUE:
             if _is_hit(call, past):
-                hits, shortfall = hits + 1, max(min(past.call.size, call.size) - call.read, 0)
+                hits, shortfall = hits + 1, max(_repeated_as_sent(call, past) - call.read, 0)
                 if not self._is_in_time(call, past):
                     self._lifetimes[call.kind.model] = call.time - past.call.time
             chances += self._is_in_time(call, past)
@@ -189,7 +204,7 @@ class _Conversations:
         """The tokens that a working cache would still have held of a call's prompt."""
         other = self._last_to_model.get(call.kind.model)
         if past and self._is_in_time(call, past):
-            tokens = min(past.call.size, call.size)
+            tokens = _repeated_as_sent(call, past)
         elif other and self._is_in_time(call, other):
             # Conversations share their head. A break shows that this one had a call before, under another name.
             tokens = call.size if "cache_break" in call.kind.facts and not past else call.head
@@ -202,13 +217,15 @@ class _Conversations:
         is_hit = _is_hit(call, past)
         if past is None or not _is_disturbed(call, past):
             return call.read + is_hit * (call.removed_before + call.lost)
+        if "cache_break" in call.kind.facts:  # The whole prompt would have been read no further.
+            return call.read + is_hit * call.removed_before
         if is_hit:
             chance = 1.0
-        elif call.asks_for_no_cache or "cache_break" in call.kind.facts or not self._is_in_time(call, past):
+        elif call.asks_for_no_cache or not self._is_in_time(call, past):
             chance = 0.0
         else:
             chance = past.hits / past.chances if past.chances else 1.0
-        shared = min(past.call.trimmed + call.removed_before - past.shortfall, call.whole)
+        shared = _repeated(call, past) - past.shortfall
         return call.read + chance * max(shared - call.read, 0) if shared >= call.minimum else call.read
 
 

@@ -48,16 +48,27 @@ def suggest(reader: LogReader, percentile: float, base: Budget | None) -> tuple[
     (room, why_room), (reserved, why_reserved) = _room(traffic, percentile, base), _reserved(traffic)
     window = _rounded_up(room + max([reserved, *(each.reserved_output or 0 for each in base.models.values())]))
     chosen: _Choices = {("window",): (window, f"so that {why_room}"), ("reserved_output",): (reserved, why_reserved)}
-    chosen |= _ceilings(traffic, percentile, room)
+    chosen |= _kept_ceilings(base, traffic) | _ceilings(traffic, percentile, room)
     for name, model in traffic.models.items():
         chosen |= _own_limits(name, model, reserved, base)
-    kept = {section: ceiling for section in _KEPT_CEILINGS if (ceiling := getattr(base.budget, section)) is not None}
-    keys: dict[str, Any] = {"window": window, "reserved_output": reserved, "budget": kept}
+    keys: dict[str, Any] = {"window": window, "reserved_output": reserved, "budget": {}}
     keys |= {key: value for key, value in given.items() if key not in (*keys, "mode")}
     for (*tables, key), (value, _) in chosen.items():
         functools.reduce(lambda table, name: table.setdefault(name, {}), tables, keys)[key] = value
     reasons = {".".join(path): f"{value:,}, {reason}" for path, (value, reason) in chosen.items()}
     return keys, reasons | _caveats(Budget(**keys), traffic, room, base)
+
+
+def _kept_ceilings(base: Budget, traffic: Traffic) -> _Choices:
+    """A share is kept as the tokens that it came to, or it would loosen with a larger window."""
+    rooms = [base.room(name) for name in traffic.models if base.window or base.limits_for(name).window]
+    kept: _Choices = {}
+    for section in _KEPT_CEILINGS:
+        if isinstance(ceiling := getattr(base.budget, section), float) and rooms:
+            kept["budget", section] = round(ceiling * max(rooms)), f"which is what the share of {ceiling:g} came to"
+        elif ceiling is not None:
+            kept["budget", section] = ceiling, "as it was. A call that exceeds it is refused"
+    return kept
 
 
 def _ceilings(traffic: Traffic, percentile: float, room: int) -> _Choices:
@@ -81,8 +92,6 @@ def _caveats(budget: Budget, traffic: Traffic, room: int, base: Budget) -> dict[
     for section, ceiling in base.budget:
         if ceiling is not None and getattr(budget.budget, section) is None:
             caveats[f"budget.{section}"] = f"the earlier ceiling of {ceiling:,} is left out"
-        elif ceiling is not None and section in _KEPT_CEILINGS:
-            caveats[f"budget.{section}"] = f"{ceiling:,}, as it was. A call that passes it is refused"
     return caveats | ({"mode": 'the earlier "fail" is left out'} if base.mode == "fail" else {})
 
 

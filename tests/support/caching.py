@@ -13,16 +13,16 @@ MINIMUM, LOOK_BACK = 1024, 20
 class CachingProvider:
     """OpenAI reads any prefix that it has seen. Claude reads up to the system prompt or to where a call ended."""
 
-    def __init__(self, *, caches=True):
-        self.caches, self.prefixes = caches, set()
+    def __init__(self, *, caches=True, scale=1):
+        self.caches, self.scale, self.prefixes = caches, scale, set()
 
     def usage(self, body, api):
         is_claude, messages = api == "anthropic.messages", body["messages"]
         keys = [json.dumps([body.get("system"), messages[:end]]) for end in range(len(messages) + 1)]
         ends = [0, *range(max(len(keys) - LOOK_BACK, 0), len(keys))] if is_claude else range(len(keys))
         known = max((end for end in ends if keys[end] in self.prefixes), default=None)
-        size = count(body, api).tokens
-        read = 0 if known is None else count({**body, "messages": messages[:known]}, api).tokens
+        size = int(count(body, api).tokens * self.scale)
+        read = 0 if known is None else int(count({**body, "messages": messages[:known]}, api).tokens * self.scale)
         read = read if read >= MINIMUM else 0
         stores = self.caches and size >= MINIMUM
         self.prefixes.update(([keys[0], keys[-1]] if is_claude else keys) if stores else ())
@@ -36,9 +36,9 @@ class CachingProvider:
         }
 
 
-def play(enforcer, requests, *, caches=True, **labels):
+def play(enforcer, requests, *, caches=True, scale=1, **labels):
     """Send each request, and give the bill."""
-    provider, bill = CachingProvider(caches=caches), 0
+    provider, bill = CachingProvider(caches=caches, scale=scale), 0
     for request in requests:
         with tags(**labels):
             made = enforcer.preflight(request)

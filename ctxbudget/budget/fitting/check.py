@@ -26,9 +26,10 @@ def exceeded_limits(request: CountedRequest, budget: Budget) -> list[ExceededLim
     budget = budget.replace(mode="trim") if budget.mode == "observe" else budget
     request = prepared(request, budget)
     limits, count = limits_for(request, budget), request.count
-    exceeded = [_of(limits.ceiling_error(*over)) for over in limits.over_ceilings(count)]
-    # Each of the other limits is looked at alone, since the tightest would hide the rest.
+    # Each limit is looked at alone, since the tightest would hide the rest.
     window = limits_for(request, budget.replace(max_cost=None, stay_under_price_cliff=False))
+    shared_out = limits if limits.room else window  # Where `max_cost` leaves no room, a share of that says nothing.
+    exceeded = [_of(shared_out.ceiling_error(*over)) for over in shared_out.over_ceilings(count)]
     upper = count.upper - request.conversation.size[GUESSED]  # As in a call, an allowance for media refuses nothing.
     if upper > window.room:
         exceeded.append(_of(window.room_error(count)))

@@ -73,6 +73,7 @@ class Fit:
         if self.refusal and limits.budget.mode != "observe":
             raise self.refusal
         removed = requested.tokens - local.tokens
+        as_it_came = None if request.held else (requested.tokens, _new_tokens(request))
         if not removed and self.outgoing.draft is None:
             requested = best
         elif best.level != "local":
@@ -94,6 +95,7 @@ class Fit:
             rewrite=self.rewrite,
             messages=sent,
             question_tokens=question,
+            local=as_it_came,
         )
 
 
@@ -367,6 +369,18 @@ def _question_tokens(request: CountedRequest) -> int | None:
     users = [index for index, message in enumerate(request.messages) if message.role == "user"]
     newest = next((index for index in reversed(users) if not request.conversation.is_tool_output(index)), None)
     return request.messages[newest].size["history"] if newest else None
+
+
+def _new_tokens(request: CountedRequest) -> int:
+    """Those of the model's last response and all that follows it, which the previous call had not sent."""
+    tokens, is_in_response = 0, False
+    for message in reversed(request.messages):
+        if message.role == "system" and not is_in_response:
+            continue
+        if is_in_response and message.role != "model":
+            break
+        tokens, is_in_response = tokens + message.size.tokens, message.role == "model"
+    return tokens
 
 
 def _overflow(decision: Decision | None) -> Overflow | None:

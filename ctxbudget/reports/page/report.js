@@ -143,7 +143,7 @@ const unpacked = unpackViews();
 // Makes `visit` that of the history's current entry.
 function enter() {
   if (!history.state) history.replaceState({ id: Math.random() }, "");
-  if (!visits.has(history.state.id)) visits.set(history.state.id, { tables: {} });
+  if (!visits.has(history.state.id)) visits.set(history.state.id, history.state.visit ?? { tables: {} });
   visit = visits.get(history.state.id);
 }
 
@@ -159,5 +159,8 @@ history.scrollRestoration = "manual";
 if (!currentFilters().length) enter();
 show([]);
 if (currentFilters().length) showFiltered();
+else scrollTo(0, visit.scroll ?? 0);
+// For a reload, and for Back from another page.
+addEventListener("beforeunload", () => history.replaceState({ ...history.state, visit: { ...visit, scroll: scrollY } }, ""));
 addEventListener("popstate", showFiltered);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCharts);
