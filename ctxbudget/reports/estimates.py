@@ -160,9 +160,13 @@ def _repeated_as_sent(call: _Call, past: _Past) -> int:
     return min(_repeated(call, past) - call.removed_before * ("observed" not in call.kind.facts), call.size)
 
 
+def _repeated_dialogue(call: _Call, past: _Past) -> int:
+    return min(call.dialogue, _repeated_as_sent(call, past) - call.head if call.new else past.call.dialogue)
+
+
 def _is_hit(call: _Call, past: _Past | None) -> bool:
     """Whether the cache served the conversation, and not just the system prompt and tools."""
-    dialogue = min(call.dialogue, past.call.dialogue) if past else call.dialogue
+    dialogue = max(_repeated_dialogue(call, past), 0) if past else call.dialogue
     return call.read - call.head > _INTO_THE_DIALOGUE * dialogue
 
 
@@ -190,7 +194,7 @@ class _Conversations:
     def add(self, conversation: int, tokens_cut: int, call: _Call, past: _Past | None) -> None:
         """Take in what a call shows."""
         hits, chances, shortfall = (past.hits, past.chances, past.shortfall) if past else (0, 0, 0)
-        if past and not _is_disturbed(call, past) and past.call.dialogue >= _SHORTEST_DIALOGUE:
+        if past and not _is_disturbed(call, past) and _repeated_dialogue(call, past) >= _SHORTEST_DIALOGUE:
             if _is_hit(call, past):
                 hits, shortfall = hits + 1, max(_repeated_as_sent(call, past) - call.read, 0)
                 if not self._is_in_time(call, past):
