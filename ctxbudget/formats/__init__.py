@@ -22,16 +22,18 @@ APIS = {
     "bedrock.converse": ("bedrock_converse", "BedrockConverse"),
 }
 """Each format's name, with its module and class. It is imported on first use, which keeps `wrap` quick."""
+_loaded: dict[str, Format] = {}
 
 
-@functools.cache
 def format_named(api: str) -> Format:
     """The format with this name."""
+    if api in _loaded:
+        return _loaded[api]
     if api not in APIS:
         raise InvalidRequest(f"Unknown api {api!r}. Use one of: {', '.join(APIS)}.")
     module, name = APIS[api]
-    fmt: Format = getattr(importlib.import_module(f"{__name__}.{module}"), name)()
-    return fmt
+    fmt = getattr(importlib.import_module(f"{__name__}.{module}"), name)()
+    return _loaded.setdefault(api, fmt)  # Formats are compared by identity, so racing threads must get the same one.
 
 
 @functools.cache
