@@ -34,7 +34,7 @@ class LoggedRates:
     def __init__(self, calls: Calls) -> None:
         self._table, self._columns = calls.table, calls.table.columns
         self._usual = {model: _mean_rates(part) for model, part in calls.having("priced").by(MODEL).items()}
-        self._listed = functools.cache(price_list)
+        self._listed, self._ratio = functools.cache(price_list), functools.cache(_ratio_of_list_prices)
 
     def of(self, row: int) -> Rates | None:
         """Those of one call, or None if the log does not show them."""
@@ -72,8 +72,12 @@ class LoggedRates:
     def _listed_ratio(self, row: int, rate: str) -> float:
         """A list price against that of the call's fresh tokens. With no list, there is taken to be no cache."""
         paid = "cache_write" if 2 * self._columns["cache_write"][row] > self._columns["prompt"][row] else "input"
-        prices = self._prices(row)
-        return float(prices.rate(rate, 0) / prices.rate(paid, 0)) if prices and prices.rate(paid, 0) else 1
+        return self._ratio(self._table.kinds[self._columns["kind"][row]].model, rate, paid)
+
+
+def _ratio_of_list_prices(model: str, rate: str, paid: str) -> float:
+    prices = price_list(model)
+    return float(prices.rate(rate, 0) / prices.rate(paid, 0)) if prices and prices.rate(paid, 0) else 1
 
 
 def _rate(cost: int, tokens: int, otherwise: float | None = None) -> float | None:
