@@ -84,3 +84,12 @@ def test_a_refusal_for_tools_names_the_largest_and_the_providers_deferral(dialec
     assert (listed["tools"][0]["name"], len(listed["tools"])) == ("crm_4", 9)
     assert 0.9 < sum(each["tokens"] for each in listed["tools"]) / listed["sections"]["tools"] < 1.02
     assert "crm_4" in run("count", path, "--by", "tool", "--api", dialect.api)
+
+
+def test_a_search_result_with_a_whole_definition_stays_while_its_tool_is_called():
+    found = {"type": "tool_search_result", "call_id": "s", "result": [tool(INTERACTIONS, 0)]}
+    steps = [*INTERACTIONS.user("Update them."), {"type": "tool_search_call", "id": "s"}, found]
+    steps += [each for n in range(160) for each in INTERACTIONS.step(f"c{n}", prose(400, n), "crm_0", {"record": n})]
+    made = plan(INTERACTIONS.request(steps) | {"tools": [tool(INTERACTIONS, 0)]}, room(7000), INTERACTIONS.api)
+    assert ("history", "dropped") in [(cut.section, cut.action) for cut in made.cuts]
+    assert found in made.request["input"]

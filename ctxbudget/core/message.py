@@ -103,7 +103,8 @@ class Traits:
     Attributes:
         thinking: The size of its reasoning.
         stubs: What stays of its citable sources when it is dropped.
-        loads: Deferred tools that it brings into the prompt.
+        loads: Deferred tools that it brings into the prompt by name.
+        defines: Tools whose whole definitions it holds.
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
         has_ticket: It may hold a ticket of the recall tool.
@@ -113,6 +114,7 @@ class Traits:
     thinking: Size = NOTHING
     stubs: Size = NOTHING
     loads: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
     cache_mark: Any = None
     marked: bool = False
     has_ticket: bool = False

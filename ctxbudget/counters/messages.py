@@ -80,6 +80,7 @@ class MessageCounter:
         loads = tuple(
             each.name for part in content.parts for each in part.children or (part,) if each.kind == "reference"
         )
+        defines = tuple(tool.name for part in content.parts if part.kind == "tools" for tool in part.value)
         has_own_text = True
         if content.role in ("user", "system") and (marked or any(part.kind == "source" for part in originals)):
             has_own_text = any(map(_is_own_content, originals))
@@ -94,7 +95,7 @@ class MessageCounter:
         sizes = [core, thinking, *[each.size for piece in pieces for each in (piece, *piece.chunks)]]
         cache_mark, traits = fmt.cache_mark(item) if has_mark else None, ORDINARY
         has_ticket = TICKET_START in data
-        if thinking or loads or cache_mark or marked or has_ticket or content.is_unusual:
+        if thinking or loads or defines or cache_mark or marked or has_ticket or content.is_unusual:
             flags = {
                 name: getattr(content, name)
                 for name in ("restarts", "expires", "held", "needs_repair", "programs_calls", "needs_reasoning")
@@ -103,6 +104,7 @@ class MessageCounter:
                 thinking=thinking,
                 stubs=stubs,
                 loads=loads,
+                defines=defines,
                 cache_mark=cache_mark,
                 marked=marked,
                 has_ticket=has_ticket,

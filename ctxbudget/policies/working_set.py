@@ -106,7 +106,8 @@ class WorkingSet:
         if (opener := next(reversed(self._draft.openers), None)) and self._is_in_request(opener):
             self._draft.openers[opener] = step.end
         self.response, self.responses = step, self.responses + 1
-        self._loaders.update((name, step) for index in step.indexes for name in messages[index].traits.loads)
+        for traits in (messages[index].traits for index in step.indexes):
+            self._loaders.update(dict.fromkeys(traits.loads + traits.defines, step))
         for use in step.uses:
             self._open[use] = None
             if loader := self._loaders.get(use.call.name):
