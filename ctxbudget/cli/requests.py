@@ -1,6 +1,7 @@
 """The commands that read one saved request."""
 
 import argparse
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -35,16 +36,16 @@ def _heading(request: CountedRequest) -> None:
         say(_INCOMPLETE)
 
 
+def _show_shares(heading: str, sizes: Iterable[tuple[str, int]], total: int) -> None:
+    rows = [[label, f"{n:,}", percent(n / max(total, 1)), bar(n, total)] for label, n in sizes]
+    show(Table([heading, "tokens", "share", ""], rows))
+
+
 def _show_tools(tools: list[tuple[Tool, int]], total: int) -> None:
     rows = [(words.name(tool.name) + " (deferred)" * tool.deferred, tokens) for tool, tokens in tools]
     if (rest := total - sum(tokens for _, tokens in tools)) > 0:
         rows.append(("(tool prompt, schema, loaded tools)", rest))
-    show(
-        Table(
-            ["tool", "tokens", "share", ""],
-            [[label, f"{n:,}", percent(n / max(total, 1)), bar(n, total)] for label, n in rows],
-        )
-    )
+    _show_shares("tool", rows, total)
     say(f"{counted(len(tools), 'tool')}, in a section of {total:,} tokens.")
 
 
@@ -62,10 +63,7 @@ def count(arguments: argparse.Namespace) -> int:
     if tools is not None:
         _show_tools(tools, size.sections["tools"])
         return 0
-    rows = [
-        [name, f"{n:,}", percent(n / max(size.tokens, 1)), bar(n, size.tokens)] for name, n in size.sections.items()
-    ]
-    show(Table(["section", "tokens", "share", ""], rows))
+    _show_shares("section", size.sections.items(), size.tokens)
     say(f"{size.tokens:,} tokens, at most {size.upper:,}.")
     return 0
 

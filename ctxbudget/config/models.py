@@ -16,6 +16,11 @@ class ModelLimits:
     input_cap: int | None = None
     hop_output: int | None = None
 
+    @property
+    def longest_prompt(self) -> int | None:
+        """The cap on input or, where there is none, the window."""
+        return self.input_cap or self.window
+
 
 @functools.lru_cache(maxsize=512)
 def base_name(model: str) -> str:

@@ -158,7 +158,7 @@ class BedrockConverse(Format):
         return {"text": text}
 
     def text_content(self, text: str, cache_mark: Any = None) -> Any:
-        return [self.text_block(text) | ({_POINT: cache_mark} if cache_mark else {})]
+        return [self.text_block(text) | self.as_breakpoint(cache_mark)]
 
     def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         return {"role": "assistant", "content": self.text_content(text)}

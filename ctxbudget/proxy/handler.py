@@ -69,13 +69,9 @@ class Handler:
             if route is None or admission.is_signed(request):
                 return await self._relay(client, target, bound)
             self._watcher.calls += 1
-            driver = self._begin(request, target, route, bound)
+            driver = self._begin(request, target, route, bound, keys := admission.keys_of(request))
             is_tenant = bound is not None
-            caller = (
-                request.headers[admission.TOKEN]
-                if is_tenant
-                else (admission.keys_of(request), driver.exchange.tags.get("tenant"))
-            )
+            caller = request.headers[admission.TOKEN] if is_tenant else (keys, driver.exchange.tags.get("tenant"))
             return await ModelCall(driver, self._session, target, client, self._shares.of(caller)).serve()
         except Exception as error:
             status, body = self._reply_to(error, fmt)
@@ -88,7 +84,9 @@ class Handler:
             reply.force_close()
         return reply
 
-    def _begin(self, request: web.BaseRequest, target: Target, route: Route, bound: _Bound) -> Driver:
+    def _begin(
+        self, request: web.BaseRequest, target: Target, route: Route, bound: _Bound, keys: tuple[str, ...]
+    ) -> Driver:
         models = self._settings.summary_models
         destination = Destination(
             route,
@@ -97,7 +95,7 @@ class Handler:
             summary_model=models.get(target.name) or models.get(""),
             session=session_in_headers(request.headers),
             reads_summary_prompts=True,
-            keys=admission.keys_of(request),
+            keys=keys,
             bound_tags=bound or {},
         )
         with tags(**admission.tags_of(request, bound, self._settings, self._enforcer.budget)):
@@ -111,7 +109,7 @@ class Handler:
             reason = f"{call.route} is signed" if route_of(path) else f"the proxy cannot read {call.route}"
             self._watcher.calls += 1
             if call.writes:
-                driver = self._begin(request, target, Route(""), bound)
+                driver = self._begin(request, target, Route(""), bound, admission.keys_of(request))
                 await driver.arun(driver.exchange.pass_unbudgeted(reason))
             self._watcher.passed_unbudgeted(reason)
             headers[f"{OWN_HEADERS}unbudgeted"] = reason

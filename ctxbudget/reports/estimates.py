@@ -58,6 +58,11 @@ class _Call(NamedTuple):
     dialogue: int
 
     @property
+    def is_observed(self) -> bool:
+        """Whether it went out whole, with its cuts only worked out."""
+        return "observed" in self.kind.facts
+
+    @property
     def minimum(self) -> int:
         """The shortest prompt that its model caches."""
         return int(cache_rule(self.kind.model)["minimum"])
@@ -80,8 +85,7 @@ class _Call(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _window(model: str) -> int | None:
-    limits = Budget(reserved_output=0).limits_for(model)
-    return limits.input_cap or limits.window
+    return Budget(reserved_output=0).limits_for(model).longest_prompt
 
 
 class _Past(NamedTuple):
@@ -107,8 +111,8 @@ def estimate(calls: Calls) -> dict[str, Sequence[float]]:
             table.columns[name][row] for name in ("conversation", "cut_before", "cut_now")
         )
         past = conversations.before(conversation, cut_before)
-        is_observed = "observed" in call.kind.facts
-        other_read = _read_if_cut(call, past) if is_observed else conversations.read_if_whole(call, past)
+        read_other_way = _read_if_cut if call.is_observed else conversations.read_if_whole
+        other_read = read_other_way(call, past) if call.whole > call.trimmed else None
         reusable = conversations.reusable(call, past)
         conversations.add(conversation, cut_before + cut_now, call, past)
         if (rates := logged.of(row)) is None:
@@ -121,7 +125,7 @@ def estimate(calls: Calls) -> dict[str, Sequence[float]]:
             columns["missed"][row] -= (call.size - reusable) * premium
         elif premium and _is_hit(call, past):  # It had nothing new to write, but a changed prompt would have had.
             rates = rates._replace(fresh=rates.fresh + premium)
-        if call.whole > call.trimmed:
+        if other_read is not None:
             columns["saving"][row] = _saving(table, row, call, other_read, rates, logged)
             columns["past_window"][row] = call.whole > call.largest
         columns["has_saving"][row] = 1
@@ -157,7 +161,7 @@ def _repeated_as_sent(call: _Call, past: _Past) -> int:
     """The same, but for what earlier cuts had taken from both."""
     if not call.new:
         return min(past.call.size, call.size)
-    return min(_repeated(call, past) - call.removed_before * ("observed" not in call.kind.facts), call.size)
+    return min(_repeated(call, past) - call.removed_before * (not call.is_observed), call.size)
 
 
 def _repeated_dialogue(call: _Call, past: _Past) -> int:
@@ -172,7 +176,7 @@ def _is_hit(call: _Call, past: _Past | None) -> bool:
 
 def _is_disturbed(call: _Call, past: _Past) -> bool:
     """Whether a call does not show how the cache works: a cut changed its prefix, or that was too short to cache."""
-    return bool(call.lost and "observed" not in call.kind.facts) or _repeated_as_sent(call, past) < call.minimum
+    return bool(call.lost and not call.is_observed) or _repeated_as_sent(call, past) < call.minimum
 
 
 class _Conversations:
@@ -243,9 +247,8 @@ def _read_if_cut(call: _Call, past: _Past | None) -> float:
 
 
 def _saving(table: CallTable, row: int, call: _Call, other_read: float, rates: Rates, logged: LoggedRates) -> float:
-    is_observed = "observed" in call.kind.facts
-    other_size = call.trimmed if is_observed else min(call.whole, call.largest)
-    if other_size < call.whole and not is_observed:  # What would not have fit is taken off what was read.
+    other_size = call.trimmed if call.is_observed else min(call.whole, call.largest)
+    if other_size < call.whole and not call.is_observed:  # What would not have fit is taken off what was read.
         other_read = max(other_read - (call.whole - other_size), 0)
     reply = (table.columns["cost.output"][row] + table.columns["cost.reasoning"][row]) / DOLLAR
     paid = call.size * rates.fresh - call.read * rates.miss + reply
@@ -253,4 +256,4 @@ def _saving(table: CallTable, row: int, call: _Call, other_read: float, rates: R
         row, "input", other_size, rates
     )
     other += reply * logged.tier_factor(row, "output", other_size, rates)
-    return paid - other if is_observed else other - paid
+    return paid - other if call.is_observed else other - paid

@@ -89,7 +89,7 @@ class Kind(NamedTuple):
 
 def kind_of(line: Line) -> Kind:
     """That of a call."""
-    sent, refusal, broken, sections = line["sent"], line["refusal"], line["cache_break"], line["sections"]
+    sent, broken, sections = line["sent"], line["cache_break"], line["sections"]
     new_cuts = tuple([(cut["section"], cut["action"], cut["reason"]) for cut in line["cuts"] if cut["new"]])
     over_ceiling = section_over_ceiling(line)[0] if sent and not _goes_whole(line) else None
     is_comparable = sent and line["actual"] and line["status"] == "ok" and not line["events"]
@@ -103,11 +103,7 @@ def kind_of(line: Line) -> Kind:
         room=line["room"] or 0,
         compact_at=line["compact_at"],
         ceilings=tuple([sections[name]["budgeted"] if name in sections else None for name in SECTIONS]),
-        refusal=(refusal["section"], refusal["cause"])
-        if refusal
-        else (ANY_SECTION, stop)
-        if (stop := line.get("stop"))
-        else None,
+        refusal=_refusal(line),
         cache_break=(broken["section"], broken["where"], broken["change"]) if broken else None,
         new_cuts=new_cuts,
         over_ceiling=over_ceiling,
@@ -126,6 +122,12 @@ def size_sent(line: Line) -> int:
     if line["actual"] and not any(event in _SIZE_IS_NOT_OURS for event in line["events"]):
         return line["actual"]
     return line["sent"]["tokens"] if line["sent"] else 0
+
+
+def _refusal(line: Line) -> tuple[str, str] | None:
+    if refusal := line["refusal"]:
+        return refusal["section"], refusal["cause"]
+    return (ANY_SECTION, stop) if (stop := line.get("stop")) else None
 
 
 def _goes_whole(line: Line) -> bool:

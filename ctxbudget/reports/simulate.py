@@ -109,7 +109,7 @@ class _WithSummaries:
             point, earlier = fitted.outgoing.draft.cut_points[-1], self._known.summary
             name = request.model if budget.summary_model in (None, SAME_MODEL) else str(budget.summary_model)
             limits = budget.limits_for(name)
-            most = batch_tokens(fitted.limits, SummaryModel(name, limits.input_cap or limits.window))
+            most = batch_tokens(fitted.limits, SummaryModel(name, limits.longest_prompt))
             start = earlier.cut_point.end if earlier else request.conversation.dialogue_start
             text, output = earlier.text if earlier else "", int(fitted.limits.summary.tokens * _SUMMARY_FILL)
             for batch in batches(fitted.request, range(start, point.end), most):

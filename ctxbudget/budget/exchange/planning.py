@@ -217,4 +217,4 @@ def _summary_model(
         return None
     name = request.model if name == SAME_MODEL else name
     limits = budget.limits_for(name)
-    return SummaryModel(name, limits.input_cap or limits.window)
+    return SummaryModel(name, limits.longest_prompt)

@@ -38,12 +38,11 @@ def exceeded_limits(request: CountedRequest, budget: Budget) -> list[ExceededLim
         message = f"The request needs up to {upper:,} tokens, past the price cliff at {cliff:,}."
         exceeded.append(ExceededLimit("stay_under_price_cliff", upper, cliff, message))
     if budget.max_cost and quote:
-        worst, most = dollars(quote.worst(upper)), dollars(budget.max_cost)
-        if quote.worst(upper) > budget.max_cost:
-            exceeded.append(
-                ExceededLimit("max_cost", worst, most, f"The call could cost ${worst}, over the ${most} allowed.")
-            )
-        elif request.conversation.size[UNBOUNDED] and (error := limits.unmeasured_file_error(request.model)):
+        if (worst := quote.worst(upper)) > budget.max_cost:
+            cost, most = dollars(worst), dollars(budget.max_cost)
+            message = f"The call could cost ${cost}, over the ${most} allowed."
+            exceeded.append(ExceededLimit("max_cost", cost, most, message))
+        elif request.conversation.size[UNBOUNDED] and (error := limits.unmeasured_file_error()):
             exceeded.append(_of(error))
     return exceeded
 

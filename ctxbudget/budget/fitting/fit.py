@@ -115,7 +115,7 @@ def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTH
         fitted = fitted if stubless.refusal else stubless
     is_unbounded = not fitted.size.count.complete and fitted.outgoing.conversation.size[UNBOUNDED]
     if budget.max_cost and is_unbounded and not (fitted.refusal or fitted.worth_counting):
-        fitted = replace(fitted, refusal=fitted.limits.unmeasured_file_error(request.model))
+        fitted = replace(fitted, refusal=fitted.limits.unmeasured_file_error())
     if fitted.refusal and fitted.refusal.cause == "max_cost":
         uncuttable = budget.mode != "fail" or fit(request, budget.replace(mode="trim")).refusal is not None
         fitted.refusal.is_final = not fitted.limits.room or (uncuttable and not request.held)

@@ -104,8 +104,9 @@ class Limits:
             )
         return BudgetExceeded(section, count.upper, self.room, self._remedy(section, _RAISE[self.cause]), self.cause)
 
-    def unmeasured_file_error(self, model: str) -> BudgetExceeded | None:
+    def unmeasured_file_error(self) -> BudgetExceeded | None:
         """The error for a file of unknown length, if one that filled the model's window would pass `max_cost`."""
+        model = self.request.model
         most, quote = largest_prompt(model, self.budget), self.terms.quote(model, self.budget)
         if not (quote and self.budget.max_cost) or (worst := quote.worst(most)) <= self.budget.max_cost:
             return None
@@ -172,7 +173,7 @@ def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:
 def largest_prompt(model: str, budget: Budget) -> int:
     """The most that the server would take, which is all that bounds a prompt of unknown size."""
     limits = budget.limits_for(model)
-    return limits.input_cap or limits.window or max(listed_window(budget.known_as(model)) or 0, budget.room(model))
+    return limits.longest_prompt or max(listed_window(budget.known_as(model)) or 0, budget.room(model))
 
 
 def _terms(request: CountedRequest, budget: Budget) -> Terms:

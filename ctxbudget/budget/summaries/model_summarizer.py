@@ -53,7 +53,7 @@ class ModelSummarizer:
     def __init__(self, fmt: Format, model: str, send: Callable[[JSON], Any], window: int | None = None) -> None:
         limits = known_limits(model)
         self._fmt, self._send = fmt, send
-        self.model = SummaryModel(model, window or limits.input_cap or limits.window)
+        self.model = SummaryModel(model, window or limits.longest_prompt)
 
     def __call__(self, transcript: str) -> Summary | Awaitable[Summary]:
         """Summarize a transcript. With an async client the result is awaitable."""
