@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from ctxbudget import BudgetExceeded, Enforcer, count, plan
 from ctxbudget.core import notes
 from ctxbudget.core.cache import clear_all
+from ctxbudget.formats.opaque import unmarked_json
 from tests.conftest import room
-from tests.support.dialects import DIALECTS, prose, text
+from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSES, prose, text
 from tests.support.provider import Provider
-from tests.support.rules import CHECKS, alternates
+from tests.support.rules import CHECKS, alternates, breakpoints
 from tests.support.scale import sized
 from tests.support.scripts import Script, Turn, Work, by_role, chunks, dialects, turns
 
@@ -175,21 +176,56 @@ def test_an_enforcer_that_learns_sends_valid_requests_that_keep_what_must_stay(d
         enforcer.reconcile(made, provider.answer(made.request, dialect.api, dialect.model, "").json())
 
 
-@given(dialects, turns, chunks, shapes)
-@settings(max_examples=settings.default.max_examples // sized(8, 5))
-def test_going_on_from_the_last_call_gives_what_a_new_process_gives(dialect, turns, system_chunks, shape):
-    """The opening makes the conversation long enough to be remembered."""
-    opening = [Turn(20, [], "", [Work("search", [70], "lines")] * 4), *[Turn(1, [], "", [])] * 4]
+def with_breakpoint(dialect, message):
+    """A message with a cache breakpoint at its end, if its format and its shape can have one."""
+    content, mark = message.get("content"), {"cache_control": {"type": "ephemeral"}}
+    if dialect is CONVERSE:
+        return {**message, "content": [*content, {"cachePoint": {"type": "default"}}]}
+    if dialect not in (CHAT, RESPONSES, ANTHROPIC) or not content or message.get("role") == "system":
+        return message
+    block = {"type": "input_text" if dialect is RESPONSES else "text", "text": content}
+    *others, last = [block] if isinstance(content, str) else content
+    return {**message, "content": [*others, last | mark]}
+
+
+def reversed_keys(value):
+    if isinstance(value, dict):
+        return {key: reversed_keys(value[key]) for key in reversed(value)}
+    return list(map(reversed_keys, value)) if isinstance(value, list) else value
+
+
+EDITS = {
+    "none": lambda message: message,
+    "other words of the same size": lambda message: json.loads(text(message).replace(" the ", " our ")),
+    "another order of keys": reversed_keys,
+    "no markers": unmarked_json,
+}
+edits = st.lists(st.tuples(st.sampled_from(list(EDITS)), st.integers(1, 5)), min_size=1, max_size=4)
+
+
+@given(dialects, turns, chunks, shapes, edits, st.booleans())
+@settings(max_examples=settings.default.max_examples // sized(3, 2))
+def test_a_warm_process_sends_the_bytes_that_a_cold_one_would(dialect, turns, system_chunks, shape, edits, recalls):
+    """The app moves a breakpoint to its newest message, and now and then edits old ones.
+
+    The opening makes the conversation long enough to be remembered.
+    """
+    opening = [Turn(20, [(60, None)], "", [Work("search", [70], "rows", 1, 1)] * 4), *[Turn(1, [], "", [])] * 4]
     script, budget = drawn(dialect, [*opening, *turns], system_chunks, shape)
+    budget, requests = budget.replace(offer_recall=recalls), []
+    for number, request in enumerate(calls_of(script)[7:19]):
+        (edit, every), (*old, newest) = edits[number // 2 % len(edits)], request[dialect.key]
+        old = [EDITS[edit](each) if position % every == 0 else each for position, each in enumerate(old)]
+        requests.append({**request, dialect.key: [*old, with_breakpoint(dialect, newest)]})
 
     def outcome(request):
         try:
             made = plan(request, budget, dialect.api)
         except BudgetExceeded as error:
             return str(error)
-        return made.request, made.cuts, made.after
+        assert len(list(breakpoints(made.request))) <= len(list(breakpoints(request)))
+        return text(made.request), made.cuts, made.after
 
-    requests = calls_of(script)[7:]
-    for request, resumed in zip(requests, list(map(outcome, requests)), strict=True):
+    for request, warm in zip(requests, list(map(outcome, requests)), strict=True):
         clear_all()
-        assert outcome(request) == resumed
+        assert outcome(request) == warm

@@ -74,8 +74,13 @@ class Conversation:
 
     @functools.cached_property
     def identities(self) -> list[bytes]:
-        """That of each message."""
+        """The `identity` of each message."""
         return [message.identity for message in self.messages]
+
+    @functools.cached_property
+    def wordings(self) -> list[int]:
+        """The `wording` of each message."""
+        return [message.wording for message in self.messages]
 
     @functools.cached_property
     def identity(self) -> str:

@@ -135,6 +135,8 @@ class Message:
 
     Attributes:
         identity: A fingerprint that is equal for messages that the model reads alike, whatever their key order.
+        wording: A hash, for this process only, of all that is written from it. Unlike `identity` it takes in key
+            order and markers. Both leave out cache breakpoints, so what a memo holds under them must have none.
         core: What is left of `size` without its pieces and its reasoning.
         line_checksums: For a system message, two bytes for each line.
         has_own_text: It has content besides retrieval.
@@ -145,6 +147,7 @@ class Message:
 
     role: Role
     identity: bytes
+    wording: int
     size: Size
     core: Size
     pieces: tuple[Piece, ...] = ()

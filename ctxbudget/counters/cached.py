@@ -66,7 +66,9 @@ class CachedCounter(MessageCounter):
 
     def _with_definitions(self, message: Message) -> Message:
         size = Size.total(self.deferred.get(name, NOTHING) for name in message.traits.loads)
-        loaded = replace(message, size=message.size + size, core=message.core + size)
+        loaded = replace(
+            message, wording=hash((message.wording, size)), size=message.size + size, core=message.core + size
+        )
         return message_cache.add((message, size), loaded, message.memory_bytes()) if size else message
 
     def treated(self, item: JSON, treatments: tuple[Treatment, ...]) -> Message:

@@ -76,7 +76,7 @@ class MessageCounter:
         clean = unmarked_json(item) if marked else item
         originals, content = content.parts, fmt.read(clean) if marked else content
         has_mark = any(key in data for key in self._mark_keys)
-        canonical = fmt.canonical(clean) if has_mark or b'"text":' in data else clean
+        canonical = fmt.canonical(item) if has_mark or b'"text":' in data else item
         loads = tuple(
             each.name for part in content.parts for each in part.children or (part,) if each.kind == "reference"
         )
@@ -112,7 +112,8 @@ class MessageCounter:
             )
         return Message(
             role=content.role,
-            identity=fingerprint(dump(canonical, sort_keys=True)),
+            identity=fingerprint(dump(fmt.canonical(clean) if marked else canonical, sort_keys=True)),
+            wording=hash((data if canonical is item else dump(canonical), treatments)),
             size=Size.total(sizes),
             core=core,
             pieces=tuple(pieces),

@@ -99,9 +99,10 @@ def _alike(old: Message, new: Message) -> bool:
 
     def shape(message: Message) -> object:
         pieces = (each for piece in message.pieces for each in (piece, *piece.chunks))
-        return message.role, message.size, message.core, [(p.path, p.span, p.size, p.score, p.key) for p in pieces]
+        places = [(each.path, each.block, each.span, each.size, each.score, each.key) for each in pieces]
+        return message.role, message.size, message.core, message.traits.expires, places
 
-    return (old.role == "system" or not (old.traits.marked or new.traits.marked)) and shape(old) == shape(new)
+    return shape(old) == shape(new)
 
 
 def list_cuts(texts: Texts, decision: Decision, outgoing: Outgoing, summary: str | None) -> tuple[Cut, ...]:

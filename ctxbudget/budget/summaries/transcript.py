@@ -85,7 +85,8 @@ def transcribed_identities(request: CountedRequest) -> list[bytes]:
         message = request.messages[index]
         if message.role != "system" and any(piece.kind == "memory" for piece in message.pieces):
             lines = functools.partial(_fingerprint_of_lines, request, index)
-            identities[index] = remembered(("transcribed", message.identity, message.size), lines, len)
+            key = "transcribed", request.counter.context, message.wording, request.conversation.is_tool_output(index)
+            identities[index] = remembered(key, lines, len)
     return identities
 
 

@@ -43,7 +43,7 @@ def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[in
     gaps: dict[int, list[Gap]] = defaultdict(list)
     for number, run in enumerate(runs):
         indexes = [index for step in run for index in step.indexes if index in draft.gone]
-        mark = next(filter(None, (draft.messages[index].traits.cache_mark for index in indexes)), None)
+        mark = next(filter(None, (texts.request.messages[index].traits.cache_mark for index in indexes)), None)
         # No user message may stand between a response that has to open its turn and the rest of that turn.
         opener = next((each for each, end in draft.openers.items() if each.start < run[0].start < end), None)
         before = opener.start if opener and opener not in draft.dropped else run[0].start
@@ -143,7 +143,7 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
     steps = [(gap, step) for gap, run in enumerate(runs) for step in run if step.kind == "model"][-_STEPS_RECAPPED:]
     if not (draft.recap and steps):
         return Recap("", {})
-    request, start, end = texts.request, steps[0][1].start, steps[-1][1].end
+    request, end = texts.request, steps[-1][1].end
     later_end = min(draft.cut_points[-1].position if draft.cut_points else end, end + _LATER_MESSAGES)
     has_own_ceiling = "tool_results" in dict(draft.rules.ceilings)
     measures = (TOKENS, UPPER, "tool_results", "history") if has_own_ceiling else (TOKENS, UPPER)
@@ -167,6 +167,7 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
             measure, measures
         )
 
-    which = hash(tuple((gap, step.start - start) for gap, step in steps))
-    key = texts.hash_of(start, max(later_end, end)), which, draft.recap, bool(draft.host), measures, texts.for_storing
+    which = hash(tuple((gap, step.start) for gap, step in steps))
+    read = texts.hash_of(request.conversation.dialogue_start, max(later_end, end))  # Refs count earlier messages.
+    key = read, which, draft.recap, bool(draft.host), measures, texts.for_storing
     return remembered(key, write, lambda _: 8 * draft.recap.tokens)

@@ -70,9 +70,10 @@ class Texts:
         return {name for index in range(start, end) for name in self._names[index]}
 
     def hash_of(self, start: int, end: int) -> int:
-        """A hash of some messages, and of how they are counted and referred to."""
-        request = self.request
-        return hash((request.counter.context, self.recall_tool, *request.conversation.identities[start:end]))
+        """A hash of some messages, and of how they are read, counted and referred to."""
+        conversation = self.request.conversation
+        context = self.request.counter.context, self.recall_tool, conversation.has_tools, conversation.start
+        return hash((context, start, *conversation.wordings[start:end]))
 
     def model_note(self, text: str) -> JSON:
         """A message in the model's role, shaped like its own."""

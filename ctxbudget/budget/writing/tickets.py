@@ -146,11 +146,11 @@ class _Recall:
         self._texts, self._own_parts, self._request = texts, own_parts, texts.request
         self._tokens = max(tokens - _HEADING_TOKENS, _HEADING_TOKENS)
         self._end = self._indexed = self._request.conversation.dialogue_start
-        self._context = hash((self._tokens, self._request.counter.context))  # And the messages before the end.
+        self._context = hash((self._tokens, self._request.settings.offers_recall))  # And the messages before the end.
         self._everything = _Passages()
 
     def answer(self, ticket: Ticket, end: int) -> str:
-        self._context = hash((self._context, *self._request.conversation.identities[self._end : end]))
+        self._context = hash((self._context, self._texts.hash_of(self._end, end)))
         self._end = end
         return remembered((ticket, self._context), lambda: self._answer(ticket), len)
 
