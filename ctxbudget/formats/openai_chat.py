@@ -49,9 +49,9 @@ class OpenAIChat(OpenAIFormat):
             return Content("system" if role in ("system", "developer") else "user", parts, name)
         calls = item.get("tool_calls")
         for position, call in enumerate(map(obj, seq(calls))):
-            key = "function" if call.get("function") else "custom"
+            key = "function" if call.get("function") else string(call.get("type")) or "custom"
             path = ("tool_calls", position, key) if isinstance(calls, list) and obj(call.get(key)) else None
-            parts.append(call_part(obj(call.get(key)) or call, string(call.get("id")), path))
+            parts.append(call_part(obj(call.get(key)) or call, string(call.get("id")), path, key))
         if call := obj(item.get("function_call")):
             parts.append(call_part(call, "", ("function_call",)))
         if refusal := string(item.get("refusal")):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ctxbudget.core.parts import ALL_OR_TEXT, FAILED, JSON, Content, Media, Part, Path, Settings
-from ctxbudget.core.tree import number, obj, seq, string, without
+from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant, with_signature_in_id
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
@@ -18,6 +18,13 @@ _CLIENT_OUTPUT = {"message", "reasoning", "function_call", "custom_tool_call"}
 _FROM_MODEL = ("_call", "_list_tools", "_approval_request")
 _MAY_LOSE_ID = ("function_call", "custom_tool_call", "shell_call", "apply_patch_call", "tool_search_call")
 """Every other call must have its `id`, and so stays or goes with its reasoning."""
+_BOOKKEEPING = {
+    "type", "id", "call_id", "status", "caller", "created_by", "agent", "execution", "fingerprint", "environment",
+    "pending_safety_checks", "internal_chat_message_metadata_passthrough",
+}  # fmt: skip
+"""The fields of a call that do not say what it does."""
+_ASKED_OF_THE_SERVER = ("action", "queries", "code", "arguments")
+"""Those that do, in a call that the server ran itself. The rest of it is its result."""
 _VIDEO_OUTPUT = "video_read_call_output"
 """It holds frames and audio, or else a string."""
 _ON_A_NOTE = {"phase": "commentary", "status": "completed"}
@@ -57,7 +64,7 @@ class OpenAIResponses(OpenAIFormat):
 
     def message(self, item: JSON) -> Content:
         kind = string(item.get("type")) or ("message" if "role" in item else "item_reference")
-        call_id = string(item.get("call_id"))
+        call_id = string(item.get("call_id") or (kind == "local_shell_call_output" and item.get("id")))
         if kind == "message":
             role, parts = item.get("role"), self.content(item.get("content"), ("content",))
             return Content("model" if role == "assistant" else "user" if role == "user" else "system", parts)
@@ -102,6 +109,9 @@ class OpenAIResponses(OpenAIFormat):
             return Part("result", path=(key,), children=children)
         if kind == _VIDEO_OUTPUT and isinstance(item.get(key), dict):
             return Part("result", path=(key,), value=ALL_OR_TEXT, children=self.unshaped(item[key]))
+        if kind.endswith("_call_output") and not item.keys() - _BOOKKEEPING - {key} and item.get(key) is None:
+            # Its status says it all. Only of a patch is it known that text may stand there.
+            return Part("result", path=(key,) if kind == "apply_patch_call_output" else ())
         is_text = kind.endswith("_output") and isinstance(item.get(key), str)
         if is_text or kind in ("function_call_output", "custom_tool_call_output", "computer_call_output"):
             is_fixed = kind == "computer_call_output"  # It has to be a screenshot.
@@ -124,6 +134,8 @@ class OpenAIResponses(OpenAIFormat):
 
     def _other(self, kind: str, item: JSON, call_id: str) -> Content:
         """Items whose content has a shape of its own: they are counted, and kept or dropped whole."""
+        is_call = kind.endswith(_FROM_MODEL) or (bool(call_id) and not kind.endswith(("_output", "_approval_response")))
+        asked = _asked_in(item) if is_call else {}
         if kind in ("additional_tools", "tool_search_output"):
             parts = [Part("tools", value=list(self.tools(item.get("tools"))))]
         elif kind == "image_generation_call":
@@ -131,14 +143,16 @@ class OpenAIResponses(OpenAIFormat):
         elif kind == "compaction":
             parts = [Part("thinking", value=len(string(item.get("encrypted_content"))))]
         else:
-            parts = self.unshaped(item)
+            parts = self.unshaped({key: value for key, value in item.items() if key not in asked})
         if kind.endswith(("_output", "_approval_response")):
             answered = call_id or string(item.get("approval_request_id"))
             return Content("results", parts, answers=(answered,) if answered else ())
-        if kind.endswith(_FROM_MODEL) or call_id:
+        if is_call:
             awaited = call_id or string(kind.endswith("_request") and item.get("id"))
             needs_reasoning = "id" in item and kind not in _MAY_LOSE_ID and not item.get("approval_request_id")
-            return Content("model", [*parts, Part("call", name=kind, id=awaited)], needs_reasoning=needs_reasoning)
+            only = next(iter(asked.values())) if len(asked) == 1 else None
+            call = Part("call", as_text(obj(only) or asked or ""), name=kind, id=awaited)
+            return Content("model", [*parts, call], needs_reasoning=needs_reasoning)
         return Content("fixed", parts, restarts=kind == "compaction")
 
     def settings(self, request: JSON) -> Settings:
@@ -234,3 +248,9 @@ class OpenAIResponses(OpenAIFormat):
         said = [item for item in map(obj, seq(reply.get("output"))) if item.get("type") == "message"]
         text = "".join(string(obj(block).get("text")) for item in said for block in seq(item.get("content")))
         return Answer(text, reply.get("status") != "incomplete")
+
+
+def _asked_in(call: JSON) -> JSON:
+    """The arguments of a call that has a shape of its own, such as a patch's `operation` or a shell's `action`."""
+    keys = call.keys() - _BOOKKEEPING if call.get("call_id") else _ASKED_OF_THE_SERVER
+    return {key: value for key, value in call.items() if key in keys and value is not None}

@@ -98,11 +98,15 @@ class OpenAIFormat(Format):
                 yield Tool(kind, builtin=kind)
 
 
-def call_part(call: JSON, call_id: str, path: Path | None) -> Part:
-    """A call of a function or of a custom tool. One in the oldest form has no id, and goes by its name."""
+def call_part(call: JSON, call_id: str, path: Path | None, kind: str = "") -> Part:
+    """A call of a function or of a custom tool. One in the oldest form has no id, and goes by its name.
+
+    One of another `kind` may have neither a name nor a field for its arguments. All its fields then stand for those.
+    """
     key, name = "arguments" if call.get("arguments") else "input", string(call.get("name"))
     where = (*path, key) if path is not None and isinstance(call.get(key), str) else ()
-    return Part("call", as_text(call.get(key) or ""), where, name=name, id=call_id or name)
+    fields = {} if name else {each: value for each, value in call.items() if each not in ("id", "index")}
+    return Part("call", as_text(call.get(key) or fields or ""), where, name=name or kind, id=call_id or name)
 
 
 def tool_choice(value: Any) -> tuple[str, str]:
