@@ -30,7 +30,7 @@ class Piece:
         is_cut: It comes from a stored history, and holds a digest or a recap.
         has_recap: It holds a recap.
         takes_preface: Text can be put before what it holds.
-        stub: What stays of the citable sources in it when it is cut.
+        stub: What stays of it when it is cut: the places of its citable sources, or a result's required fields.
     """
 
     kind: PieceKind

@@ -83,6 +83,7 @@ class Part:
             `thinking`: the length of its signature. `text`: its citations. `data`: a structured result, the length
             of encrypted content, or DOCUMENT.
         children: A result's content.
+        required: The fields of a result that the server needs, and that stay in it when it is cut.
     """
 
     kind: Kind
@@ -93,6 +94,7 @@ class Part:
     id: str = ""
     value: Any = None
     children: "list[Part] | tuple[()]" = ()
+    required: JSON | None = None
 
     def whole_text(self) -> str:
         """Its own text and, for a result, that of its content."""

@@ -12,7 +12,7 @@ from ctxbudget.core.own_notes import has_recap, is_cut_result
 from ctxbudget.core.parts import ALL_OR_TEXT, CITATIONS, DOCUMENT, FAILED, RUNNING, Content, Part, Path
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.tools import ends_in_failure, is_one_line, points_back, purpose_of, target_of
-from ctxbudget.core.tree import dump, fingerprint
+from ctxbudget.core.tree import as_text, dump, fingerprint
 
 Treatment = Literal["", "retrieval", "unread", "tool output"]
 """What the rest of a conversation says about a result: it is `retrieval`, or it goes to a program and is `unread` by
@@ -143,6 +143,7 @@ class PieceFinder:
                 is_cut=is_cut_result(text),
                 has_recap=has_recap(text),
                 takes_preface=part.value != ALL_OR_TEXT and not chunks and self._role != "model",
+                stub=self._counter.text(as_text(part.required)).moved_to(section) if part.required else NOTHING,
             )
             self.pieces.append(piece)
         checksum = hash((text, *[child.value.data or part.id for child in part.children if child.kind == "media"]))

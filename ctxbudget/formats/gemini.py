@@ -10,6 +10,7 @@ from typing import Any
 
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.markers import PREFIX
+from ctxbudget.core.own_notes import is_cut_result
 from ctxbudget.core.parts import JSON, UNSTREAMED, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import REMOVE, as_text, at, leaves, number, obj, seq, string, without
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lower_case
@@ -20,6 +21,10 @@ from ctxbudget.formats.usage import Reply, Usage
 _COUNTED = ("contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "cachedContent")
 _VERTEX_PATH = re.compile(r"(^|/)(publishers|projects|endpoints)/")
 _FIRST_FIELD = 0x0A
+_REQUIRED_IN_A_RESULT = ("url", "current_url", "safety_acknowledgement")
+"""Computer use rejects a response without its page's address, or without the consent that its call asked for."""
+_LONGEST_URL = 4000
+"""Characters. A longer value is content, such as a data URL, and may be cut."""
 _CHOICES = {"ANY": "any", "NONE": "none"}
 
 
@@ -36,10 +41,17 @@ def _get(value: Any, name: str) -> Any:
     return value.get(name) or value.get(_snake(name)) if isinstance(value, dict) else None
 
 
+def required_fields(response: Any) -> JSON:
+    """The fields of a function's response that have to outlast a cut."""
+    found = ((key, obj(response).get(key)) for key in _REQUIRED_IN_A_RESULT)
+    return {key: value for key, value in found if value and len(as_text(value)) <= _LONGEST_URL}
+
+
 def structured_result(value: Any, path: Path) -> list[Part]:
     """The content of a result that is an object: counted as a whole, with any marked string in it addressable."""
     text = as_text(value)
-    parts = [Part("data", text, value=value)]
+    is_cut = is_cut_result(string(obj(value).get("output")))  # In a stored history, beside its required fields.
+    parts = [Part("data", text, value={"output": value["output"]} if is_cut else value)]
     if PREFIX in text:
         parts += [Part("text", leaf, where, ()) for where, leaf in leaves(value, path) if PREFIX in leaf]
     return parts
@@ -114,8 +126,9 @@ class Gemini(GoogleFormat):
             where = (*path, _key(block, "functionResponse"), "response")
             children = structured_result(result.get("response"), where)
             children += [part for part in self.content(result.get("parts"), ()) if part.kind == "media"]
+            name, required = string(result.get("name")), required_fields(result.get("response"))
             yield Part(
-                "result", path=where, name=string(result.get("name")), id=string(result.get("id")), children=children
+                "result", path=where, name=name, id=string(result.get("id")), children=children, required=required
             )
         elif blob := obj(_get(block, "inlineData") or _get(block, "fileData")):
             level = string(_get(_get(block, "mediaResolution"), "level"))
@@ -185,10 +198,10 @@ class Gemini(GoogleFormat):
         return {"role": "model", "parts": self.text_content(text)}
 
     def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
-        return {**super().result_patches(item, result, text), (*result.path[:-1], "parts"): REMOVE}
+        return {result.path: obj(result.required) | self.result_content(text), (*result.path[:-1], "parts"): REMOVE}
 
     def preface_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
-        return {result.path: self.result_content(f"{text}\n{result.whole_text()}")}
+        return {result.path: obj(result.required) | self.result_content(f"{text}\n{result.whole_text()}")}
 
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
         """A signed part may not be changed, so the signature gives way to the value that Google provides for that."""

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ctxbudget.core.own_notes import is_cut_result
 from ctxbudget.core.parts import FAILED, JSON, Content, Media, Part, Path, Settings, Tool
-from ctxbudget.core.tree import as_text, number, obj, seq, string
+from ctxbudget.core.tree import as_text, number, obj, parsed, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gateway_signatures import UNSIGNED
-from ctxbudget.formats.gemini import GoogleFormat, clipped, structured_result
+from ctxbudget.formats.gemini import GoogleFormat, clipped, required_fields, structured_result
 from ctxbudget.formats.usage import Reply, Usage
 
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "document": "application/pdf"}
@@ -15,6 +16,8 @@ _BILLED_TOOLS = {
     f"{tool}_call" for tool in ("url_context", "code_execution", "file_search", "mcp_server_tool", "tool_search")
 }
 """What these add to the prompt is billed, and usage does not tell it from what Google Search adds."""
+_LONGEST_STATE = 8000
+"""Characters of JSON that may describe a browser's state. Longer results are not parsed."""
 _ENDS = ("interaction.completed", "interaction.cancelled")
 
 
@@ -24,6 +27,12 @@ def _is_content(value: Any) -> bool:
     return isinstance(value, str) or (
         bool(blocks) and all(string(obj(block).get("type")) in ("text", *_MEDIA) for block in blocks)
     )
+
+
+def _object_in(content: list[Part]) -> JSON:
+    """The object that opens a result as text, which is how computer use has it beside a screenshot."""
+    text = content[0].text if content else ""
+    return parsed(text) if text.startswith("{") and len(text) <= _LONGEST_STATE else {}
 
 
 class GeminiInteractions(GoogleFormat):
@@ -71,10 +80,12 @@ class GeminiInteractions(GoogleFormat):
             value, path = item.get("result"), ("result",)
             children = structured_result(value, path) if isinstance(value, dict) else self.content(value, path)
             call_id, state = string(item.get("call_id")), FAILED if item.get("is_error") else None
-            return Content(
-                "results" if kind == "function_result" else "model",
-                [Part("result", path=path, name=name, id=call_id, value=state, children=children)],
-            )
+            result = Part("result", path=path, name=name, id=call_id, value=state, children=children)
+            if required := required_fields(value if isinstance(value, dict) else _object_in(children)):
+                result.required = required
+                if len(children) > 1 and is_cut_result(children[1].text):  # From a stored history.
+                    children[0].block = ()
+            return Content("results" if kind == "function_result" else "model", [result])
         parts = self.unshaped(item)
         if kind == "tool_search_result":  # It may have whole definitions, or only their names.
             found = list(self.tools(item.get("result")))
@@ -132,6 +143,18 @@ class GeminiInteractions(GoogleFormat):
 
     def result_content(self, text: str, cache_mark: Any = None) -> Any:
         return text
+
+    def result_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        if not result.required:
+            return super().result_patches(item, result, text)
+        if isinstance(item["result"], dict):
+            return {result.path: result.required | {"output": text}}
+        return {result.path: [self.text_block(as_text(result.required)), self.text_block(text)]}
+
+    def preface_patches(self, item: JSON, result: Part, text: str) -> dict[Path, Any]:
+        if result.required and isinstance(content := item["result"], list):
+            return {result.path: [content[0], self.text_block(text), *content[1:]]}
+        return super().preface_patches(item, result, text)
 
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"type": "user_input", "content": self.text_content(text)}
