@@ -1,12 +1,15 @@
 """What ctxbudget adds to a request, or rewrites in it, obeys the server."""
 
+import asyncio
 import re
 
+import openai
 import pytest
 
-from ctxbudget import compact, plan
+from ctxbudget import compact, plan, wrap
 from tests.conftest import room
-from tests.support.dialects import GEMINI, INTERACTIONS, prose, text
+from tests.support.dialects import CHAT, GEMINI, INTERACTIONS, chat, prose, text
+from tests.support.provider import URL, Provider, send
 from tests.support.rules import CHECKS
 from tests.support.scripts import IMAGES
 
@@ -51,3 +54,32 @@ def test_a_recap_beside_those_fields_is_read_back_from_a_stored_history(dialect)
     listed, omitted = map(int, re.search(r"Recap of (\d+) of the (\d+)", text(stored)).groups())
     assert listed > 10
     assert omitted > 30
+
+
+def on_azure(provider, is_async=False):
+    kind = openai.AsyncAzureOpenAI if is_async else openai.AzureOpenAI
+    return kind(api_key="dummy", api_version="1", azure_endpoint=URL, http_client=provider.http(is_async=is_async))
+
+
+@pytest.mark.parametrize(
+    ("is_azure", "model", "rejections"),
+    [(True, "reasoner", 0), (True, "mistral-large", 1), (False, "reasoner", 1), (False, "mistral-large", 0)],
+)
+@pytest.mark.parametrize("keys", [{"caps": [{"max_tokens": 10**6}]}, {"summary_model": "same"}], ids=["cap", "summary"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_our_limit_on_a_reply_has_the_name_that_the_server_takes(is_azure, model, rejections, keys, is_async):
+    provider, records = Provider(), []
+    raw = on_azure(provider, is_async) if is_azure else provider.client(CHAT, is_async=is_async)
+    client = wrap(raw, room(3000, **keys), on_call=records.append)
+    for turns in (20, 40):
+        reply = send(client, CHAT, CHAT.request(chat(CHAT, turns), model=model))
+        assert asyncio.run(reply) if is_async else reply
+    assert len(provider.rejections) == rejections
+    assert [(each.status, each.events) for each in records] == [("ok", ())] * 2
+
+
+def test_the_callers_own_name_for_it_is_left_alone():
+    client = wrap((provider := Provider()).client(CHAT), room(3000, caps=[{"max_tokens": 10**6}]))
+    with pytest.raises(openai.BadRequestError, match="max_tokens"):
+        send(client, CHAT, CHAT.request(chat(CHAT, 1), max_tokens=50))
+    assert len(provider.bodies) == 1

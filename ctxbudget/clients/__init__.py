@@ -38,7 +38,7 @@ def _check_version(sdk: str) -> None:
 
 
 def seam_for(client: object) -> ModuleType:
-    """The module for a client's SDK. Each has `wrap`, and `create` to make one call in its `SUMMARY_API`."""
+    """The module for a client's SDK, with `wrap`, `server_of`, and `create` to make one call in its `SUMMARY_API`."""
     if sdk := next((_SDKS[base.__module__] for base in type(client).__mro__ if base.__module__ in _SDKS), None):
         _check_version(sdk)
         return importlib.import_module(f"{__name__}.{sdk}")

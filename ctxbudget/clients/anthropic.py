@@ -8,6 +8,7 @@ from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.exchange import NeedsHistory
 from ctxbudget.clients.generated import Request
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.server import Server
 from ctxbudget.core.tree import obj
 
 SUMMARY_API = "anthropic.messages"
@@ -52,6 +53,11 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
     from anthropic import _models
 
     return AnthropicRequest.wrap(client, enforcer, getattr(_models, "FinalRequestOptions", None))
+
+
+def server_of(client: Any) -> Server:
+    """Where a client's calls go."""
+    return Server.at(str(client.base_url), type(client).__name__)
 
 
 def create(client: Any, model: str, body: JSON) -> Any:

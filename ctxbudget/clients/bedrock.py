@@ -11,6 +11,7 @@ from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
 from ctxbudget.clients.seam import ORIGINAL, require_method, view
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.server import Server
 from ctxbudget.core.tree import string, without
 from ctxbudget.formats.base import Route
 
@@ -78,6 +79,11 @@ def _followed(response: JSON, driver: Driver) -> Any:
     followed = view(events, __iter__=iterate, close=close)
     abandon_with(followed, driver)
     return followed
+
+
+def server_of(client: Any) -> Server:
+    """Where a client's calls go."""
+    return Server.at(client.meta.endpoint_url, type(client).__name__)
 
 
 def create(client: Any, model: str, body: JSON) -> Any:

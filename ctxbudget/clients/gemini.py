@@ -18,6 +18,7 @@ from ctxbudget.clients.gemini_interactions import guarded_http_clients
 from ctxbudget.clients.seam import ENFORCER, ORIGINAL, moved, require_method, subclass, unwrapped, view
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.server import Server
 from ctxbudget.core.tree import parsed
 from ctxbudget.formats import format_named
 from ctxbudget.formats.base import Route
@@ -159,6 +160,11 @@ def _hooked(api: Any, enforcer: Enforcer) -> Any:
 
     hooks = dict(zip(_METHODS, (request, request_streamed, async_request, async_request_streamed), strict=True))
     return view(api, **hooks, **guarded_http_clients(api, enforcer), **{ORIGINAL: lambda _: api, ENFORCER: enforcer})
+
+
+def server_of(client: Any) -> Server:
+    """Where a client's calls go."""
+    return Server.at(str(client._api_client._http_options.base_url), "Vertex" if client._api_client.vertexai else "")
 
 
 def create(client: Any, model: str, body: JSON) -> Any:

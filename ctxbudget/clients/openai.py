@@ -5,6 +5,7 @@ from typing import Any
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.clients.generated import Request
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.server import Server
 from ctxbudget.core.tree import obj
 
 SUMMARY_API = "openai.chat"
@@ -28,6 +29,11 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
     from openai import _models
 
     return OpenAIRequest.wrap(client, enforcer, getattr(_models, "FinalRequestOptions", None))
+
+
+def server_of(client: Any) -> Server:
+    """Where a client's calls go."""
+    return Server.at(str(client.base_url), type(client).__name__)
 
 
 def create(client: Any, model: str, body: JSON) -> Any:

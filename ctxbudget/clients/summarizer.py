@@ -1,5 +1,6 @@
 """A summarizer that calls a model through the caller's own client."""
 
+import functools
 from typing import Any
 
 from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
@@ -17,4 +18,5 @@ def summarize_with(client: Any, model: str, *, window: int | None = None) -> Mod
         window: Its window, if it is not in the built-in table and is smaller than the budget's room.
     """
     seam, raw = seam_for(client), unwrapped(client)
-    return ModelSummarizer(format_named(seam.SUMMARY_API), model, lambda body: seam.create(raw, model, body), window)
+    send = functools.partial(seam.create, raw, model)
+    return ModelSummarizer(format_named(seam.SUMMARY_API), model, send, window, seam.server_of(raw))

@@ -165,6 +165,7 @@ class Settings:
         managed: The server has been asked to shorten the context itself.
         asks_for_summary: Of itself, so it goes out whole unless the server or `max_cost` forbids that.
         takes_max_output: Its route has a limit on the reply.
+        learned_limit_name: The name that the server has been seen to want for that limit, where it has two.
         offers_recall: ctxbudget has added the recall tool, so the caller does not know it.
         resumes: It is a further hop of the previous request, and needs the same cuts.
         restarts: The server ignores what stands before its own summary.
@@ -195,6 +196,7 @@ class Settings:
     managed: bool = False
     asks_for_summary: bool = False
     takes_max_output: bool = True
+    learned_limit_name: str = ""
     offers_recall: bool = False
     resumes: bool = False
     restarts: bool = True

@@ -239,9 +239,6 @@ class Anthropic(Format):
                 body["content"] = [*seq(body.get("content")), {key: block.get(key) for key in ("type", "trigger")}]
         return "done" if kind == "message_stop" else "opening" if kind == "ping" else "output"
 
-    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
-        return {**super().text_request(model, system, text, max_output), "max_tokens": max_output}
-
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"name": name, "description": description, "input_schema": schema}
 

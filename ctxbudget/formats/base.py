@@ -259,8 +259,8 @@ class Format(ABC):
         """What gives the call at `call.path` the arguments of `call`."""
         return {call.path: call.text if call.value is None else call.value}
 
-    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
-        """A request that sets no limit on its reply, with one."""
+    def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
+        """A request that sets no limit on its reply, with one. `name` is from `output_limit_name`, for Chat."""
         return {**request, "max_tokens": tokens}
 
     def cache_mark(self, value: Any) -> Any:
@@ -408,8 +408,8 @@ class Format(ABC):
         """A request with one more tool. It goes last, so that the caller's own keep their place in the cache."""
         return {**request, "tools": [*seq(request.get("tools")), definition]} if request.get("tools") else request
 
-    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
-        """A request that asks one question."""
+    def text_request(self, model: str, system: str, text: str) -> JSON:
+        """A request that asks one question, with no limit on the reply yet."""
         return {"model": model, self.system_key or "system": system, self.messages_key: [self.note(text)]}
 
     @abstractmethod

@@ -163,7 +163,7 @@ class BedrockConverse(Format):
     def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         return {"role": "assistant", "content": self.text_content(text)}
 
-    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+    def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
         return {**request, "inferenceConfig": {**obj(request.get("inferenceConfig")), "maxTokens": tokens}}
 
     def count_request(self, request: JSON, path: str) -> JSON | None:
@@ -204,9 +204,8 @@ class BedrockConverse(Format):
         body.update(obj(event.get("metadata")))
         return "done" if "metadata" in event else "opening" if "messageStart" in event else "output"
 
-    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
-        request = {"modelId": model, "system": self.text_content(system), "messages": [self.note(text)]}
-        return self.with_max_output(request, model, max_output)
+    def text_request(self, model: str, system: str, text: str) -> JSON:
+        return {"modelId": model, "system": self.text_content(system), "messages": [self.note(text)]}
 
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"toolSpec": {"name": name, "description": description, "inputSchema": {"json": schema}}}

@@ -160,7 +160,7 @@ class Gemini(GoogleFormat):
             modalities=lower_case(_get(config, "responseModalities")),
         )
 
-    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+    def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
         key = "generation_config" if "generation_config" in request else "generationConfig"
         return {**request, key: {**without(obj(request.get(key)), "max_output_tokens"), "maxOutputTokens": tokens}}
 
@@ -272,12 +272,8 @@ class Gemini(GoogleFormat):
             body["finished"] = True
         return "output"
 
-    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
-        return {
-            "systemInstruction": {"parts": self.text_content(system)},
-            "contents": [self.note(text)],
-            "generationConfig": {"maxOutputTokens": max_output},
-        }
+    def text_request(self, model: str, system: str, text: str) -> JSON:
+        return {"systemInstruction": {"parts": self.text_content(system)}, "contents": [self.note(text)]}
 
     def answer(self, reply: JSON) -> Answer:
         candidate = obj(next(iter(seq(reply.get("candidates"))), None))

@@ -123,7 +123,7 @@ class GeminiInteractions(GoogleFormat):
             modalities=lower_case([*seq(request.get("response_modalities")), *(obj(e).get("type") for e in formats)]),
         )
 
-    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+    def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
         return {**request, "generation_config": {**obj(request.get("generation_config")), "max_output_tokens": tokens}}
 
     def tools(self, definitions: Any) -> Iterator[Tool]:
@@ -193,9 +193,8 @@ class GeminiInteractions(GoogleFormat):
             body["step_types"] = [*seq(body.get("step_types")), kind]
         return "done" if event.get("event_type") in _ENDS else "output"
 
-    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
-        request = super().text_request(model, system, text, max_output)
-        return {**request, "generation_config": {"max_output_tokens": max_output}, "store": False}
+    def text_request(self, model: str, system: str, text: str) -> JSON:
+        return {**super().text_request(model, system, text), "store": False}
 
     def answer(self, reply: JSON) -> Answer:
         said = [step for step in map(obj, seq(reply.get("steps"))) if step.get("type") == "model_output"]

@@ -12,6 +12,7 @@ from ctxbudget.formats.gateway_signatures import signature_of, unsigning_patches
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
 from ctxbudget.formats.openai_usage import openai_reply, usage_in
+from ctxbudget.formats.output_limit import OLD_NAME
 from ctxbudget.formats.usage import Reply
 
 _NULL_USAGE = re.compile(rb',\s*"usage"\s*:\s*null|"usage"\s*:\s*null\s*,')
@@ -90,10 +91,8 @@ class OpenAIChat(OpenAIFormat):
         unsigned = unsigning_patches(item, int(call.path[1])) if call.path[0] == "tool_calls" else {}
         return super().argument_patches(item, call) | unsigned
 
-    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
-        """OpenAI's newer models take only the new name, and many other servers only the old."""
-        is_openai = re.search(self.models, model)
-        return {**request, "max_completion_tokens" if is_openai else "max_tokens": tokens}
+    def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
+        return {**request, name or OLD_NAME: tokens}
 
     def read_reply(self, body: JSON) -> Reply:
         body = body | {"usage": usage} if (usage := usage_in(body, {})) else body
@@ -117,9 +116,8 @@ class OpenAIChat(OpenAIFormat):
             return raw
         return b"" if event["usage"] and not event.get("choices") else _NULL_USAGE.sub(b"", raw)
 
-    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
-        messages = [{"role": "system", "content": system}, self.note(text)]
-        return {"model": model, "messages": messages, "max_completion_tokens": max_output}
+    def text_request(self, model: str, system: str, text: str) -> JSON:
+        return {"model": model, "messages": [{"role": "system", "content": system}, self.note(text)]}
 
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}

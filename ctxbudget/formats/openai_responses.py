@@ -182,7 +182,7 @@ class OpenAIResponses(OpenAIFormat):
             variant=price_variant(request, "service_tier"),
         )
 
-    def with_max_output(self, request: JSON, model: str, tokens: int) -> JSON:
+    def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
         return {**request, "max_output_tokens": tokens}
 
     def text_block(self, text: str) -> JSON:
@@ -237,12 +237,8 @@ class OpenAIResponses(OpenAIFormat):
     def error_in(self, event: JSON) -> Any:
         return obj(event.get("response")).get("error") or super().error_in(event)
 
-    def text_request(self, model: str, system: str, text: str, max_output: int) -> JSON:
-        return {
-            **super().text_request(model, system, text, max_output),
-            "max_output_tokens": max_output,
-            "store": False,
-        }
+    def text_request(self, model: str, system: str, text: str) -> JSON:
+        return {**super().text_request(model, system, text), "store": False}
 
     def answer(self, reply: JSON) -> Answer:
         said = [item for item in map(obj, seq(reply.get("output"))) if item.get("type") == "message"]

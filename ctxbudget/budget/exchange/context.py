@@ -14,6 +14,7 @@ from ctxbudget.core.backoff import Backoffs
 from ctxbudget.core.count import Count
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.formats.base import Route
+from ctxbudget.formats.output_limit import OutputLimitNames
 from ctxbudget.ledger.record import CacheBreak, SummaryCall
 
 _FAILURES_THAT_AGREE = 3
@@ -96,4 +97,5 @@ class Shared:
     keeps_records: bool = False
     failures: Failures = field(default_factory=Failures)
     deployments: Deployments = field(default_factory=Deployments)
+    limit_names: OutputLimitNames = field(default_factory=OutputLimitNames)
     breaks: BreakFinder = field(default_factory=BreakFinder)

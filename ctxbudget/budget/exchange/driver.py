@@ -25,11 +25,9 @@ from ctxbudget.budget.effects import (
 from ctxbudget.budget.exchange import loops
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.store.entries import MemoryStore, Store
-from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.budget.summaries.writer import SummarySkipped
 from ctxbudget.core.parts import JSON
-from ctxbudget.formats import format_named
 from ctxbudget.ledger.last_call import PendingRecord, keeping_last_call
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.ledger.sinks import Sinks
@@ -175,8 +173,7 @@ class Driver:
         if isinstance(effect, Summarize) and self.summarize:
             return self.summarize(effect.transcript)
         if isinstance(effect, Summarize) and self.ask:
-            ask = functools.partial(self.ask, effect.model)
-            return ModelSummarizer(format_named(self.exchange.api), effect.model, ask)(effect.transcript)
+            return self.exchange.summarizer(effect.model, functools.partial(self.ask, effect.model))(effect.transcript)
         if isinstance(effect, Summarize):
             raise SummarySkipped("an Enforcer has no client for summary_model: give it summarizer=summarize_with(...)")
         raise RuntimeError(f"This driver cannot do {type(effect).__name__}.")

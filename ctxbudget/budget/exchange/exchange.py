@@ -16,6 +16,7 @@ from ctxbudget.budget.exchange.origin import conversation_of, has_summary_prompt
 from ctxbudget.budget.exchange.planning import Planning
 from ctxbudget.budget.fitting.compact import for_storing
 from ctxbudget.budget.learning.usage import learn
+from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import (
     BudgetExceeded,
@@ -31,7 +32,8 @@ from ctxbudget.core.server import Server
 from ctxbudget.counters.local import read_request
 from ctxbudget.formats import format_named
 from ctxbudget.formats.opaque import unmarked_json
-from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
+from ctxbudget.formats.output_limit import name_in, with_other_name
+from ctxbudget.formats.rejections import BAD_REQUEST, Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.formats.streams import ReplyStream, SdkEvents
 from ctxbudget.formats.usage import Reply, Usage
 from ctxbudget.ledger.cap_use import CapUse
@@ -61,7 +63,7 @@ class Exchange:
         self._api, self._model, self._plan = destination.route.api, destination.route.model or "", plan
         self._server = Server.at(destination.server, destination.client or destination.route.platform)
         self._planning: Planning | None = None
-        self._hides_usage = self._retried = self._too_long = self._is_free = False
+        self._has_callers_limit = self._hides_usage = self._retried = self._too_long = self._is_free = False
         self._unrecorded = [True]  # `pop` is atomic, and a stream can be closed from any thread.
         self.stream: ReplyStream | None = None
 
@@ -95,6 +97,10 @@ class Exchange:
         """Whether an SDK's own retries have to be reported to `retry`."""
         return bool(self._budget.caps)
 
+    def summarizer(self, model: str, send: Callable[[JSON], Any]) -> ModelSummarizer:
+        """One that asks a model on this call's server, in its format."""
+        return ModelSummarizer(format_named(self._api), model, send, None, self._server, self._shared.limit_names)
+
     def preflight(self, body: Any) -> Job[Plan]:
         """Plan a call that the caller sends."""
         plan = yield from self._make_plan(body)
@@ -109,6 +115,7 @@ class Exchange:
         self._budget = self._shared.deployments.budget_for(self._server, self._model, self._budget)
         try:
             facts |= {"asks_for_summary": True, "takes_max_output": False} if route.asks_for_summary else {}
+            facts["learned_limit_name"] = self._shared.limit_names.learned(self._server, self._model)
             request = read_request(body, self._api or None, self._model, self._budget, server=self._server, **facts)
             self._api, self._model, progress.requested = request.fmt.api, request.model, request.count
             progress.conversation = conversation_of(request, self._destination.scope, self._destination.session)
@@ -163,6 +170,7 @@ class Exchange:
 
     def send(self, body: JSON, **facts: Any) -> Job[Any]:
         """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""
+        self._has_callers_limit = bool(name_in(body))
         try:
             body = (yield from self._make_plan(body, **facts)).request
         except (InvalidBudget, InvalidRequest) as error:
@@ -179,6 +187,19 @@ class Exchange:
         return (yield from self._send(mended))
 
     def _send(self, body: JSON) -> Job[Any]:
+        """A limit on the reply that we added goes under its other name, if the server does not know the first."""
+        try:
+            return (yield from self._send_asking_for_usage(body))
+        except Exception as error:
+            is_ours = self._api == "openai.chat" and not self._has_callers_limit and status_of(error) in BAD_REQUEST
+            if not (is_ours and self._plan and (renamed := with_other_name(body, body_of(error)))):
+                raise
+        self._plan = replace(self._plan, request=renamed)
+        answer = yield from self._send_asking_for_usage(renamed)
+        self._shared.limit_names.note(self._server, self._model, renamed)
+        return answer
+
+    def _send_asking_for_usage(self, body: JSON) -> Job[Any]:
         """Some streams report usage only when asked. Our asking must not be what breaks the request."""
         where, refusals = (
             (self._destination.scope, self._destination.server, self._model),

@@ -14,6 +14,7 @@ from ctxbudget.core.tree import obj, string
 from ctxbudget.counters.head import sizes_by_tool
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.counters.local import CountedRequest
+from ctxbudget.formats.output_limit import output_limit_name
 from ctxbudget.ledger.forecast import Terms
 
 _SHRINK = {
@@ -166,7 +167,10 @@ def with_reply_limit(request: CountedRequest, budget: Budget) -> CountedRequest:
     ):
         return request
     tokens = max(budget.reserved_for(request.model), _SHORTEST_REPLY)
-    body = request.fmt.with_max_output(request.body, budget.known_as(request.model), tokens)
+    name = output_limit_name(
+        budget.known_as(request.model), request.settings.server, request.settings.learned_limit_name
+    )
+    body = request.fmt.with_max_output(request.body, tokens, name)
     return replace(request, body=body, settings=replace(request.settings, max_output=tokens))
 
 

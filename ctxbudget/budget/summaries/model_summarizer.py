@@ -7,9 +7,13 @@ from typing import Any
 
 from ctxbudget.budget.summaries.transcript import Summary
 from ctxbudget.config.models import known_limits
+from ctxbudget.core.errors import status_of
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.core.tree import plain
 from ctxbudget.formats.base import Format
+from ctxbudget.formats.output_limit import OutputLimitNames, output_limit_name, with_other_name
+from ctxbudget.formats.rejections import BAD_REQUEST, body_of
 
 SAME_MODEL = "same"
 """As `summary_model`, it stands for the conversation's own."""
@@ -48,24 +52,56 @@ class ModelSummarizer:
 
     Args:
         send: Makes a call with a body, and gives the reply or an awaitable of it.
+        server: Where that call goes.
+        limit_names: What has been learned of that server, if that is shared.
     """
 
-    def __init__(self, fmt: Format, model: str, send: Callable[[JSON], Any], window: int | None = None) -> None:
-        limits = known_limits(model)
-        self._fmt, self._send = fmt, send
-        self.model = SummaryModel(model, window or limits.longest_prompt)
+    def __init__(
+        self,
+        fmt: Format,
+        model: str,
+        send: Callable[[JSON], Any],
+        window: int | None = None,
+        server: Server = UNNAMED,
+        limit_names: OutputLimitNames | None = None,
+    ) -> None:
+        self._fmt, self._send, self._server = fmt, send, server
+        self._limit_names = limit_names or OutputLimitNames()
+        self.model = SummaryModel(model, window or known_limits(model).longest_prompt)
 
     def __call__(self, transcript: str) -> Summary | Awaitable[Summary]:
         """Summarize a transcript. With an async client the result is awaitable."""
+        body = self._request(transcript)
+        try:
+            reply = self._send(body)
+        except Exception as error:
+            reply = self._send(renamed := self._renamed(body, error))
+            self._limit_names.note(self._server, self.model.name, renamed)
+        return self._awaited(reply, body) if inspect.isawaitable(reply) else self._read(reply)
+
+    async def _awaited(self, pending: Awaitable[Any], body: JSON) -> Summary:
+        try:
+            reply = await pending
+        except Exception as error:
+            reply = await self._send(renamed := self._renamed(body, error))
+            self._limit_names.note(self._server, self.model.name, renamed)
+        return self._read(reply)
+
+    def _request(self, transcript: str) -> JSON:
+        fmt, model = self._fmt, self.model.name
         words = max(getattr(transcript, "words", _DEFAULT_TOKENS // 2), _FEWEST_WORDS)
         output = getattr(transcript, "max_output", _DEFAULT_TOKENS + self.model.for_thinking)
         # Gemini's SDK silently sends nothing for a subclass of str.
-        text = str.__str__(transcript)
-        reply = self._send(self._fmt.text_request(self.model.name, INSTRUCTIONS.format(words=words), text, output))
-        return self._awaited(reply) if inspect.isawaitable(reply) else self._read(reply)
+        body = fmt.text_request(model, INSTRUCTIONS.format(words=words), str.__str__(transcript))
+        name = output_limit_name(model, self._server, self._limit_names.learned(self._server, model))
+        return fmt.with_max_output(body, output, name)
 
-    async def _awaited(self, reply: Awaitable[Any]) -> Summary:
-        return self._read(await reply)
+    @staticmethod
+    def _renamed(body: JSON, error: Exception) -> JSON:
+        """The request with the other name for its limit. The error is raised again unless that is what it asks for."""
+        if status_of(error) in BAD_REQUEST and (renamed := with_other_name(body, body_of(error))):
+            return renamed
+        raise error
 
     def _read(self, reply: Any) -> Summary:
         answer = self._fmt.answer(plain(reply))
