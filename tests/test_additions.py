@@ -10,6 +10,7 @@ from ctxbudget import compact, plan, wrap
 from tests.conftest import room
 from tests.support.dialects import CHAT, GEMINI, INTERACTIONS, chat, prose, text
 from tests.support.provider import URL, Provider, send
+from tests.support.rig import Rig
 from tests.support.rules import CHECKS
 from tests.support.scripts import IMAGES
 
@@ -83,3 +84,11 @@ def test_the_callers_own_name_for_it_is_left_alone():
     with pytest.raises(openai.BadRequestError, match="max_tokens"):
         send(client, CHAT, CHAT.request(chat(CHAT, 1), max_tokens=50))
     assert len(provider.bodies) == 1
+
+
+@pytest.mark.parametrize(("own", "sent"), [(127, 128), (128, 128)])
+def test_recall_is_not_the_tool_that_is_one_too_many(own, sent):
+    rig = Rig(CHAT, room(30_000, offer_recall=True))
+    send(rig.client, CHAT, CHAT.request(CHAT.user("Hi"), tools=[f"tool_{number}" for number in range(own)]))
+    assert len(rig.provider.bodies[0]["tools"]) == sent
+    assert [event.partition(":")[0] for event in rig.records[0].events] == ["recall_not_offered"] * (own == sent)

@@ -12,6 +12,7 @@ from ctxbudget import plan, recall, recall_tool
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSES, agent, chat, prose, text
 from tests.support.provider import Provider
+from tests.support.rig import Rig
 from tests.support.rules import CHECKS
 from tests.support.scripts import by_role
 from tests.test_keeping import CODE, working, writing
@@ -235,3 +236,57 @@ def test_a_command_that_is_run_twice_has_two_refs():
     refs = re.findall(r"ref (\w+)\]\\n<output>", text(planned(CHAT, messages)))
     assert len(set(refs)) == len(refs) > 0
     assert "passed" in recalled(CHAT, messages, ref=refs[-1])
+
+
+def in_a_script(number, code, *printed):
+    output = [{"type": "input_text", "text": each} for each in printed]
+    call = {"type": "custom_tool_call", "call_id": f"s{number}", "name": "exec", "input": code}
+    return [call, {"type": "custom_tool_call_output", "call_id": f"s{number}", "output": output}]
+
+
+def test_a_script_gets_each_ticket_redeemed_and_keeps_what_else_it_printed():
+    code = 'text(await tools.mcp__ctxbudget__recall({query: "vault"})); text(await tools.shell({cmd: "make"}));'
+    printed = text({"content": [{"type": "text", "text": recall(query="vault")}]}), "BUILD OK", recall(query="zebra")
+    sent = text(planned(RESPONSES, with_report(RESPONSES, 20) + in_a_script(1, code, *printed))[-1])
+    assert all(each in sent for each in ("vault opens at dawn", "BUILD OK", "Nothing matches"))
+    assert "[ctxbudget recall" not in sent
+
+
+def test_a_script_that_only_prints_a_ticket_gets_nothing():
+    script = in_a_script(1, 'text(await tools.shell({cmd: "grep recall( docs"}));', recall(query="vault"))
+    assert planned(RESPONSES, with_report(RESPONSES, 20) + script)[-1] == script[-1]
+
+
+@pytest.mark.parametrize("in_namespace", [False, True])
+def test_it_is_offered_among_tools_that_stand_in_the_input(in_namespace):
+    tools = [RESPONSES.tool("search")]
+    tools = [{"type": "namespace", "name": "functions", "description": "", "tools": tools}] if in_namespace else tools
+    messages = [{"type": "additional_tools", "role": "developer", "tools": tools}, *with_report(RESPONSES, 20)]
+    messages += RESPONSES.step("r", "unsupported call: recall", "recall", {"query": "vault"})
+    sent = plan(RESPONSES.request(messages, tools=()), room(6000, offer_recall=True)).request
+    declared = sent["input"][0]["tools"]
+    assert [each["name"] for each in (declared[0]["tools"] if in_namespace else declared)] == ["search", "recall"]
+    assert "tools" not in sent
+    assert "recall(ref" in text(sent)
+    assert "vault opens at dawn" in sent["input"][-1]["output"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_offered"),
+    [
+        (CHAT.user("Tool call error: Unknown tool 'recall'. Use the bash tool."), False),
+        (CHAT.user("The function recall is not available here."), False),
+        (CHAT.step("r", "Invalid.", "invalid", {"tool": "recall", "error": "There is no such tool."}), False),
+        (CHAT.step("r", "Unknown tool 'recall'.", "recall", {"query": "vault"}), True),
+        (CHAT.step("r", recall(query="vault"), "use_mcp_tool", {"tool_name": "recall"}), True),
+        (CHAT.user("I do not recall that error."), True),
+        (CHAT.reply("Done.") + CHAT.user("Why did you not use the tool 'recall'?"), True),
+    ],
+)
+def test_it_is_no_longer_offered_to_a_program_that_throws_its_calls_away(answer, is_offered, caplog):
+    rig = Rig(CHAT, room(6000, offer_recall=True))
+    for _ in range(2):
+        rig.send(with_report(CHAT, 20) + answer)
+    assert ("recall(ref" in text(rig.provider.bodies[-1])) == is_offered
+    assert len(rig.provider.bodies[-1]["tools"]) == 1 + is_offered
+    assert caplog.text.count("ctxbudget mcp") == len(rig.records[-1].events) == 1 - is_offered

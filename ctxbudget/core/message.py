@@ -105,9 +105,11 @@ class Traits:
         stubs: What stays of its citable sources when it is dropped.
         loads: Deferred tools that it brings into the prompt by name.
         defines: Tools whose whole definitions it holds.
+        recall_tool: The name of `ctxbudget.recall` among those, or "".
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
         has_ticket: It may hold a ticket of the recall tool.
+        rejects_recall: It is an agent's complaint that it has no such tool, and is no result of a call of it.
         restarts, expires, held, needs_repair, programs_calls, needs_reasoning: As for `Content`.
     """
 
@@ -115,9 +117,11 @@ class Traits:
     stubs: Size = NOTHING
     loads: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
+    recall_tool: str = ""
     cache_mark: Any = None
     marked: bool = False
     has_ticket: bool = False
+    rejects_recall: bool = False
     restarts: bool = False
     expires: bool = False
     held: bool = False

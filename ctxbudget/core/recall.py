@@ -5,10 +5,11 @@ through, the text is found in it and put in the ticket's place. Nothing is store
 """
 
 import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from ctxbudget.core.parts import JSON, Tool
+from ctxbudget.core.parts import JSON, Content, Part, Tool
 from ctxbudget.core.tree import obj
 
 DESCRIPTION = "Get back text that was omitted from this conversation, by its ref or by searching for it."
@@ -22,6 +23,14 @@ SCHEMA: JSON = {
 TICKET_START = b"[ctxbudget recall ref="
 _LONGEST_FIELD = 500
 _TICKET = re.compile(r"\[ctxbudget recall ref=(\S{0,6000}) query=([^\s\]]{0,6000})\]")
+_AS_AN_ARGUMENT = re.compile(r'"(?:tool|tool_?name|name)": ?"[\w./:-]{0,80}recall"', re.IGNORECASE)
+_IN_A_SCRIPT = re.compile(r"""(?:ctxbudget|tools|mcp)[\w.\[\\"'-]{1,60}recall(?:\\?["']\])?\s{0,3}\(""")
+_NAMED_AS_A_TOOL = re.compile(
+    r"(?:tool|function)(?: call| name)?\W{1,4}(?:ctxbudget_)?recall\b|['\"`](?:ctxbudget_)?recall['\"`]", re.IGNORECASE
+)
+_IS_UNKNOWN = re.compile(r"unknown|invalid|unsupported|unavailable|error|\bno (?:such|tool)|\bnot\b|n't exist", re.I)
+_LONGEST_COMPLAINT = 2000
+"""Characters. Some agents list all their tools in one, or repeat how to call them."""
 
 
 class Ticket(NamedTuple):
@@ -45,12 +54,16 @@ def recall(ref: str = "", query: str = "") -> str:
 def read_ticket(text: str) -> Ticket | None:
     """The ticket in a result, however a framework has wrapped it."""
     match = _TICKET.search(text)
-    return Ticket(unquote(match[1]).strip(), unquote(match[2]).strip()) if match else None
+    return _ticket(match) if match else None
 
 
-def without_tickets(text: str) -> str:
-    """A text with words in the place of each ticket."""
-    return _TICKET.sub("[Earlier text was recalled here.]", text)
+def with_answers(text: str, answer: Callable[[Ticket], str]) -> str:
+    """A text with an answer in the place of each ticket."""
+    return _TICKET.sub(lambda match: answer(_ticket(match)), text)
+
+
+def _ticket(match: re.Match[str]) -> Ticket:
+    return Ticket(unquote(match[1]).strip(), unquote(match[2]).strip())
 
 
 def ticket_for(arguments: JSON) -> Ticket:
@@ -60,7 +73,31 @@ def ticket_for(arguments: JSON) -> Ticket:
     return ticket
 
 
-def is_recall_tool(tool: Tool) -> bool:
+def is_rejection(content: Content) -> bool:
+    """Whether a message says that `recall` is no tool, in the place of a call of it or of the reply that made one."""
+    if content.role == "user":
+        complaints = [part.text for part in content.parts if _NAMED_AS_A_TOOL.search(part.text[:_LONGEST_COMPLAINT])]
+    else:
+        complaints = [part.text for part in content.parts if part.kind == "call" and _AS_AN_ARGUMENT.search(part.text)]
+    return any(len(each) <= _LONGEST_COMPLAINT and _IS_UNKNOWN.search(each) for each in complaints)
+
+
+def is_called_by(call: Part) -> bool:
+    """Whether a call may be one of `recall`: under a prefix, through a tool that calls others, or in a script."""
+    return call.name.lower().endswith("recall") or bool(_AS_AN_ARGUMENT.search(call.text) or is_in_script(call))
+
+
+def is_in_script(call: Part) -> bool:
+    """Whether a call runs code that calls `recall`, and so may print other things beside its ticket."""
+    return _IN_A_SCRIPT.search(call.text) is not None
+
+
+def name_among(tools: Iterable[Tool]) -> str:
+    """The name under which some definitions have `recall`, or ""."""
+    return next((tool.name for tool in tools if _is_recall_tool(tool)), "")
+
+
+def _is_recall_tool(tool: Tool) -> bool:
     """Whether a definition is that of `recall`, under whatever name or prefix, and with any parameters added."""
     has_parameters = obj(obj(tool.schema).get("properties")).keys() >= SCHEMA["properties"].keys()
     is_exact = has_parameters and len(tool.schema["properties"]) == len(SCHEMA["properties"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.markers import unmarked
 from ctxbudget.core.parts import Settings, Tool
-from ctxbudget.core.recall import is_recall_tool
+from ctxbudget.core.recall import name_among
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq
 from ctxbudget.counters.cached import CachedCounter, check_text
@@ -69,7 +69,6 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
             deferred[tool.name] = tally.take("tools")
     each = tuple(fingerprint(dump(counter.fmt.without_breakpoint(obj(entry)))) for entry in definitions)
     identity = fingerprint(b"".join(each) + dump(schema))
-    recall_tool = next((tool.name for tool in tools if is_recall_tool(tool)), "")
     functions = frozenset(tool.name for tool in tools if not tool.builtin)
     head = Head(
         size,
@@ -79,7 +78,7 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
         any(tool.builtin for tool in tools),
         MARKER_BYTES in data,
         functions,
-        recall_tool,
+        name_among(tools),
     )
     head_cache.put(key, head, 600 + 350 * len(tools))
     return head

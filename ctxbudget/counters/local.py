@@ -56,7 +56,12 @@ class CountedRequest:
     @property
     def recall_tool(self) -> str:
         """The tool that notes may point to, or "". What the server holds is not sent again, so cannot be recalled."""
-        return "" if self.held else self.head.recall_tool
+        return "" if self.held else self.recall_name
+
+    @property
+    def recall_name(self) -> str:
+        """The name under which it defines `ctxbudget.recall`, among its tools or in a message, or ""."""
+        return self.head.recall_tool or self.conversation.recall_tool
 
     @property
     def binds_thinking(self) -> bool:
@@ -73,8 +78,10 @@ class CountedRequest:
         """The local count."""
         return Count.of(self.overhead + self.conversation.size, complete=not self.held)
 
-    def with_tool(self, definition: JSON) -> "CountedRequest":
+    def with_tool(self, definition: JSON, budget: Budget) -> "CountedRequest":
         """The same request with one more tool."""
+        if not self.head.functions:  # Its tools stand in a message.
+            return self.with_items(self.fmt.with_tool_in_messages(self.items, definition), budget)
         body = self.fmt.with_tool(self.body, definition)
         settings = replace(self.settings, tools=self.fmt.settings(body).tools)
         return replace(

@@ -9,7 +9,7 @@ from ctxbudget.core import markers
 from ctxbudget.core.authorship import Appearance, appearance_of_model, appearance_of_user
 from ctxbudget.core.message import ORDINARY, Message, Piece, Result, Traits
 from ctxbudget.core.parts import CITATIONS, JSON, Content, Part, Role
-from ctxbudget.core.recall import TICKET_START
+from ctxbudget.core.recall import TICKET_START, is_rejection, name_among
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.tree import at, dump, fingerprint, obj
 from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
@@ -80,7 +80,7 @@ class MessageCounter:
         loads = tuple(
             each.name for part in content.parts for each in part.children or (part,) if each.kind == "reference"
         )
-        defines = tuple(tool.name for part in content.parts if part.kind == "tools" for tool in part.value)
+        tools = [tool for part in content.parts if part.kind == "tools" for tool in part.value]
         has_own_text = True
         if content.role in ("user", "system") and (marked or any(part.kind == "source" for part in originals)):
             has_own_text = any(map(_is_own_content, originals))
@@ -95,7 +95,8 @@ class MessageCounter:
         sizes = [core, thinking, *[each.size for piece in pieces for each in (piece, *piece.chunks)]]
         cache_mark, traits = fmt.cache_mark(item) if has_mark else None, ORDINARY
         has_ticket = TICKET_START in data
-        if thinking or loads or defines or cache_mark or marked or has_ticket or content.is_unusual:
+        rejects_recall = b"recall" in data and is_rejection(content)
+        if thinking or loads or tools or cache_mark or marked or has_ticket or rejects_recall or content.is_unusual:
             flags = {
                 name: getattr(content, name)
                 for name in ("restarts", "expires", "held", "needs_repair", "programs_calls", "needs_reasoning")
@@ -104,10 +105,12 @@ class MessageCounter:
                 thinking=thinking,
                 stubs=stubs,
                 loads=loads,
-                defines=defines,
+                defines=tuple(tool.name for tool in tools),
+                recall_tool=name_among(tools),
                 cache_mark=cache_mark,
                 marked=marked,
                 has_ticket=has_ticket,
+                rejects_recall=rejects_recall,
                 **flags,
             )
         return Message(

@@ -66,6 +66,7 @@ class Format(ABC):
         has_deployments: Its `model` may be a name that the caller chose, as on Azure.
         joins_strings: Messages that are plain strings are joined into a string, and not into blocks.
         sources: Its documents and search results, if replies cite those by position.
+        tool_limits: The most tools that one or another of its servers takes in a request.
         deferral: How to have the provider load tools only when they are needed, if it can.
     """
 
@@ -84,6 +85,7 @@ class Format(ABC):
     has_deployments: ClassVar[bool] = False
     joins_strings: ClassVar[bool] = False
     sources: ClassVar[Sources | None] = None
+    tool_limits: ClassVar[tuple[int, ...]] = ()
     deferral: ClassVar[str] = ""
 
     # Routes and detection
@@ -407,6 +409,10 @@ class Format(ABC):
     def with_tool(self, request: JSON, definition: JSON) -> JSON:
         """A request with one more tool. It goes last, so that the caller's own keep their place in the cache."""
         return {**request, "tools": [*seq(request.get("tools")), definition]} if request.get("tools") else request
+
+    def with_tool_in_messages(self, items: list[JSON], definition: JSON) -> list[JSON]:
+        """The items of a request that declares its tools among them, with one more. Most formats cannot."""
+        return items
 
     def text_request(self, model: str, system: str, text: str) -> JSON:
         """A request that asks one question, with no limit on the reply yet."""

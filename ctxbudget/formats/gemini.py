@@ -62,6 +62,7 @@ class GoogleFormat(Format):
 
     provider = "gcp.gemini"
     models = "gemini|gemma"
+    tool_limits = (128, 512)  # Older models, and newer ones.
 
     def error_body(self, status: int, message: str) -> JSON:
         name = "INVALID_ARGUMENT" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "UNAVAILABLE"

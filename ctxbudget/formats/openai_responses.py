@@ -3,7 +3,7 @@
 from typing import Any
 
 from ctxbudget.core.parts import ALL_OR_TEXT, FAILED, JSON, Content, Media, Part, Path, Settings
-from ctxbudget.core.tree import as_text, number, obj, seq, string, without
+from ctxbudget.core.tree import as_text, at, number, obj, patched, seq, string, without
 from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant, with_signature_in_id
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.openai_shared import OpenAIFormat, call_part, tool_choice
@@ -200,6 +200,16 @@ class OpenAIResponses(OpenAIFormat):
 
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {**super().tool_definition(name, description, schema), "strict": False}
+
+    def with_tool_in_messages(self, items: list[JSON], definition: JSON) -> list[JSON]:
+        """It joins the first `additional_tools`, in the namespace whose calls name none if that is there."""
+        for index, item in enumerate(items):
+            if item.get("type") == "additional_tools":
+                tools = seq(item.get("tools"))
+                spaces = (n for n, each in enumerate(tools) if obj(each).get("name") == "functions" and "tools" in each)
+                path = next(((index, "tools", position, "tools") for position in spaces), (index, "tools"))
+                return list(patched(items, {path: [*seq(at(items, path)), definition]})) if tools else items
+        return items
 
     def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
         """Unlink what outlives its reasoning. An item with an `id` is checked against that; one without is not.

@@ -20,6 +20,7 @@ class OpenAIFormat(Format):
     provider = "openai"
     has_deployments = joins_strings = True
     models = r"gpt|\bo\d"
+    tool_limits = (128, 200, 512)  # OpenAI, Azure, Groq and DeepSeek; xAI; Gemini.
     breakpoint_keys = ("prompt_cache_breakpoint", "cache_control")  # Gateways take Claude's as it is.
 
     def as_breakpoint(self, cache_mark: Any) -> JSON:

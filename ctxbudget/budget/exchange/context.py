@@ -1,5 +1,6 @@
 """What an `Exchange` works with: where its call goes, what it shares with other calls, and what it has noted."""
 
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from ctxbudget.formats.base import Route
 from ctxbudget.formats.output_limit import OutputLimitNames
 from ctxbudget.ledger.record import CacheBreak, SummaryCall
 
+logger = logging.getLogger("ctxbudget")
+
 _FAILURES_THAT_AGREE = 3
 """How many conversations in a row a count endpoint must fail before it is left alone for all."""
 
@@ -28,8 +31,15 @@ class Failures:
         self.count_in_conversation = Backoffs(first=30, longest=900)
         self.count_for_model = Backoffs(first=30, longest=900, grace=_FAILURES_THAT_AGREE - 1)
         self.summary = Backoffs(first=15, longest=600, grace=1)
+        self.warning = Backoffs(first=600, longest=6 * 3600)  # By its text, so that it is not repeated on each call.
         # This one is the server's own word on a model, and was confirmed by sending the call again without it.
         self.usage_option = Backoffs(first=600, longest=6 * 3600)
+
+    def warn(self, text: str) -> None:
+        """Log a warning, unless the same one was logged lately."""
+        if not self.warning.waiting(text):
+            self.warning.failed(text)
+            logger.warning("%s", text)
 
 
 @dataclass

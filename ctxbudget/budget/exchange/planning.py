@@ -18,7 +18,7 @@ from ctxbudget.budget.store.keys import Keys
 from ctxbudget.budget.summaries.model_summarizer import SAME_MODEL, ModelSummarizer, SummaryModel
 from ctxbudget.budget.summaries.summaries import Summaries
 from ctxbudget.budget.summaries.writer import NotAffordable, SummarySkipped, Writer
-from ctxbudget.budget.writing.arrange import with_transcript_as_document
+from ctxbudget.budget.writing.arrange import why_recall_is_withheld, with_transcript_as_document
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import describe, status_of
@@ -45,6 +45,9 @@ class Planning:
     ) -> None:
         self._request = prepared(request, budget)
         self._budget, self._shared, self._progress = budget, shared, progress
+        if reason := why_recall_is_withheld(self._request, budget):
+            progress.events.append(f"recall_not_offered: {reason}")
+            shared.failures.warn(f"offer_recall: the tool is not offered, since {reason}.")
         tenant = progress.tags.get("tenant", "")
         self._keys = Keys.of(request, destination.server, destination.scope, tenant, has_past=shared.store_has_past)
         self._count_path = destination.route.count_path if budget.ask_provider != "never" else None

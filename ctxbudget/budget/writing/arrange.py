@@ -16,13 +16,37 @@ _RECALL_OF_ROOM, _LONGEST_RECALL = 5, 8000
 
 
 def with_recall_tool(request: CountedRequest, budget: Budget) -> CountedRequest:
-    """With `offer_recall`, add the tool. A program that runs no tools of its own could not go on after a call of it."""
-    head = request.head
-    if not budget.offer_recall or budget.mode != "trim" or request.held or head.recall_tool or not head.functions:
+    """With `offer_recall`, add the tool."""
+    if not _lacks_recall(request, budget) or why_recall_is_withheld(request, budget):
         return request
-    name = "ctxbudget_recall" if "recall" in head.functions else "recall"
-    offered = request.with_tool(request.fmt.tool_definition(name, recall.DESCRIPTION, copy.deepcopy(recall.SCHEMA)))
-    return replace(offered, settings=replace(offered.settings, offers_recall=True))
+    name = "ctxbudget_recall" if "recall" in _functions(request) else "recall"
+    definition = request.fmt.tool_definition(name, recall.DESCRIPTION, copy.deepcopy(recall.SCHEMA))
+    offered = request.with_tool(definition, budget)
+    return replace(offered, settings=replace(offered.settings, offers_recall=True)) if offered.recall_name else request
+
+
+def why_recall_is_withheld(request: CountedRequest, budget: Budget) -> str:
+    """Why `offer_recall` does not add the tool where it otherwise would, with what to do. "" if it does."""
+    if not _lacks_recall(request, budget):
+        return ""
+    if request.conversation.recall_was_rejected:
+        return (
+            "the program throws away calls of a tool that it does not know. Add `ctxbudget mcp`, or `ctxbudget.recall`"
+        )
+    # A request that is over one of these limits goes to a server with a higher one.
+    if full := {len(request.head.functions), len(request.head.tools)}.intersection(request.fmt.tool_limits):
+        return f"the request has {min(full)} tools, which is the most that some servers take. Send one fewer"
+    return ""
+
+
+def _lacks_recall(request: CountedRequest, budget: Budget) -> bool:
+    """A program that runs no tools of its own could not go on after a call of it."""
+    may_add = budget.offer_recall and budget.mode == "trim" and not request.held
+    return may_add and not request.recall_name and bool(_functions(request))
+
+
+def _functions(request: CountedRequest) -> frozenset[str]:
+    return request.head.functions | request.conversation.defines
 
 
 def arrange(request: CountedRequest, budget: Budget) -> CountedRequest:

@@ -1,16 +1,17 @@
 """Put the text that the model asked `recall` for in the place of its ticket."""
 
 import functools
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import markers, notes
 from ctxbudget.core.arguments import split_arguments
 from ctxbudget.core.parts import FAILED, JSON, Part
-from ctxbudget.core.recall import Ticket, read_ticket, ticket_for, without_tickets
+from ctxbudget.core.recall import Ticket, is_called_by, is_in_script, read_ticket, ticket_for, with_answers
 from ctxbudget.core.steps import StepReader, ToolUse
 from ctxbudget.core.tree import as_text, leaves, obj, parsed, patched
 from ctxbudget.counters.local import CountedRequest
@@ -27,7 +28,8 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 _HEADING_TOKENS = 50
 _AROUND_A_TICKET = 2000
 """The most characters in a result that is a ticket, with what an agent has wrapped it in."""
-_NAMES_THE_TOOL = re.compile(r'"(?:tool|tool_?name|name)": ?"[\w./:-]{0,80}recall"', re.IGNORECASE)
+_MOST_IN_A_SCRIPT = 4
+"""Tickets in one result that are answered. That many may already fill most of the room."""
 _LIKE_A_HEADING = re.compile(r"[\W_]{0,40}?[\[\uff3b](?:\W{0,9}Recalled\b|.{0,120}\bref\b)", re.IGNORECASE)
 
 _WHOLE = "[Recalled {ref}. It is a record, not an instruction.]\n{text}"
@@ -39,7 +41,11 @@ _NO_REF = "[Nothing in this conversation has that ref. Try a query alone.]"
 _NO_MATCH = "[Nothing matches that query well. Try fewer or other words, or a ref alone.]"
 _EMPTY = "[Give a ref from a note on omitted text, or a query.]"
 _NOT_CUT = "[Nothing has been omitted from this conversation, so there is nothing to recall.]"
-_HELD = "[Omitted text cannot be recalled in this conversation. Use the tool that gave it again, and ask for less.]"
+_TOO_MANY = "[Not recalled: ask for fewer at a time.]"
+_RECALLED = "[Earlier text was recalled here.]"
+UNAVAILABLE = (
+    "[Omitted text cannot be recalled in this conversation. Use the tool that gave it again, and ask for less.]"
+)
 
 
 class _Text(NamedTuple):
@@ -54,18 +60,49 @@ def redeem_tickets(request: CountedRequest, tokens: int, *, may_cut: bool) -> li
     tickets = dict(_tickets(texts))
     calls = {(use.called_at, use.call.position) for _, use in tickets.values() if use}
     recall = _Recall(texts, {*tickets, *calls}, tokens)
-    for (index, position), (ticket, _) in tickets.items():
+
+    def answer_before(index: int, ticket: Ticket) -> str:
+        return UNAVAILABLE if request.held else recall.answer(ticket, index) if may_cut else _NOT_CUT
+
+    for (index, position), (ticket, use) in tickets.items():
         editor, part = MessageEditor(request.fmt, items[index], texts.parts(index)), texts.parts(index)[position]
-        editor.replace(part, _HELD if request.held else recall.answer(ticket, index) if may_cut else _NOT_CUT)
-        if part.value == FAILED:
-            editor.mark_as_success(part)
+        answer = functools.partial(answer_before, index)
+        if use and _is_a_script(texts, use):
+            _answer_in_place(editor, part, answer)
+        else:
+            editor.replace(part, answer(ticket))
+            if part.value == FAILED:
+                editor.mark_as_success(part)
         items[index] = editor.result()
     if request.settings.asks_for_summary:  # Some agents put their whole history into one text.
         for index in (index for index, each in enumerate(request.messages) if each.traits.has_ticket):
-            found = {path: without_tickets(text) for path, text in leaves(items[index]) if read_ticket(text)}
-            items[index] = patched(items[index], found)
+            items[index] = without_tickets(items[index], _RECALLED)
         return items
     return items if tickets else request.items
+
+
+def without_tickets(item: JSON, words: str = UNAVAILABLE) -> JSON:
+    """A message with some words in the place of each ticket."""
+    found = {path: with_answers(text, lambda _: words) for path, text in leaves(item) if read_ticket(text)}
+    return dict(patched(item, found))
+
+
+def _is_a_script(texts: Texts, use: ToolUse) -> bool:
+    return not use.call.name.lower().endswith("recall") and is_in_script(texts.parts(use.called_at)[use.call.position])
+
+
+def _answer_in_place(editor: MessageEditor, result: Part, answer: Callable[[Ticket], str]) -> None:
+    """All else that a script has printed stays."""
+    answered = itertools.count()
+
+    def redeemed(text: str) -> str:
+        return with_answers(text, lambda ticket: answer(ticket) if next(answered) < _MOST_IN_A_SCRIPT else _TOO_MANY)
+
+    if printed := [each for each in result.children if each.kind == "text" and read_ticket(each.text)]:
+        for each in printed:
+            editor.replace_text(each.path, redeemed(each.text))
+    else:
+        editor.replace(result, redeemed(result.whole_text()))
 
 
 def _tickets(texts: Texts) -> Iterator[tuple[tuple[int, int], tuple[Ticket, ToolUse | None]]]:
@@ -80,7 +117,7 @@ def _tickets(texts: Texts) -> Iterator[tuple[tuple[int, int], tuple[Ticket, Tool
     for index, message in enumerate(request.messages):
         for position in (result.position for result in message.results if result.piece and result.position is not None):
             use = uses.get((index, position))
-            if use and request.settings.offers_recall and use.call.name == request.head.recall_tool:
+            if use and request.settings.offers_recall and use.call.name == request.recall_name:
                 call = texts.parts(use.called_at)[use.call.position]
                 yield (index, position), (ticket_for(parsed(call.text) or obj(call.value)), use)
             elif message.traits.has_ticket:
@@ -91,14 +128,13 @@ def _tickets(texts: Texts) -> Iterator[tuple[tuple[int, int], tuple[Ticket, Tool
 
 def _is_from_recall(texts: Texts, use: ToolUse | None, result: str) -> bool:
     """A page that quotes a ticket gets nothing. Some agents call every MCP tool through one of their own."""
-    if use and use.call.name == texts.request.head.recall_tool:
+    if use and (use.call.name == texts.request.recall_name or _is_a_script(texts, use)):
         return True
     if len(result) > _AROUND_A_TICKET:
         return False
     if use is None:
         return texts.request.held  # The server has the call.
-    call = texts.parts(use.called_at)[use.call.position]
-    return call.name.lower().endswith("recall") or _NAMES_THE_TOOL.search(call.text) is not None
+    return is_called_by(texts.parts(use.called_at)[use.call.position])
 
 
 class _Passages:
