@@ -16,7 +16,7 @@ from ctxbudget.cli import main
 from ctxbudget.proxy import watcher
 from ctxbudget.proxy.command import pointed_at, upstreams_in
 from tests.conftest import room
-from tests.support.dialects import CHAT, agent, prose, text
+from tests.support.dialects import CHAT, agent, chat, prose, text
 from tests.support.provider import Provider
 from tests.support.replies import sse
 from tests.support.rules import CHECKS
@@ -80,7 +80,7 @@ def test_conversations_are_told_apart_with_no_tags(tmp_path, capsys):
 
 
 def test_a_clients_summary_request_goes_whole_and_is_not_blamed_on_the_budget(tmp_path, capsys):
-    asked = [(CHAT.request(agent(CHAT, 12)), MARKED), (CHAT.request(CHAT.user(prose(5000)), PIS_PROMPT), {})]
+    asked = [(CHAT.request(agent(CHAT, 12)), MARKED), (CHAT.request(CHAT.user(prose(5000)), PIS_PROMPT, ()), {})]
     with proxied(handler_for(provider := Provider()), room(3000)) as (url, records):
         for body, headers in asked:
             post(url, body, headers)
@@ -92,22 +92,59 @@ def test_a_clients_summary_request_goes_whole_and_is_not_blamed_on_the_budget(tm
 @pytest.mark.parametrize("messages", [agent(CHAT, 20), CHAT.user(f"TASK {prose(9000)} END")], ids=["steps", "one"])
 def test_one_that_the_provider_rejects_is_cut_and_sent_again(messages):
     with proxied(handler_for(provider := Provider(limit=6000)), room(3000)) as (url, records):
-        assert post(url, CHAT.request(messages, PIS_PROMPT)).status_code == 200
+        assert post(url, CHAT.request(messages, PIS_PROMPT, ())).status_code == 200
     assert records[0].events == ("client_summary", "overflow_retried")
     assert all(each in text(provider.bodies[-1]) for each in ("TASK", messages[-1]["content"][-20:]))
 
 
 @pytest.mark.parametrize(
-    ("system", "mode"), [("You are also tasked with summarizing conversations.", "trim"), (PIS_PROMPT, "fail")]
+    ("system", "mode"),
+    [
+        ("You are also tasked with summarizing conversations.", "trim"),
+        ("Summarize the chat that the customer pastes, for our support staff.", "trim"),
+        (f"You are our shop's assistant. Be brief.\nThe customer's notes: {PIS_PROMPT}", "trim"),
+        (PIS_PROMPT, "fail"),
+    ],
 )
 def test_other_words_and_fail_mode_get_no_such_pass(system, mode):
     with proxied(handler_for(Provider()), room(3000, mode=mode)) as (url, _):
+        assert post(url, CHAT.request(CHAT.user(prose(5000)), system, ())).status_code == 400
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        "You are a context summarization agent. You are given a conversation between a user and an agent.",
+        "Condense the session below. Another agent will resume from what you write.",
+        "You are a specialized system component responsible for distilling chat history into a <state_snapshot>.",
+        "*Briefly* summarize this partial conversation about programming.",
+        "You are maintaining a context-aware state summary for an interactive agent.",
+    ],
+)
+def test_it_is_known_by_the_sense_of_its_system_prompt_and_by_having_no_tools(system):
+    with proxied(handler_for(Provider()), room(3000)) as (url, _):
+        assert post(url, CHAT.request(CHAT.user(prose(5000)), system, ())).status_code == 200
         assert post(url, CHAT.request(CHAT.user(prose(5000)), system)).status_code == 400
+
+
+@pytest.mark.parametrize("system", [None, "You are our shop's assistant."])
+def test_no_words_of_a_user_get_a_request_past_the_window(system):
+    with proxied(handler_for(provider := Provider()), room(3000)) as (url, _):
+        assert post(url, CHAT.request(CHAT.user(f"{PIS_PROMPT} {prose(5000)}"), system, ())).status_code == 400
+        assert post(url, CHAT.request(chat(CHAT, 40) + CHAT.user(PIS_PROMPT), system, ())).status_code == 200
+    assert max(provider.sizes) <= 3000
+
+
+def test_codex_says_so_in_a_header():
+    headers = {"x-codex-turn-metadata": text({"turn_id": "1", "request_kind": "compaction"})}
+    with proxied(handler_for(provider := Provider()), room(3000)) as (url, _):
+        post(url, body := CHAT.request(agent(CHAT, 12)), headers)
+    assert provider.bodies == [body]
 
 
 def test_a_ticket_in_a_flattened_history_becomes_words():
     with proxied(handler_for(provider := Provider()), room(3000)) as (url, _):
-        post(url, CHAT.request(CHAT.user(f"[Tool result]: {recall(query='x')}"), PIS_PROMPT))
+        post(url, CHAT.request(CHAT.user(f"[Tool result]: {recall(query='x')}"), PIS_PROMPT, ()))
     assert provider.bodies[0]["messages"][-1]["content"] == "[Tool result]: [Earlier text was recalled here.]"
 
 

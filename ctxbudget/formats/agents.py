@@ -6,29 +6,33 @@ from collections.abc import Mapping
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import leaves, obj, string
 
-_SUMMARY_PROMPTS = re.compile(
-    r"^\s{0,9}(?:You are a context summarization assistant\. Your task is to read a conversation"  # pi
-    "|Your task is to create a detailed summary of the conversation so far, paying close"  # Claude Code and Cline
-    "|You are performing a CONTEXT CHECKPOINT COMPACTION"  # Codex
-    r"|You are a helpful AI assistant tasked with summarizing conversations\."  # opencode
-    r"|\*Briefly\* summarize this partial conversation about programming"  # aider
-    "|You are maintaining a context-aware state summary for an interactive"  # OpenHands
-    "|You are a specialized system component responsible for distilling chat history)",  # Gemini CLI
-    re.MULTILINE,
+_SUMMARIZES = re.compile(r"summar|distil|condens|compact|compress", re.IGNORECASE)
+_A_CONVERSATION = re.compile(r"conversation|context|chat|session|history|transcript", re.IGNORECASE)
+_FOR_AN_AGENT = re.compile(
+    r"context[ -](?:summar|compact|compress|window|aware|limit)|state[ _](?:summary|snapshot)|partial conversation"
+    r"|\b(?:agent|assistant|model|LLM)\b[^.]{0,60}\b(?:continu|resum|go on|carry on|pick up|take over|memory)"
+    r"|(?:continu|resum)\w+ (?:the|its|this) (?:work|task|conversation|session)",
+    re.IGNORECASE,
 )
+"""An app that summarizes its users' texts for people says none of this, and is held to its window."""
+_FIRST_SENTENCES = re.compile(r"\s*(?:[^.\n]{0,200}[.\n]?){1,2}")
 _LOOKED_AT = 1000
-"""Characters at the start of a text."""
+"""Characters at the start of a system prompt. What an app quotes of its user stands further down."""
+_CODEX_COMPACTS = re.compile(r'"request_kind":\s*"compaction"')
 _SESSION_HEADERS = ("x-claude-code-session-id", "session_id", "session-id", "x-session-id", "x-session-affinity")
 
 
-def is_summary_prompt(text: str) -> bool:
-    """Whether a system prompt or a user message is that with which a known agent has its history summarized."""
-    return _SUMMARY_PROMPTS.search(text, 0, _LOOKED_AT) is not None
+def is_summary_prompt(system: str) -> bool:
+    """Whether a system prompt opens by giving the job of summarizing a conversation, for an agent to go on from."""
+    opening = system[:_LOOKED_AT]
+    job = first[0] if (first := _FIRST_SENTENCES.match(opening)) else ""
+    return bool(_SUMMARIZES.search(job) and _A_CONVERSATION.search(job) and _FOR_AN_AGENT.search(opening))
 
 
 def asks_for_summary(headers: Mapping[str, str]) -> bool:
-    """Whether a client says so in a header, as GitHub Copilot's agent does."""
-    return headers.get("x-interaction-type") == "conversation-compaction"
+    """Whether a client says so in a header, as GitHub Copilot's agent and Codex do."""
+    is_copilots = headers.get("x-interaction-type") == "conversation-compaction"
+    return is_copilots or _CODEX_COMPACTS.search(headers.get("x-codex-turn-metadata", "")) is not None
 
 
 def session_in_headers(headers: Mapping[str, str]) -> str:

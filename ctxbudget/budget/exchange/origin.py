@@ -1,5 +1,6 @@
 """What can be told of the program behind a request, which may have been given no tags."""
 
+from ctxbudget.core.markers import own_words
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.agents import is_summary_prompt, session_in_body
@@ -22,9 +23,12 @@ def conversation_of(request: CountedRequest, scope: str, session: str) -> str | 
 
 
 def has_summary_prompt(request: CountedRequest) -> bool:
-    """Whether a request has a known agent's words for a summary, in its system prompt or its last message."""
-    last = len(request.messages) - 1
-    indexes = [*range(min(request.conversation.dialogue_start, last))]
-    indexes += [] if request.conversation.is_tool_output(last) else [last]
-    parts = (part for index in indexes for part in request.fmt.read(request.items[index]).parts)
-    return any(part.kind == "text" and is_summary_prompt(part.text) for part in parts)
+    """Whether a request is an agent's own for a summary: it offers no tools, and its system prompt gives that job.
+
+    No user message has a say in this, since an end user could type anything there.
+    """
+    conversation = request.conversation
+    if (request.settings.tools or conversation.defines) and request.settings.choice != "none":
+        return False
+    parts = (part for item in request.items[: conversation.dialogue_start] for part in request.fmt.read(item).parts)
+    return is_summary_prompt("\n".join(own_words(part.text) for part in parts if part.kind == "text"))
