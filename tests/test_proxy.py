@@ -293,7 +293,7 @@ def test_serve_drains_on_sigterm_logs_no_key_and_names_a_busy_port(command, tmp_
     assert (busy.returncode, b"already in use" in busy.stderr) == (2, True)
 
 
-def test_run_points_the_command_at_the_proxy_and_passes_on_its_status(command):
+def test_run_points_the_command_at_the_proxy_and_passes_on_its_status(tmp_path, command):
     script = (
         "import os, sys, urllib.request as r; "
         "r.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions', sys.stdin.buffer.read()).read(); sys.exit(3)"
@@ -301,11 +301,12 @@ def test_run_points_the_command_at_the_proxy_and_passes_on_its_status(command):
     with in_thread(listening(handler_for(provider := Provider()))) as upstream:
         names = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
         options = {"env": os.environ | dict.fromkeys(names, f"{upstream}/v1"), "capture_output": True, "text": True}
-        body = text(CHAT.request(agent(CHAT, 12)))
-        done = subprocess.run(command("run", "--", sys.executable, "-c", script), input=body, **options)
+        body, tagged = text(CHAT.request(agent(CHAT, 12))), ("--tag", "tenant=acme", "--log", tmp_path / "run.jsonl")
+        done = subprocess.run(command("run", *tagged, "--", sys.executable, "-c", script), input=body, **options)
         killed = subprocess.run(command("run", "--", "sh", "-c", "kill -TERM $PPID; exec sleep 20"), **options)
     assert (done.returncode, provider.requests[0].url.path) == (3, "/v1/chat/completions")
     assert all(words in done.stderr for words in ("calls: 1 ok", "cut: 1 of those", "spent: $0.0")), done.stderr
+    assert json.loads((tmp_path / "run.jsonl").read_text())["tags"]["tenant"] == "acme"
     assert (killed.returncode, "no model call" in killed.stderr) == (143, True)
 
 

@@ -134,7 +134,9 @@ def _add_proxy_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> N
     )
     serve.add_argument("--tokens", type=Path, metavar="FILE", help="access tokens, each with its tags: JSON or TOML")
     serve.add_argument("--metrics-tag", action="append", default=[], metavar="TAG", help="make it a label in /metrics")
-    command("run", proxy.run).add_argument("command", nargs="+", metavar="COMMAND", help="put -- before it")
+    run = command("run", proxy.run)
+    run.add_argument("--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="tag every call")
+    run.add_argument("command", nargs="+", metavar="COMMAND", help="put -- before it")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -104,7 +104,9 @@ def run(arguments: argparse.Namespace) -> int:
     models |= {OLD_OPENAI: models["openai"]} if "openai" in models else {}
     settings = Settings(upstreams=upstreams_in(os.environ), summary_models=models)
     tally = _Tally()
-    enforcer = Enforcer(Budget.load(arguments.budget), log=arguments.log, store=arguments.store, on_call=tally.add)
+    enforcer = Enforcer(
+        Budget.load(arguments.budget), arguments.log, tally.add, store=arguments.store, tags=dict(arguments.tag)
+    )
 
     async def through_the_proxy() -> int:
         async with _serving(enforcer, settings, watcher := Watcher(_say)) as url:
@@ -119,7 +121,7 @@ def run(arguments: argparse.Namespace) -> int:
     except OSError as error:
         complain(f"ctxbudget: cannot run {arguments.command[0]}: {error.strerror}.")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-    for line in tally.lines(is_observing=enforcer.budget.mode == "observe"):
+    for line in tally.lines(is_observing=enforcer.budget_for({}).mode == "observe"):
         complain(f"ctxbudget: {line}")
     return status
 
