@@ -9,10 +9,13 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from ctxbudget import Budget, Enforcer, OpenTelemetry, Summary, Usage, wrap
+from ctxbudget import Budget, Enforcer, OpenTelemetry, Summary, Usage, summarize_with, wrap
+from ctxbudget.budget.summaries.model_summarizer import SummaryModel
+from ctxbudget.counters.local import read_request
+from ctxbudget.formats.call_terms import terms_of
 from ctxbudget.reports.simulate import simulate
 from tests.conftest import room
-from tests.support.dialects import ANTHROPIC, CHAT, chat, text
+from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, chat, text
 from tests.support.provider import URL, Provider, send
 from tests.support.rig import Rig, drain
 from tests.support.upstream import handler_for, proxied
@@ -121,3 +124,59 @@ def test_replay_prices_the_summaries_on_their_own_model():
     (plain, same), (_, cheap) = bills(None), bills("gpt-5-nano")
     assert same > cheap > 0
     assert same > plain
+
+
+TERMS = {"inference_geo": "us", "provider": {"zdr": True}, "a_future_field": {"text": "x"}, "safetySettings": [{}]}
+OF_THE_CALL = {"temperature": 0.3, "stop_sequences": ["END"], "reasoning": {"effort": "high"}}
+
+
+def post_with(client, dialect, body, fields):
+    if dialect is GEMINI:
+        config = {"http_options": {"extra_body": fields}}
+        return client.models.generate_content(model=body["model"], contents=body["contents"], config=config)
+    return send(client, dialect, body | {"extra_body": fields})
+
+
+def test_a_summary_is_asked_for_on_the_calls_own_terms(dialect):
+    rig = Rig(dialect, room(3000, summary_model="a-small-model", ask_provider="never"))
+    post_with(rig.client, dialect, dialect.request(chat(dialect, 14)), TERMS | OF_THE_CALL)
+    *asked, call = rig.provider.bodies
+    assert asked
+    assert all(call[key] == each[key] for each in asked for key in TERMS)
+    assert not any(each.keys() & {*OF_THE_CALL, "tools"} for each in asked)
+
+
+@pytest.mark.parametrize("dialect", [CHAT, ANTHROPIC, GEMINI], ids=repr)
+def test_so_is_one_by_a_client_of_the_same_server(dialect):
+    provider = Provider()
+    raw = provider.client(dialect)
+    client = wrap(raw, room(3000, ask_provider="never"), summarizer=summarize_with(raw, "a-small-model"))
+    post_with(client, dialect, dialect.request(chat(dialect, 14)), TERMS)
+    assert len(provider.bodies) > 1
+    assert all(each.keys() >= TERMS.keys() for each in provider.bodies)
+
+
+def test_another_servers_client_is_not_sent_terms_that_it_would_not_know():
+    other = openai.OpenAI(api_key="dummy", base_url="http://127.0.0.2:9", http_client=(provider := Provider()).http())
+    rig = Rig(ANTHROPIC, summarizer=summarize_with(other, "gpt-5-mini"))
+    post_with(rig.client, ANTHROPIC, ANTHROPIC.request(chat(ANTHROPIC, 14)), TERMS)
+    assert provider.bodies[0].keys() == {"model", "messages", "max_completion_tokens"}
+
+
+def test_terms_are_told_from_what_stands_beside_them():
+    guardrail = {"guardrailIdentifier": "g", "streamProcessingMode": "sync"}
+    extra = {"thinking": {"type": "adaptive"}, "anthropic_beta": ["b"]}
+    body = {"modelId": "m", "guardrailConfig": guardrail, "additionalModelRequestFields": extra}
+    assert terms_of(body | {"prompt_cache_options": {"prewarm": True}}) == {
+        "guardrailConfig": {"guardrailIdentifier": "g"},
+        "additionalModelRequestFields": {"anthropic_beta": ["b"]},
+    }
+
+
+def test_its_worst_case_has_the_calls_tier():
+    def reserved(**tier):
+        counted = read_request(CHAT.request(CHAT.user("Hi"), **tier), CHAT.api, None, None)
+        terms = SummaryModel(CHAT.model, None).beside(counted).pricing(counted.fmt, 100)
+        return terms.quote(CHAT.model, room(3000)).worst(1000)
+
+    assert reserved(service_tier="priority") > reserved()

@@ -62,4 +62,6 @@ def server_of(client: Any) -> Server:
 
 def create(client: Any, model: str, body: JSON) -> Any:
     """Make one call in SUMMARY_API."""
-    return client.messages.create(**body)
+    return client.messages.create(
+        model=model, messages=body["messages"], max_tokens=body["max_tokens"], extra_body=body
+    )

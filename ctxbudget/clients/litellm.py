@@ -5,6 +5,7 @@ It stands above LiteLLM's translation, retries and fallbacks, so it sees one Cha
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from ctxbudget.clients.seam import ORIGINAL, view
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, plain, seq, string
 from ctxbudget.formats.base import Route
+from ctxbudget.formats.call_terms import terms_of
 from ctxbudget.ledger.tags import current_tags
 
 _API = "openai.chat"
@@ -32,9 +34,12 @@ _RAISE_THE_COST = ("n", "max_tokens", "max_completion_tokens", "service_tier")
 """In `extra_body` these beat the arguments."""
 _ACCESS = {
     "api_key", "api_base", "base_url", "api_version", "client", "custom_llm_provider", "extra_headers", "headers",
-    "organization", "timeout", "aws_access_key_id", "aws_secret_access_key", "aws_session_token", "aws_region_name",
-    "aws_profile_name", "vertex_project", "vertex_location", "vertex_credentials",
+    "organization", "default_headers", "deployment_id",
 }  # fmt: skip
+_OF_ACCESS = re.compile(
+    r"^(?:aws|vertex|azure|watsonx|oci)_|key$|token$|secret|password|credential|^(?:client|tenant)_id$"
+)
+"""Other arguments that may say who calls, or where."""
 
 
 class _StandIn:
@@ -100,8 +105,9 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
         """Keys and addresses are for this call's provider, so another's model goes without them."""
         is_same = model in (called.model, tightest.model)  # A summary by the "same" model names the tightest.
         is_near = is_same or _provider_of(model) == _provider_of(called.parameters["model"])
-        access = {key: value for key, value in arguments.items() if key in _ACCESS and is_near}
-        return forward(**access, **(asked | {"model": arguments["model"] if is_same else model}))
+        terms = {key: value for key, value in terms_of(arguments).items() if is_near or not _gives_access(key)}
+        terms = {key: value for key, value in terms.items() if not key.endswith("fallbacks")}
+        return forward(**(terms | asked | {"model": arguments["model"] if is_same else model}))
 
     driver.send, driver.ask = send, ask
 
@@ -117,6 +123,10 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
         return reply
 
     return driver, call()
+
+
+def _gives_access(argument: str) -> bool:
+    return argument in _ACCESS or _OF_ACCESS.search(argument) is not None
 
 
 def _provider_of(model: str) -> object:

@@ -38,4 +38,4 @@ def server_of(client: Any) -> Server:
 
 def create(client: Any, model: str, body: JSON) -> Any:
     """Make one call in SUMMARY_API."""
-    return client.chat.completions.create(**body)
+    return client.chat.completions.create(model=model, messages=body["messages"], extra_body=body)

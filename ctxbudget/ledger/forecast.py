@@ -1,10 +1,12 @@
 """What a call will cost, and how large a prompt a given cost allows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.server import UNNAMED, Server
+from ctxbudget.core.tree import obj, string
 from ctxbudget.ledger.prices import PriceList, Variant, price_list
 
 _WRITES = {"1h": "cache_write_1h", "12h": "cache_write_12h"}
@@ -68,6 +70,11 @@ class Terms:
             standard = price_list(model, budget, (), self.server)
             return standard and standard.times(_MOST_FOR_GEMINI_PRIORITY)
         return prices
+
+
+def lifetimes_of(cache_marks: Iterable[object]) -> frozenset[str]:
+    """`Terms.lifetimes`, from a request's cache breakpoints."""
+    return frozenset(string(obj(mark).get("ttl")) for mark in cache_marks if mark)
 
 
 @dataclass(frozen=True, slots=True)

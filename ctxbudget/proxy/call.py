@@ -86,12 +86,12 @@ class ModelCall:
         )
         return Source(response.content.iter_any(), kind if is_stream else None)
 
-    async def _post(self, url: URL, body: JSON) -> aiohttp.ClientResponse:
+    async def _post(self, url: URL, body: JSON, *, is_ours: bool = False) -> aiohttp.ClientResponse:
         """Post a body with the caller's headers. If it is the caller's own, so are its bytes."""
         data, original, _ = self._original
         is_unchanged = url == self._url and body == original
         dropped: tuple[str, ...] = () if is_unchanged else ABOUT_THE_BYTES
-        if url != self._url:
+        if is_ours:
             dropped = (*ABOUT_THE_BYTES, "accept", "idempotency-key")
         headers = passed_on(self._client.request.headers, dropped)
         headers["Accept-Encoding"] = "identity"  # The reply is read here, and a compressor may hold a stream back.
@@ -121,7 +121,7 @@ class ModelCall:
     async def _ask(self, path: str, body: JSON, seconds: float) -> JSON:
         """A call of our own, beside the caller's. It is never streamed."""
         url = self._url.with_path(path, encoded=True).with_query(self._url.without_query_params("alt").query)
-        async with asyncio.timeout(seconds), await self._post(url, body) as response:
+        async with asyncio.timeout(seconds), await self._post(url, body, is_ours=True) as response:
             return parsed(await response.read())
 
     async def _count(self, path: str, body: JSON) -> JSON:

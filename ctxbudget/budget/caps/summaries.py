@@ -7,7 +7,6 @@ from ctxbudget.budget.fitting.fit import Fit
 from ctxbudget.budget.summaries.model_summarizer import SummaryModel
 from ctxbudget.budget.summaries.writer import SummarySkipped
 from ctxbudget.core.errors import CapReached, InvalidBudget, StoreUnavailable
-from ctxbudget.ledger.forecast import Terms
 from ctxbudget.ledger.record import SummaryCall
 
 
@@ -21,8 +20,8 @@ class SummaryPayer:
 
     def before(self, model: SummaryModel | None, prompt: int, output: int) -> Job[None]:
         """What a function of the caller's spends is known only afterwards, and only if it says."""
-        budget, terms = self._limits.budget, Terms(output, frozenset(), output, server=self._limits.terms.server)
-        estimate = Estimate(model.name, budget, terms, prompt, prompt) if model else None
+        budget, fmt = self._limits.budget, self._limits.request.fmt
+        estimate = Estimate(model.name, budget, model.pricing(fmt, output), prompt, prompt) if model else None
         try:
             yield from self._meter.reserve(budget, estimate, beside=self._call.worst)
         except (CapReached, StoreUnavailable):

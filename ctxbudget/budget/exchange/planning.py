@@ -215,9 +215,8 @@ def _summary_model(
 ) -> SummaryModel | None:
     """The model that writes a call's summaries, if one is known to."""
     if shared.summarizer:
-        return shared.summarizer.model if isinstance(shared.summarizer, ModelSummarizer) else None
+        return shared.summarizer.model.beside(request) if isinstance(shared.summarizer, ModelSummarizer) else None
     if not (name := destination.summary_model or budget.summary_model):
         return None
     name = request.model if name == SAME_MODEL else name
-    limits = budget.limits_for(name)
-    return SummaryModel(name, limits.longest_prompt)
+    return SummaryModel(name, budget.limits_for(name).longest_prompt, request.settings.server).beside(request)

@@ -10,12 +10,11 @@ from ctxbudget.config.catalog import listed_window
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded, InvalidBudget
 from ctxbudget.core.size import AUDIO, DIALOGUE, NEVER_CUT, Size
-from ctxbudget.core.tree import obj, string
 from ctxbudget.counters.head import sizes_by_tool
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.output_limit import output_limit_name
-from ctxbudget.ledger.forecast import Terms
+from ctxbudget.ledger.forecast import Terms, lifetimes_of
 
 _SHRINK = {
     "system": "Shorten the system prompt or the pinned text",
@@ -188,7 +187,7 @@ def _terms(request: CountedRequest, budget: Budget) -> Terms:
     is_bounded = budget.max_cost or (budget.bounds_replies and budget.mode != "observe")
     return Terms(
         max_output=settings.max_output or (unlimited if is_bounded else reserved),
-        lifetimes=frozenset(string(obj(mark).get("ttl")) for mark in marks if mark),
+        lifetimes=lifetimes_of(marks),
         expected_output=reserved,
         variant=settings.variant,
         replies=settings.replies,

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from ctxbudget.budget.summaries.transcript import Summary
 from ctxbudget.config.models import known_limits
@@ -11,9 +12,13 @@ from ctxbudget.core.errors import status_of
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.core.tree import plain
+from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.base import Format
+from ctxbudget.formats.call_terms import terms_of
+from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.output_limit import OutputLimitNames, output_limit_name, with_other_name
 from ctxbudget.formats.rejections import BAD_REQUEST, body_of
+from ctxbudget.ledger.forecast import Terms, lifetimes_of
 
 SAME_MODEL = "same"
 """As `summary_model`, it stands for the conversation's own."""
@@ -31,10 +36,30 @@ _DEFAULT_TOKENS, _FEWEST_WORDS = 1000, 10
 
 @dataclass(frozen=True)
 class SummaryModel:
-    """A model that writes summaries, and its window if that is known."""
+    """A model that writes summaries.
+
+    Attributes:
+        window: None if it is not known.
+        server: Where it is asked.
+        terms: Those of the call that needs the summary, if that goes to the same server.
+    """
 
     name: str
     window: int | None
+    server: Server = UNNAMED
+    terms: JSON = field(default_factory=dict)
+
+    def beside(self, request: CountedRequest) -> "SummaryModel":
+        """This model, asked on the terms of a call to the same server. Another server would not know them."""
+        if urlsplit(self.server.url).netloc != urlsplit(request.settings.server.url).netloc:
+            return self
+        return replace(self, terms=unmarked_json(terms_of(request.body)))
+
+    def pricing(self, fmt: Format, output: int) -> Terms:
+        """What a summary's cost depends on besides its prompt."""
+        settings = fmt.settings(self.terms)
+        lifetimes = lifetimes_of(settings.cache_marks) if "prompt_cache_options" in self.terms else frozenset()
+        return Terms(output, lifetimes, output, variant=settings.variant, server=self.server)
 
     @property
     def room(self) -> int | None:
@@ -67,7 +92,7 @@ class ModelSummarizer:
     ) -> None:
         self._fmt, self._send, self._server = fmt, send, server
         self._limit_names = limit_names or OutputLimitNames()
-        self.model = SummaryModel(model, window or known_limits(model).longest_prompt)
+        self.model = SummaryModel(model, window or known_limits(model).longest_prompt, server)
 
     def __call__(self, transcript: str) -> Summary | Awaitable[Summary]:
         """Summarize a transcript. With an async client the result is awaitable."""
@@ -94,7 +119,7 @@ class ModelSummarizer:
         # Gemini's SDK silently sends nothing for a subclass of str.
         body = fmt.text_request(model, INSTRUCTIONS.format(words=words), str.__str__(transcript))
         name = output_limit_name(model, self._server, self._limit_names.learned(self._server, model))
-        return fmt.with_max_output(body, output, name)
+        return fmt.with_max_output(getattr(transcript, "terms", {}) | body, output, name)
 
     @staticmethod
     def _renamed(body: JSON, error: Exception) -> JSON:

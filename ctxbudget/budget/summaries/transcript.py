@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ctxbudget.budget.writing.texts import remembered
 from ctxbudget.core.markers import own_words, spans, unmarked
 from ctxbudget.core.own_notes import summary_in
+from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.local import CountedRequest
@@ -42,11 +43,13 @@ class Transcript(str):
     Attributes:
         max_tokens, words: The most that its answer may have, and should have.
         max_output: The most that a model may write for it, with any reasoning.
+        terms: Those of the call that it is from, if the summarizer goes to the same server. See `call_terms.py`.
     """
 
-    __slots__ = ("max_output", "max_tokens", "words")
+    __slots__ = ("max_output", "max_tokens", "terms", "words")
     max_tokens: int
     max_output: int
+    terms: JSON
     words: int
 
 

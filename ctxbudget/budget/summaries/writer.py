@@ -9,7 +9,6 @@ from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.budget.summaries.model_summarizer import INSTRUCTIONS, SummaryModel
 from ctxbudget.budget.summaries.transcript import Summary, Transcript, embeddable, transcript_of
 from ctxbudget.ledger.bills import cost
-from ctxbudget.ledger.forecast import Terms
 from ctxbudget.ledger.record import SummaryCall
 
 _MOST_REQUESTS = 16
@@ -70,6 +69,7 @@ class Writer:
             if len(self._calls) >= _MOST_REQUESTS:
                 raise SummarySkipped("the rest is left to the next call")
             transcript.max_output, worst = self._affordable_output(transcript)
+            transcript.terms = self._model.terms if self._model else {}
             answer = yield from self._ask(transcript)
             made = answer if isinstance(answer, Summary) else Summary(answer)
             dollars = cost(made.usage, made.model or "", self._limits.budget)
@@ -107,8 +107,7 @@ class Writer:
             return cap + thinking, Decimal(0)
         prompt = self._prompt_bound(transcript)
         for output in (cap + thinking, cap + min(thinking, cap), cap):  # With room to think, with a little, with none.
-            terms = Terms(output, frozenset(), output, server=self._limits.terms.server)
-            if (quote := terms.quote(model.name, self._limits.budget)) is None:
+            if (quote := model.pricing(self._request.fmt, output).quote(model.name, self._limits.budget)) is None:
                 raise NotAffordable("max_cost is set, and its model has no price")
             if (worst := quote.worst(prompt)) <= left:
                 return output, worst
