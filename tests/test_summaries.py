@@ -315,3 +315,42 @@ def test_without_a_summarizer_the_enforcer_sends_the_pure_plan():
 def test_a_bad_option_is_named(options):
     with pytest.raises(InvalidBudget, match=next(iter(options))):
         Enforcer(BUDGET, **options)
+
+
+GOOD = "The customer asked about late orders and refunds, and support checked the invoices for ticket TK-5531."
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "I'm sorry, but I can't help with summarizing this conversation about orders and refunds.",
+        "That goes against my guidelines.",
+        "Bu konuda yardımcı olamam.",
+        "抱歉，我无法总结这段对话。",
+        "<think>The orders were late, so",
+    ],
+)
+def test_a_refusal_in_words_does_not_replace_a_good_summary(refusal):
+    answers, records = [GOOD], []
+    enforcer = Enforcer(room(3000, recall_tokens=0), on_call=records.append, summarizer=lambda _: answers[-1])
+    assert "TK-5531" in text(enforcer.preflight(CHAT.request(chat(CHAT, 14))).request)
+    answers.append(refusal)
+    enforcer.reconcile(made := enforcer.preflight(CHAT.request(chat(CHAT, 30))), {})
+    assert records[-1].events == ("summary_failed: NoSummary",)
+    assert f"leaves out the latest of the omitted messages.]\\n{GOOD}" in text(made.request)
+    assert refusal not in text(made.request)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "<think>\nThey want a summary.\n</think>\n\n{}",
+        "They want a summary.\n</think>\n{}",
+        "<analysis>First the orders.</analysis>\n<summary>\n{}\n</summary>",
+        "Sure! Here is the summary:\n\n{}\n\nLet me know if you need more.",
+        "```text\n{}\n```",
+    ],
+)
+def test_nothing_but_the_summary_is_kept_of_an_answer(answer):
+    enforcer = Enforcer(room(3000), summarizer=lambda _: answer.format(GOOD))
+    assert f"<summary>\\n{GOOD}\\n</summary>" in text(enforcer.preflight(CHAT.request(chat(CHAT, 14))).request)

@@ -216,6 +216,8 @@ class BedrockConverse(Format):
     def answer(self, reply: JSON) -> Answer:
         blocks = seq(obj(obj(reply.get("output")).get("message")).get("content"))
         text = "".join(string(obj(block).get("text")) for block in blocks)
+        if reply.get("stopReason") in ("guardrail_intervened", "content_filtered"):  # The text is the guardrail's.
+            return Answer("", True)
         return Answer(text, reply.get("stopReason") in (None, "end_turn", "stop_sequence"))
 
 

@@ -124,8 +124,9 @@ class OpenAIChat(OpenAIFormat):
 
     def answer(self, reply: JSON) -> Answer:
         choice = obj(next(iter(seq(reply.get("choices"))), None))
-        text = string(obj(choice.get("message")).get("content"))
-        return Answer(text, choice.get("finish_reason") not in ("length", "content_filter"))
+        content, stop = obj(choice.get("message")).get("content"), choice.get("finish_reason")
+        text = string(content) or "".join(string(obj(block).get("text")) for block in seq(content))
+        return Answer("" if stop == "content_filter" else text, stop != "length")
 
 
 def _reasoning(item: JSON) -> Iterator[Part]:

@@ -252,6 +252,7 @@ class OpenAIResponses(OpenAIFormat):
 
     def answer(self, reply: JSON) -> Answer:
         said = [item for item in map(obj, seq(reply.get("output"))) if item.get("type") == "message"]
+        said = [item for item in said if item.get("phase") != "commentary"] or said
         text = "".join(string(obj(block).get("text")) for item in said for block in seq(item.get("content")))
         return Answer(text, reply.get("status") != "incomplete")
 

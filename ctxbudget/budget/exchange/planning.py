@@ -85,7 +85,7 @@ class Planning:
 
     def compact(self, original: Mapping[str, Any]) -> Job[JSON]:
         """The request with a history to store."""
-        fitted = yield from self._fit()
+        fitted = yield from self._fit(is_for_storing=True)
         if not self._affords_summaries:  # To wait for one would let the history grow without end.
             fitted = fit(self._request, self._budget, replace(self._calibration, can_summarize=False))
         return compacted(original, fitted, self._calibration.summary and self._calibration.summary.text)
@@ -115,7 +115,7 @@ class Planning:
             return None
         return (yield from self._accept(fitted))
 
-    def _fit(self) -> Job[Fit]:
+    def _fit(self, *, is_for_storing: bool = False) -> Job[Fit]:
         """Fit, and fit again with each count or summary that the result turned out to need."""
         summaries: Summaries | None = None
         summarized: set[int] = set()
@@ -130,7 +130,8 @@ class Planning:
                 yield from self._count(fitted.worth_counting)
             elif fitted.outgoing.lacks_summary and summaries and cut_point and cut_point.end not in summarized:
                 summarized.add(cut_point.end)
-                if text := (yield from self._summary(summaries, fitted, cut_point.end)):
+                text = yield from self._summary(summaries, fitted, cut_point.end)
+                if text := text or (None if is_for_storing else summaries.earlier(fitted.limits)):
                     self._calibration = replace(self._calibration, summary=KnownSummary(cut_point, text))
             else:
                 if summaries and (known := self._calibration.summary):
@@ -184,7 +185,7 @@ class Planning:
             self._progress.events.append(f"summary_skipped: {reason}")
             return None
         except Exception as error:
-            logger.warning("The summarizer failed (%s). Sending the plain note instead.", describe(error))
+            logger.warning("The summarizer failed (%s). The call goes on without a new summary.", describe(error))
             self._progress.events.append(f"summary_failed: {describe(error)}")
             if not summaries.made_progress:
                 failures.failed(key)

@@ -16,6 +16,7 @@ from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
 from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
 from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities
 from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
+from ctxbudget.core import notes
 from ctxbudget.core.tree import dump, fingerprint
 from ctxbudget.counters.learned import Entry
 from ctxbudget.counters.local import CountedRequest
@@ -156,6 +157,12 @@ class Summaries:
         if self._latest and self._latest.end == end:
             return embeddable(self._request, self._latest.stored.text, limits.summary)
         return None
+
+    def earlier(self, limits: Limits) -> str | None:
+        """The latest summary that was found, to stand in for one that could not be written."""
+        return self._latest and embeddable(
+            self._request, notes.SUMMARY_STOPS_SHORT + self._latest.stored.text, limits.summary
+        )
 
     def write(self, end: int, limits: Limits, writer: Writer) -> Job[str]:
         """Fold what `stored` did not find into a summary, in as many requests as its size takes."""

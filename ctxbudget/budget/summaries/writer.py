@@ -6,8 +6,10 @@ from typing import Protocol
 from ctxbudget.budget.effects import Job, Summarize
 from ctxbudget.budget.fitting.fit import Fit
 from ctxbudget.budget.fitting.limits import Limits
+from ctxbudget.budget.summaries.answers import summary_from
 from ctxbudget.budget.summaries.model_summarizer import INSTRUCTIONS, SummaryModel
 from ctxbudget.budget.summaries.transcript import Summary, Transcript, embeddable, transcript_of
+from ctxbudget.core.tree import string
 from ctxbudget.ledger.bills import cost
 from ctxbudget.ledger.record import SummaryCall
 
@@ -78,9 +80,7 @@ class Writer:
             if self._left is not None:
                 self._left -= worst if dollars is None else dollars
             if made.complete:
-                if not isinstance(made.text, str) or not made.text.strip():
-                    raise ValueError("The summarizer returned no text.")
-                return embeddable(self._request, made.text, self._limits.summary)
+                return embeddable(self._request, summary_from(string(made.text), summary), self._limits.summary)
         raise SummaryCutOff
 
     def _ask(self, transcript: Transcript) -> Job[Summary | str]:
