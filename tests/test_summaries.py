@@ -6,6 +6,9 @@ import json
 import random
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import httpx2
@@ -354,3 +357,47 @@ def test_a_refusal_in_words_does_not_replace_a_good_summary(refusal):
 def test_nothing_but_the_summary_is_kept_of_an_answer(answer):
     enforcer = Enforcer(room(3000), summarizer=lambda _: answer.format(GOOD))
     assert f"<summary>\\n{GOOD}\\n</summary>" in text(enforcer.preflight(CHAT.request(chat(CHAT, 14))).request)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("store", ["memory", "sqlite"])
+def test_parallel_calls_pay_for_a_summary_once(store, fails, tmp_path):
+    asked, request, together = [], CHAT.request(chat(CHAT, 14)), threading.Barrier(6)
+
+    def slow(transcript):
+        asked.append(transcript)
+        time.sleep(1)
+        return "" if fails else GOOD
+
+    def planned(enforcer):
+        together.wait()
+        return text(enforcer.preflight(request).request)
+
+    if store == "memory":
+        enforcers = [Enforcer(room(3000), summarizer=slow)] * 6
+    else:
+        enforcers = [Enforcer(room(3000), summarizer=slow, store=f"sqlite:///{tmp_path}/s.db") for _ in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        (sent,) = set(pool.map(planned, enforcers))
+    assert len(asked) == len(set(asked))
+    assert (GOOD in sent) != fails
+
+
+def test_a_call_that_waits_takes_over_from_one_that_is_cancelled():
+    asked, request = [], CHAT.request(chat(CHAT, 14))
+
+    async def summarize(transcript):
+        asked.append(transcript)
+        await asyncio.sleep(600 if len(asked) == 1 else 0)
+        return GOOD
+
+    async def main():
+        enforcer = Enforcer(room(3000), summarizer=summarize)
+        first = asyncio.create_task(enforcer.apreflight(request))
+        while not asked:
+            await asyncio.sleep(0.01)
+        second = asyncio.create_task(enforcer.apreflight(request))
+        first.cancel()
+        return await asyncio.wait_for(second, 30)
+
+    assert GOOD in text(asyncio.run(main()).request)

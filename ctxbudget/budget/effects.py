@@ -74,6 +74,13 @@ class Summarize:
 
 
 @dataclass(frozen=True, slots=True)
+class Wait:
+    """Do nothing for a while."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
 class Send:
     """Send a body to the model. The answer is the driver's own handle on the reply, which the exchange gives back."""
 
@@ -88,7 +95,7 @@ class Deliver:
 
 
 StoreEffect = Load | Save | SaveFirst | Reserve | Settle
-Effect = StoreEffect | CountTokens | Summarize | Send | Deliver
+Effect = StoreEffect | CountTokens | Summarize | Wait | Send | Deliver
 Job = Generator[Effect, Any, T]
 
 COUNT_TIMEOUT, SUMMARY_TIMEOUT = 3.0, 120.0

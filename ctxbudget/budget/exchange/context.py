@@ -10,6 +10,7 @@ from ctxbudget.budget.caps.meter import Meter
 from ctxbudget.budget.learning.breaks import BreakFinder
 from ctxbudget.budget.learning.deployments import Deployments
 from ctxbudget.budget.learning.usage import Expectation
+from ctxbudget.budget.summaries.leases import Leases
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.core.backoff import Backoffs
 from ctxbudget.core.count import Count
@@ -55,6 +56,7 @@ class Progress:
     requested: Count | None = None
     room: int | None = None
     summaries: list[SummaryCall] = field(default_factory=list)
+    leases: Leases = field(default_factory=Leases)
     cache_break: CacheBreak | None = None
     expectation: Expectation | None = None
     guessed_limit: LearnedLimit | None = None

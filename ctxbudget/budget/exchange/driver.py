@@ -5,6 +5,7 @@ import functools
 import inspect
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from ctxbudget.budget.effects import (
     Settle,
     StoreEffect,
     Summarize,
+    Wait,
 )
 from ctxbudget.budget.exchange import loops
 from ctxbudget.budget.exchange.exchange import Exchange
@@ -127,6 +129,8 @@ class Driver:
         return self._advance(job, answer, error)
 
     async def _finish(self, effect: Effect) -> Any:
+        if isinstance(effect, Wait):
+            return await loops.sleep(effect.seconds)
         blocks = isinstance(effect, Summarize)  # The caller's own function, which may well be a sync one.
         with keeping_last_call():
             answer = await loops.wait_in_thread(self._start, effect) if blocks else self._start(effect)
@@ -165,6 +169,9 @@ class Driver:
         """The answer to an effect, or an awaitable of it."""
         if isinstance(effect, Deliver):
             self._deliver(effect.record)
+            return None
+        if isinstance(effect, Wait):
+            time.sleep(effect.seconds)
             return None
         if isinstance(effect, Send) and self.send:
             return self.send(effect.body)

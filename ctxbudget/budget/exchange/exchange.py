@@ -344,6 +344,7 @@ class Exchange:
         self, status: Status, reply: Reply, *, refusal: BudgetExceeded | None = None, error: str | None = None
     ) -> Job[CallRecord | None]:
         """Learn from the reply and deliver the record, unless that has been done."""
+        yield from self._progress.leases.release()  # It may have been cancelled while its summary was written.
         if self._is_free:
             reply = Reply(Usage(reported_cost=Decimal(0)))
             yield from self._progress.meter.settle(FREE)

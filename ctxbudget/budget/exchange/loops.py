@@ -53,6 +53,13 @@ async def wait_in_thread(function: Callable[..., T], *arguments: Any) -> T:
     )
 
 
+async def sleep(seconds: float) -> None:
+    """Wait on whichever loop is running."""
+    import anyio
+
+    await anyio.sleep(seconds)
+
+
 def wait_for(awaitable: Awaitable[T]) -> T:
     """Finish an async function for a sync caller, who may be inside an event loop of their own."""
     import asyncio

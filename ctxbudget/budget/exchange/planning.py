@@ -123,7 +123,7 @@ class Planning:
             fitted = fit(self._request, self._budget, self._calibration)
             cut_point = next(reversed(fitted.outgoing.draft.cut_points), None) if fitted.outgoing.draft else None
             if fitted.outgoing.lacks_summary and summaries is None:
-                summaries = Summaries(fitted.request, self._keys, self._progress.tags)
+                summaries = Summaries(fitted.request, self._keys, self._progress.tags, self._progress.leases)
                 yield from summaries.note_whether_it_slides()
                 self._calibration = replace(self._calibration, summary=(yield from summaries.bookmarked(fitted.limits)))
             elif fitted.worth_counting:

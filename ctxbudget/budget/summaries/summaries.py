@@ -14,6 +14,7 @@ from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.budget.learning import as_written
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
 from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
+from ctxbudget.budget.summaries.leases import Leases
 from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities
 from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
 from ctxbudget.core import notes
@@ -73,8 +74,8 @@ class Summaries:
         made_progress: A batch has been summarised and kept, whatever becomes of the rest.
     """
 
-    def __init__(self, request: CountedRequest, keys: Keys, tags: dict[str, str]) -> None:
-        self._request, self._keys = request, keys
+    def __init__(self, request: CountedRequest, keys: Keys, tags: dict[str, str], leases: Leases) -> None:
+        self._request, self._keys, self._leases = request, keys, leases
         self._identities, self._start = transcribed_identities(request), request.conversation.dialogue_start
         self._owner = dump([tags.get(name) for name in _OWNER_TAGS])
         self._is_named = any(map(tags.get, _NAMING_TAGS))
@@ -170,40 +171,48 @@ class Summaries:
             raise SummarySkipped("the start of the history moves: tag the calls with their conversation")
         earlier = self._latest
         text, start = (earlier.stored.text, earlier.end) if earlier else ("", self._start)
-        pending = list(batches(self._request, range(start, end), writer.batch_tokens))
-        for batch in pending[:-1]:  # Each is kept, so that a later failure does not lose it.
-            key = self._keys.summary("batch", text, batch)
-            if (done := StoredSummary.read((yield Load([key]))[0])) is None:
-                done = yield from self._keep(key, StoredSummary(text=(yield from writer.fold(text, batch))))
-                self.made_progress = True
-            text = done.text
-        for batch in pending[-1:]:
-            text = yield from writer.fold(text, batch)
-        key, entry = self._entry(text, end)
-        stored = yield from self._keep(key, entry)
+        *others, last = list(batches(self._request, range(start, end), writer.batch_tokens)) or [""]
+        for batch in others:  # Each is kept, so that a later failure does not lose it.
+            text = (
+                yield from self._fold_once(
+                    self._keys.summary("batch", text, batch), StoredSummary(text=""), text, batch, writer
+                )
+            ).text
+        key, entry = self._entry(end)
+        stored = yield from self._fold_once(key, entry, text, last, writer)
         self._latest = _Found(key, end, stored)
         return embeddable(self._request, stored.text, limits.summary)
 
-    def _entry(self, text: str, end: int) -> tuple[str, StoredSummary]:
-        """The key and the entry of a new summary."""
+    def _fold_once(self, key: str, entry: StoredSummary, text: str, batch: str, writer: Writer) -> Job[StoredSummary]:
+        """The entry with the summary of a text and a batch. It is paid for only if no other call has or writes it."""
+        if stored := StoredSummary.read((yield from self._leases.stored_or_leased(key))):
+            return stored
+        try:
+            entry = entry.model_copy(update={"text": (yield from writer.fold(text, batch)) if batch else text})
+        except Exception as error:
+            yield from self._leases.release(failed=not isinstance(error, SummarySkipped))
+            raise
+        # Processes that race all the same go on with the first that was stored.
+        stored = StoredSummary.read((yield SaveFirst(key, entry.write()))) or entry
+        yield from self._leases.release()
+        self.made_progress = True
+        return stored
+
+    def _entry(self, end: int) -> tuple[str, StoredSummary]:
+        """The key and the entry of a new summary, still without its text."""
         earlier, messages = self._latest, self._fingerprint(self._start, end)
         if not earlier or len(earlier.stored.checksums) <= len(self._checksums(self._start, earlier.end)):
             opening = self._checksums(self._start, self._start + _KEPT_OPENING)
             return self._keys.summary(messages), StoredSummary(
-                text=text, checksums=self._checksums(self._start, end), opening=opening
+                text="", checksums=self._checksums(self._start, end), opening=opening
             )
         # It also covers messages that the app no longer sends, so it is not the summary of this request's alone.
         checksums = (earlier.stored.checksums + self._checksums(earlier.end, end))[
             -2 * _CHECKSUM_BYTES * _MESSAGES_LOOKED_BACK :
         ]
         return self._keys.summary(earlier.key, messages), StoredSummary(
-            text=text, checksums=checksums, opening=earlier.stored.opening
+            text="", checksums=checksums, opening=earlier.stored.opening
         )
-
-    @staticmethod
-    def _keep(key: str, summary: StoredSummary) -> Job[StoredSummary]:
-        """Processes that race all go on with the first that was stored."""
-        return StoredSummary.read((yield SaveFirst(key, summary.write()))) or summary
 
     def _places(self, most: int) -> list[int]:
         """The ends of the latest responses. What follows the last, an app may send differently next time."""
