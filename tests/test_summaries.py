@@ -401,3 +401,15 @@ def test_a_call_that_waits_takes_over_from_one_that_is_cancelled():
         return await asyncio.wait_for(second, 30)
 
     assert GOOD in text(asyncio.run(main()).request)
+
+
+def test_an_agent_that_shortens_its_own_old_results_still_gets_summaries():
+    enforcer, messages = Enforcer(room(6000), summarizer=lambda _: GOOD), CHAT.user("TASK")
+    for step in range(60):
+        messages = messages + CHAT.step(f"c{step}", prose(450, step), said=prose(100, -step))
+        if step % 20 == 19:
+            old = [each | {"content": each["content"][:1500]} if each["role"] == "tool" else each for each in messages]
+            messages = old[:-12] + messages[-12:]
+        made = enforcer.preflight(CHAT.request(messages))
+        assert (GOOD in text(made.request)) == any(cut.action == "dropped" for cut in made.cuts)
+        assert enforcer.reconcile(made, {}).events == ()

@@ -58,6 +58,12 @@ class Bookmark(Entry):
     whole: str
 
 
+class _Seen(Entry):
+    """An earlier call had some messages, which ended this far into its dialogue."""
+
+    place: int = 0
+
+
 class _Found(NamedTuple):
     key: str
     end: int
@@ -110,15 +116,20 @@ class Summaries:
         """
         if self._is_named or not (places := self._places(CALLS_LOOKED_BACK)):
             return
-        by_end, by_whole = (
-            [self._keys.bookmark([self._owner, b"seen", *self._identities[first:place]]) for first, place in spans]
-            for spans in (
-                [(each - _BOOKMARK_MESSAGES, each) for each in places],
-                [(self._start, each) for each in places],
-            )
+        by_end = [
+            self._keys.bookmark([self._owner, b"seen", *self._identities[each - _BOOKMARK_MESSAGES : each]])
+            for each in places
+        ]
+        by_whole = [
+            self._keys.bookmark([self._owner, b"seen", *self._identities[self._start : each]]) for each in places
+        ]
+        seen = map(_Seen.read, (yield Load(by_end[1:])))
+        # An app that only shortens old results leaves each message in its place.
+        has_moved = any(
+            each and each.place != place - self._start for each, place in zip(seen, places[1:], strict=True)
         )
-        self._slides = any((yield Load(by_end[1:]))) and not any((yield Load(by_whole[1:])))
-        yield Save({by_end[0]: b"{}", by_whole[0]: b"{}"})
+        self._slides = has_moved and not any((yield Load(by_whole[1:])))
+        yield Save({by_end[0]: _Seen(place=places[0] - self._start).write(), by_whole[0]: b"{}"})
 
     def _is_covered(self, summary: StoredSummary, end: int) -> bool:
         """Whether the messages before an end are the last that a summary covers, after any of its very first."""
