@@ -5,15 +5,18 @@ import json
 
 import anthropic
 import httpx2
+import openai
 import pytest
 
 from ctxbudget import Budget, InvalidRequest, count, plan, wrap
 from ctxbudget.formats.event_stream import AwsEventStream
 from ctxbudget.formats.rejections import TooLong, read_rejection
 from tests.conftest import room
+from tests.support import replies
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, agent, chat, prose, text
-from tests.support.provider import URL, Chunks, Provider
+from tests.support.provider import URL, Chunks, Provider, error, send
 from tests.support.replies import REPLIES, aws_frame
+from tests.support.rig import Rig
 from tests.test_keeping import screenshot
 
 SIZED = TooLong(tokens=6400, window=4000)
@@ -164,3 +167,39 @@ def test_configurable_fields_keep_the_budget():
     model = wrap(chat_openai(provider := Provider()), room(2000)).configurable_fields(temperature=field)
     model.with_config(configurable={"t": 0.5}).invoke(chat(CHAT, 40))
     assert provider.sizes[0] <= 2000
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "The maximum tokens you requested exceeds the model limit of 10000. Try again with a value lower than 10000.",
+        "max_tokens: 90000 > 64000, which is the maximum allowed number of output tokens for this model",
+        "Malformed input request: #/max_tokens: 90000 is greater than 4096, please reformat your input and try again.",
+        "Input validation error: `max_new_tokens` must be <= 4096. Given: 90000",
+        "Requested output length 90000 exceeds the limit of 8192 tokens",
+        "This model's maximum context length is 8192 tokens. However, you requested 90000 output tokens",
+        "messages.0.content.1.image.source.base64: image exceeds 5 MB maximum: 5316852 bytes > 5242880 bytes",
+        "At least one of the image dimensions exceed max allowed size: 8000 pixels",
+        "Image too large: 26000000 bytes, but the limit is 20971520 bytes",
+        "The maximum document size is 4.5 MB, and this one has 6000000 bytes, which exceeds it",
+    ],
+)
+@pytest.mark.parametrize("status", [400, 413])
+def test_a_limit_on_the_reply_or_on_one_attachment_is_no_overflow(message, status):
+    rig = Rig(CHAT, Budget(window=200_000, reserved_output=100))
+    rig.provider.queue.append(error(status, message))
+    with pytest.raises(openai.APIStatusError):
+        send(rig.client, CHAT, CHAT.request(agent(CHAT, 30), max_completion_tokens=90_000))
+    assert (len(rig.provider.bodies), rig.records[0].events, rig.records[0].too_long) == (1, (), False)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("said", ["", "No."])
+def test_an_empty_reply_gets_an_event(dialect, stream, said, monkeypatch, caplog):
+    monkeypatch.setattr(replies, "OUTPUT", 1)
+    rig = Rig(dialect, provider=Provider(text=said))
+    for _ in range(2):
+        reply = rig.send(dialect.user("Hi"), stream=stream)
+        assert list(reply) if stream else reply
+    assert [each.events for each in rig.records] == [() if said else ("empty_reply",)] * 2
+    assert caplog.text.count("empty reply") == (not said)

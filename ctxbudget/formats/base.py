@@ -342,7 +342,7 @@ class Format(ABC):
 
         Gateways relay any provider's wording in any format, so the wordings are shared.
         """
-        return read_rejection(status, body, request)
+        return read_rejection(status, body, request, self.settings(request).max_output)
 
     def error_body(self, status: int, message: str) -> JSON:
         """An error as this provider would give it."""

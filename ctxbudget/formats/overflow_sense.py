@@ -44,7 +44,25 @@ _OF_A_QUOTA = re.compile(
 _TRY_LATER = re.compile(r"try again (?:later|in)", re.IGNORECASE)
 _OF_A_LENGTH = re.compile(r"too (?:long|large|big)|shorten|context", re.IGNORECASE)
 _TOO_LITTLE = re.compile(r"too (?:low|small|short|few)|must be (?:more|greater|longer) than", re.IGNORECASE)
-_REPLY_LIMIT = re.compile(r"max_?(?:completion_|output_?|new_)?tokens|(?:output|completion) token", re.IGNORECASE)
+_REPLY_LIMIT = re.compile(
+    r"max(?:imum)?[ _]?(?:(?:completion|output|new|gen)[ _]?)?(?:tokens|gen_len)(?! (?:allowed|per|is|of|limit))"
+    r"|max(?:imum)?[ _]?(?:completion|output|response|reply)|(?:output|completion|response|reply) (?:token|length)"
+    r"|max_?tokens|num_predict|n_predict",
+    re.IGNORECASE,
+)
+_SIZE_OF_A_PROMPT = re.compile(
+    r"(?:input|prompt|messages|conversation|history)(?![.\[]\d| request| validation| parameter| should)(?<!your input)",
+    re.IGNORECASE,
+)
+_ONE_ATTACHMENT = re.compile(
+    r"\b(?:image|file|document|pdf|video|audio)\b(?![ -](?:count|requests|pages|tokens))[^.]{0,60}?"
+    r"(?:exceed|too (?:large|big|long)|larger than|dimensions|below \d|must be (?:less|smaller|under))"
+    r"|max(?:imum)? (?:allowed )?(?:image|file|document|pdf|video|audio) (?:file )?size",
+    re.IGNORECASE,
+)
+_ALL_TOGETHER = re.compile(
+    r"total|combined|many|tokens|context|request (?:size|body|entity|payload|too)", re.IGNORECASE
+)
 _MEDIA_CAPS = (
     (r"many-image requests", IMAGES),
     (rf"(?:more than|{_AT_MOST}) {NUMBER} documents", DOCUMENTS),
@@ -98,10 +116,10 @@ def means_too_long(message: str) -> bool:
     is_about_one_field = _ONE_FIELD.search(message) and not re.search(
         "token|context", message.replace("budget_tokens", "")
     )
-    return not (is_about_one_field or _is_about_the_reply(message) or _TOO_LITTLE.search(message))
+    return not (is_about_one_field or _TOO_LITTLE.search(message))
 
 
-def _is_about_the_reply(message: str) -> bool:
-    return bool(_REPLY_LIMIT.search(message)) and not re.search(
-        r"input|prompt|messages(?![.\[]\d)", message, re.IGNORECASE
-    )
+def means_one_thing_is_too_large(message: str) -> bool:
+    """Whether the limit is on the reply or on a single attachment. A shorter history does not help with those."""
+    is_about_the_reply = _REPLY_LIMIT.search(message) and not _SIZE_OF_A_PROMPT.search(message)
+    return bool(is_about_the_reply or (_ONE_ATTACHMENT.search(message) and not _ALL_TOGETHER.search(message)))

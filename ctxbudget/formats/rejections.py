@@ -1,5 +1,6 @@
 """Read the providers' errors that a changed request can get past."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,7 +9,14 @@ from typing import Any
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import as_text, obj, parsed
 from ctxbudget.formats.overflow_sense import NUMBER as _N
-from ctxbudget.formats.overflow_sense import figures_in, means_a_quota, means_too_long, media_cap_in, to_number
+from ctxbudget.formats.overflow_sense import (
+    figures_in,
+    means_a_quota,
+    means_one_thing_is_too_large,
+    means_too_long,
+    media_cap_in,
+    to_number,
+)
 
 # Each form of "too long", with what its numbers are: the prompt's size, the window, or a cap on input alone.
 _TOO_LONG = [
@@ -70,8 +78,12 @@ class UsageOptionUnknown:
 Rejection = TooLong | InvalidThinking | UsageOptionUnknown
 
 
-def read_rejection(status: int | None, body: Any, request: JSON) -> Rejection | None:
-    """What an error says is wrong with a request, if a changed one could get past it."""
+def read_rejection(status: int | None, body: Any, request: JSON, max_output: int | None = None) -> Rejection | None:
+    """What an error says is wrong with a request, if a changed one could get past it.
+
+    Args:
+        max_output: The request's limit on its reply.
+    """
     if status is not None and status not in BAD_REQUEST:  # An error inside a stream has no status.
         return None
     message = " ".join(_own_words(body))
@@ -83,11 +95,12 @@ def read_rejection(status: int | None, body: Any, request: JSON) -> Rejection | 
             if not names or _occurs_in(request, match[0]):
                 return TooLong()
             stated: dict[str, Any] = dict(zip(names, map(to_number, match.groups()), strict=True))
-            return TooLong(**stated)
+            is_reply_alone = max_output and max_output >= stated.get("window", math.inf) and str(max_output) in message
+            return None if is_reply_alone else TooLong(**stated)
     opening = message[:_LONGEST_MESSAGE]
     if media := media_cap_in(opening):
         return TooLong(media=media)
-    if status == _TOO_LARGE or means_too_long(opening):
+    if (status == _TOO_LARGE or means_too_long(opening)) and not means_one_thing_is_too_large(opening):
         over = _OVER_A_CAP.search(opening)
         size, cap = map(to_number, over.groups()) if over else (1, 1)
         if over and 0 < cap < size and not _occurs_in(request, over[0]):

@@ -16,6 +16,7 @@ _WRITTEN_UNDER = frozenset({
     "content", "text", "delta", "thinking", "reasoning", "reasoning_content", "arguments", "partial_json", "input",
 })  # fmt: skip
 """The keys under which streams have what the model writes."""
+_SIGNS_OF_OUTPUT = _WRITTEN_UNDER | {"name", "refusal", "data", "url"}
 _BYTES_PER_TOKEN = 2
 """Prose has about four, and digits and code have more than this."""
 
@@ -41,6 +42,7 @@ class ReplyStream:
 
     Attributes:
         tokens_seen: No fewer than the model has written into the events so far.
+        has_text: The model has written anything into them, be it a call or reasoning.
         body: What `Format.reply` needs of the reply so far.
         error: The error that an event reported.
         paused: That error came before any output, so a second request might get past it. Its event, and any
@@ -57,7 +59,7 @@ class ReplyStream:
         self._has_output, self._measures, self.tokens_seen = False, measures, 0
         self.body: Any = {}
         self.error: Any = None
-        self.paused = self.done = False
+        self.paused = self.done = self.has_text = False
 
     def feed(self, chunk: Any) -> list[Any]:
         """Take in a chunk, or None at the end, and give the chunks that the caller should see."""
@@ -93,6 +95,7 @@ class ReplyStream:
             stage = self._fmt.fold(self.body, event)
             self.error = self.error or self._fmt.error_in(event)
             self._has_output |= stage == "output" and not self.error
+            self.has_text = self.has_text or has_text(event)
             self.tokens_seen += _tokens_in(event) if self._measures else 0
             self.done |= stage == "done"
 
@@ -102,6 +105,7 @@ class ReplyStream:
             return [chunk]
         with contextlib.suppress(ValueError, RecursionError):  # That is for the caller to report.
             self.body = json.loads(self._document)
+            self.has_text = has_text(self.body)
         self.done = True
         return []
 
@@ -119,6 +123,11 @@ class ReplyStream:
     def was_rejected(self) -> bool:
         """Whether it reported an error before any output."""
         return bool(self.error) and not self._has_output
+
+
+def has_text(reply: Any) -> bool:
+    """Whether a reply, or one of its events, holds anything that the model wrote. A call may have only its name."""
+    return any(text.strip() for path, text in leaves(reply) if path and path[-1] in _SIGNS_OF_OUTPUT)
 
 
 def _tokens_in(event: JSON) -> int:

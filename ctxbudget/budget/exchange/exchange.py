@@ -29,12 +29,13 @@ from ctxbudget.core.errors import (
 )
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
+from ctxbudget.core.tree import plain
 from ctxbudget.counters.local import read_request
 from ctxbudget.formats import format_named
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.output_limit import name_in, with_other_name
 from ctxbudget.formats.rejections import BAD_REQUEST, Rejection, TooLong, UsageOptionUnknown, body_of
-from ctxbudget.formats.streams import ReplyStream, SdkEvents
+from ctxbudget.formats.streams import ReplyStream, SdkEvents, has_text
 from ctxbudget.formats.usage import Reply, Usage
 from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.ledger.line import Status
@@ -43,6 +44,9 @@ from ctxbudget.ledger.prices import price_list
 from ctxbudget.ledger.record import CallRecord
 
 logger = logging.getLogger("ctxbudget")
+
+_END_OF_TEXT = 1
+"""The tokens of output that a server may count for a reply with nothing in it."""
 
 
 class NeedsHistory(Exception):
@@ -294,7 +298,23 @@ class Exchange:
 
     def succeed(self, response: Any) -> Job[CallRecord | None]:
         """Record a whole reply."""
-        return self._finish("ok", self._read(response))
+        reply = self._read(response)
+        if not self.finished and self._is_empty(response, reply):
+            self._progress.events.append("empty_reply")
+            self._shared.failures.warn(
+                f"The server gave an empty reply from {self._model!r}. Some do that when a prompt is over the length "
+                "with which the model was loaded. If so, set `window` to that length."
+            )
+        return self._finish("ok", reply)
+
+    def _is_empty(self, response: Any, reply: Reply) -> bool:
+        """The makers' own servers reject a prompt that is too long, so there an empty reply has another cause."""
+        if self._server.is_a_makers or not self._server.url or (reply.usage and reply.usage.output > _END_OF_TEXT):
+            return False
+        try:
+            return not (self.stream.has_text if self.stream else has_text(plain(response)))
+        except InvalidRequest:  # An SDK's object that is not JSON.
+            return False
 
     def end_stream(self) -> Job[CallRecord | None]:
         """Record a stream that has no more to say."""
@@ -325,7 +345,9 @@ class Exchange:
         if not self.stream or self.stream.paused:  # A paused one has been sent again, and that has failed.
             yield from self._settle_failure(error)
         reply = self._read(self.stream.body) if self.stream else Reply()
-        self._too_long = bool(self._api) and isinstance(self._rejection(error, {}), TooLong)
+        self._too_long = bool(self._api) and isinstance(
+            self._rejection(error, self._plan.request if self._plan else {}), TooLong
+        )
         return (
             yield from self._finish(
                 "failed" if isinstance(error, Exception) else "cancelled", reply, error=describe(error)
