@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ctxbudget import Budget, count, plan, retrieval
-from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, prose
+from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, SCHEMA, agent, prose
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 REQUEST, BUDGET = EXAMPLES / "request.json", EXAMPLES / "budget.json"
@@ -111,3 +111,39 @@ def test_check_takes_a_system_prompt_as_text_and_goes_on_past_a_bad_file(run, sa
     assert "cannot be read" in missing["error"]
     assert first["exceeded"] == second["exceeded"] != []
     assert "ok" in run("check", clean, saved(CHAT.request(CHAT.user("Q")), "body.txt"), *options, "--tag", "plan=pro")
+
+
+MCP_TOOLS = [{"name": f"tool_{n}", "description": prose(150, n), "inputSchema": SCHEMA} for n in range(8)]
+
+
+def checked(run, folder, content, *options, status):
+    (folder / "b.json").write_text('{"window": 9000, "reserved_output": 1000, "budget": {"tools": 800}}')
+    (folder / "saved.json").write_text(json.dumps(content))
+    return run("check", folder / "saved.json", "--budget", folder / "b.json", *options, "--json", status=status)[
+        "files"
+    ][0]
+
+
+@pytest.mark.parametrize("model", ["claude-opus-5", "gpt-5.6-terra", "gemini-3.5-flash"])
+def test_check_reads_a_list_of_tools_however_it_is_wrapped(run, tmp_path, model):
+    own = [{"name": each["name"], "description": each["description"], "input_schema": SCHEMA} for each in MCP_TOOLS]
+    forms = MCP_TOOLS, own, {"tools": MCP_TOOLS, "nextCursor": "2"}, {"jsonrpc": "2.0", "result": {"tools": MCP_TOOLS}}
+    found = [checked(run, tmp_path, each, "--model", model, status=1) for each in forms]
+    assert {each["exceeded"][0]["limit"] for each in found} == {"budget.tools"}
+    assert len({each["tokens"] for each in found}) == 1
+    assert found[0]["tokens"] > 8 * 150
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ([{"from": "human", "value": "Hello"}], "messages[0] is no message"),
+        ([{"role": "user", "text": "Hello"}], "messages[0] is no message"),
+        ([], "no messages and no tools"),
+        ([{"name": "f", "description": "Does.", "args": SCHEMA}], "the tool at [0]"),
+        ({"messages": CHAT.user("Hi"), "tools": MCP_TOOLS}, "tools[0] is no tool"),
+        ({"messages": CHAT.user("Hi"), "system_prompt": prose(200)}, "no field 'system_prompt'"),
+    ],
+)
+def test_check_passes_no_file_that_it_would_misread(run, tmp_path, content, cause):
+    assert cause in checked(run, tmp_path, content, "--model", "gpt-5.6-terra", status=2)["error"]

@@ -7,6 +7,7 @@ from typing import Any
 from ctxbudget.budget.fitting.check import exceeded_limits
 from ctxbudget.cli.output import as_json, complain, say
 from ctxbudget.cli.saved import load_request
+from ctxbudget.cli.unread import unread_parts
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import CtxBudgetError, InvalidRequest
 from ctxbudget.core.notes import counted
@@ -32,6 +33,8 @@ def _checked(path: Path, budget: Budget, arguments: argparse.Namespace) -> dict[
     result: dict[str, Any] = {"file": str(path), "tokens": None, "complete": None, "exceeded": [], "error": None}
     try:
         request = load_request(path, arguments.api, arguments.model, budget)
+        if unread := next(unread_parts(request), ""):
+            raise InvalidRequest(f"{unread}. Save a request body, its messages or its tools, or give --api.")
         if not request.model and (budget.max_cost or not budget.window):
             raise InvalidRequest("names no model, whose window or price this budget needs. Give one with --model.")
         exceeded = [each._asdict() for each in exceeded_limits(request, budget)]

@@ -1,17 +1,26 @@
 """Read a prompt that was saved in a file."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
+from ctxbudget.cli.unread import has_schema
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.files import read_data, read_text
 from ctxbudget.core.errors import InvalidRequest
+from ctxbudget.core.parts import JSON, Tool
 from ctxbudget.core.tree import obj
 from ctxbudget.counters.local import CountedRequest, read_request
-from ctxbudget.formats import format_named
+from ctxbudget.formats import all_formats, format_named
+from ctxbudget.formats.base import Format
 
 _PLAIN_TEXT = (".txt", ".md")
+_OF_A_TOOL_LIST = {"tools", "nextCursor", "_meta", "ttlMs", "cacheScope", "resultType"}
+_OF_A_TOOL = {
+    "description", "inputSchema", "input_schema", "parameters", "function", "functionDeclarations",
+    "function_declarations", "toolSpec",
+}  # fmt: skip
 
 
 def _is_a_request(text: str) -> bool:
@@ -23,15 +32,55 @@ def _is_a_request(text: str) -> bool:
 
 
 def load_request(path: Path, api: str | None, model: str | None, budget: Budget | None) -> CountedRequest:
-    """The file has a request body, a list of its messages or, as plain text, a system prompt."""
+    """The file has a request body, a list of its messages, a list of tools or, as plain text, a system prompt."""
     request: Any
     if path.suffix.lower() in _PLAIN_TEXT and not _is_a_request(text := read_text(path, InvalidRequest)):
         request, api = {"messages": [{"role": "system", "content": text}]}, "openai.chat"
-    elif isinstance(request := read_data(path, InvalidRequest), list):
-        keys = {key for message in request for key in obj(message)}
-        guess = "contents" if "parts" in keys else "input" if "type" in keys else "messages"
-        request = {format_named(api).messages_key if api else guess: request}
+    else:
+        request = read_data(path, InvalidRequest)
     try:
+        if tools := _only_tools(request):
+            fmt = format_named(api or _usual_api(model or ""))
+            request, api = _request_with(tools, fmt), fmt.api
+        elif isinstance(request, list):
+            keys = {key for message in request for key in obj(message)}
+            guess = "contents" if "parts" in keys else "input" if "type" in keys else "messages"
+            request = {format_named(api).messages_key if api else guess: request}
         return read_request(request, api, model, budget)
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error}") from None
+
+
+def _only_tools(data: Any) -> list[Tool]:
+    """The tools of a file that has nothing else: a list, or an MCP server's answer to `tools/list`."""
+    data = obj(data).get("result", data)
+    entries = data.get("tools") if isinstance(data, dict) and data.keys() <= _OF_A_TOOL_LIST else data
+    if not isinstance(entries, list) or not all(map(_is_a_tool, entries)):
+        return []
+    return [tool for position, entry in enumerate(entries) for tool in _read_tool(entry, position)]
+
+
+def _read_tool(entry: JSON, position: int) -> list[Tool]:
+    """A definition in MCP's form or any provider's. The reading that finds its schema is the right one."""
+    own = entry | {"parameters": entry["inputSchema"]} if "inputSchema" in entry else entry
+    for tools in (list(fmt.tools([own])) for fmt in all_formats()):
+        if any(tool.name and not tool.builtin and (tool.schema or not has_schema(entry)) for tool in tools):
+            return tools
+    raise InvalidRequest(f"the tool at [{position}] is in no form that ctxbudget reads.")
+
+
+def _is_a_tool(entry: Any) -> bool:
+    return bool(obj(entry).keys() & _OF_A_TOOL) and not entry.keys() & {"role", "call_id", "content"}
+
+
+def _usual_api(model: str) -> str:
+    apis = ("anthropic.messages", "gemini.generate")
+    return next((api for api in apis if re.search(format_named(api).models, model.lower())), "openai.chat")
+
+
+def _request_with(tools: list[Tool], fmt: Format) -> JSON:
+    """A request that has these tools, and no messages."""
+    request: JSON = {fmt.messages_key: []}
+    for tool in tools:
+        request = fmt.with_tool(request, fmt.tool_definition(tool.name, tool.description, tool.schema or {}))
+    return request

@@ -408,7 +408,7 @@ class Format(ABC):
 
     def with_tool(self, request: JSON, definition: JSON) -> JSON:
         """A request with one more tool. It goes last, so that the caller's own keep their place in the cache."""
-        return {**request, "tools": [*seq(request.get("tools")), definition]} if request.get("tools") else request
+        return {**request, "tools": [*seq(request.get("tools")), definition]}
 
     def with_tool_in_messages(self, items: list[JSON], definition: JSON) -> list[JSON]:
         """The items of a request that declares its tools among them, with one more. Most formats cannot."""

@@ -220,7 +220,7 @@ class Gemini(GoogleFormat):
             if functions := entry.get(key := _key(entry, "functionDeclarations")):
                 tools[position] = {**entry, key: [*seq(functions), *definition["functionDeclarations"]]}
                 return {**request, "tools": tools}
-        return request
+        return super().with_tool(request, definition)
 
     def count_request(self, request: JSON, path: str) -> JSON | None:
         """Vertex takes the request's own keys, but no cache. The Developer API takes all of it inside another."""

@@ -119,6 +119,12 @@ class OpenAIChat(OpenAIFormat):
     def text_request(self, model: str, system: str, text: str) -> JSON:
         return {"model": model, "messages": [{"role": "system", "content": system}, self.note(text)]}
 
+    def with_tool(self, request: JSON, definition: JSON) -> JSON:
+        """A request in the oldest form takes no `tools` beside its `functions`."""
+        return (
+            request if request.get("functions") and not request.get("tools") else super().with_tool(request, definition)
+        )
+
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
 
