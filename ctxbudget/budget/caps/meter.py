@@ -103,6 +103,10 @@ class Meter:
                 self.events.append(f"cap_warning: {use.name}")
                 logger.warning("%.0f%% of a cap is spent: %s.", 100 * max(use.share, WARNING_SHARE), _state(use))
 
+    def settle_failure(self, error: BaseException) -> Job[None]:
+        """Settle a request that got an error in the place of a reply."""
+        yield from self.settle(self.estimate.failed(error) if self.estimate else FREE)
+
     def refuse_unless_observing(self, budget: Budget, error: CapReached | StoreUnavailable) -> None:
         """Raise an error or, in `observe` mode, only note it."""
         if budget.mode != "observe":

@@ -10,10 +10,11 @@ from typing import Any
 
 from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
 from ctxbudget.budget.caps.repeats import check_repeats
-from ctxbudget.budget.effects import Deliver, Job, Send
+from ctxbudget.budget.effects import Deliver, Job
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.origin import conversation_of, has_summary_prompt
 from ctxbudget.budget.exchange.planning import Planning
+from ctxbudget.budget.exchange.sending import Sender
 from ctxbudget.budget.fitting.compact import for_storing
 from ctxbudget.budget.learning.usage import learn
 from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
@@ -33,8 +34,8 @@ from ctxbudget.core.tree import plain
 from ctxbudget.counters.local import read_request
 from ctxbudget.formats import format_named
 from ctxbudget.formats.opaque import unmarked_json
-from ctxbudget.formats.output_limit import name_in, with_other_name
-from ctxbudget.formats.rejections import BAD_REQUEST, Rejection, TooLong, UsageOptionUnknown, body_of
+from ctxbudget.formats.output_limit import name_in
+from ctxbudget.formats.rejections import TooLong, body_of
 from ctxbudget.formats.streams import ReplyStream, SdkEvents, has_text
 from ctxbudget.formats.usage import Reply, Usage
 from ctxbudget.ledger.cap_use import CapUse
@@ -67,7 +68,8 @@ class Exchange:
         self._api, self._model, self._plan = destination.route.api, destination.route.model or "", plan
         self._server = Server.at(destination.server, destination.client or destination.route.platform)
         self._planning: Planning | None = None
-        self._has_callers_limit = self._hides_usage = self._retried = self._too_long = self._is_free = False
+        self._sender: Sender | None = None
+        self._too_long = self._is_free = False
         self._unrecorded = [True]  # `pop` is atomic, and a stream can be closed from any thread.
         self.stream: ReplyStream | None = None
 
@@ -89,7 +91,7 @@ class Exchange:
     @property
     def plan(self) -> Plan | None:
         """That of the request that was last sent, until the call has been recorded."""
-        return self._plan
+        return self._sender.plan if self._sender else self._plan
 
     @property
     def caps(self) -> tuple[CapUse, ...]:
@@ -174,7 +176,7 @@ class Exchange:
 
     def send(self, body: JSON, **facts: Any) -> Job[Any]:
         """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""
-        self._has_callers_limit = bool(name_in(body))
+        has_callers_limit = bool(name_in(body))
         try:
             body = (yield from self._make_plan(body, **facts)).request
         except (InvalidBudget, InvalidRequest) as error:
@@ -183,86 +185,34 @@ class Exchange:
             logger.warning("A call is going out unobserved: %s", error)
             self._progress.events.append(f"not_counted: {describe(error)}")
             body = unmarked_json(body)
-        try:
-            return (yield from self._send(body))
-        except Exception as error:
-            if (mended := (yield from self._mend(self._rejection(error, body)))) is None:
-                raise
-        return (yield from self._send(mended))
-
-    def _send(self, body: JSON) -> Job[Any]:
-        """A limit on the reply that we added goes under its other name, if the server does not know the first."""
-        try:
-            return (yield from self._send_asking_for_usage(body))
-        except Exception as error:
-            is_ours = self._api == "openai.chat" and not self._has_callers_limit and status_of(error) in BAD_REQUEST
-            if not (is_ours and self._plan and (renamed := with_other_name(body, body_of(error)))):
-                raise
-        self._plan = replace(self._plan, request=renamed)
-        answer = yield from self._send_asking_for_usage(renamed)
-        self._shared.limit_names.note(self._server, self._model, renamed)
-        return answer
-
-    def _send_asking_for_usage(self, body: JSON) -> Job[Any]:
-        """Some streams report usage only when asked. Our asking must not be what breaks the request."""
-        where, refusals = (
-            (self._destination.scope, self._destination.server, self._model),
-            self._shared.failures.usage_option,
+        self._sender = Sender(
+            format_named(self._api),
+            self._model,
+            self._server,
+            self._destination,
+            self._shared,
+            self._progress,
+            self._reserve,
+            self._planning,
+            self._plan,
+            has_own_limit=self._api == "openai.chat" and not has_callers_limit,
         )
-        asking = None if refusals.waiting(where) else format_named(self._api).asking_for_usage(body)
-        self._hides_usage = asking is not None
-        try:
-            return (yield from self._attempt(asking or body))
-        except Exception as error:
-            if asking is None or not isinstance(self._rejection(error, body), UsageOptionUnknown):
-                raise
-        self._hides_usage = False
-        answer = yield from self._attempt(body)
-        refusals.failed(where)  # Only now is it clear that the option was the trouble.
-        return answer
-
-    def _attempt(self, body: JSON) -> Job[Any]:
-        yield from self._reserve()
-        try:
-            return (yield Send(body))
-        except Exception as error:
-            if status_of(error):  # Another attempt may follow. Any other error is settled with the record.
-                yield from self._settle_failure(error)
-            raise
+        self._planning = self._plan = None  # They are the sender's from here on.
+        return (yield from self._sender.send(body))
 
     def retry(self, error: BaseException) -> Job[None]:
         """The SDK is about to send the request again by itself. If the first attempt may be billed, both count."""
         if (estimate := self._progress.meter.estimate) and estimate.failed(error) != FREE:
             self._progress.events.append("retry_charged")
-            yield from self._settle_failure(error)
+            yield from self._progress.meter.settle_failure(error)
             yield from self._progress.meter.reserve(self._budget, estimate)
 
     def _reserve(self) -> Job[None]:
         if not self._budget.caps:
             return
-        yield from self._progress.meter.reserve(self._budget, Estimate.of(self._plan) if self._plan else None)
+        yield from self._progress.meter.reserve(self._budget, Estimate.of(self.plan) if self.plan else None)
         if self.finished:  # It was cancelled while its thread was planning.
             yield from self._progress.meter.settle(FREE)
-
-    def _settle_failure(self, error: BaseException) -> Job[None]:
-        meter = self._progress.meter
-        yield from meter.settle(meter.estimate.failed(error) if meter.estimate else FREE)
-
-    def _rejection(self, error: BaseException, body: JSON) -> Rejection | None:
-        status = status_of(error)
-        return format_named(self._api).rejection(status, body_of(error), body) if status else None
-
-    def _mend(self, rejection: Rejection | None) -> Job[JSON | None]:
-        """A request that the provider should accept, at most once per call."""
-        planning, plan = self._planning, self._plan
-        if self._retried or not (planning and plan and rejection and planning.can_mend(rejection, plan)):
-            return None
-        self._retried = True
-        mended = yield from planning.mend(rejection, plan)
-        event = "overflow" if isinstance(rejection, TooLong) else "unbound_thinking"
-        self._progress.events.append(f"{event}_retried" if mended else f"{event}_not_recovered")
-        self._plan = mended or plan
-        return mended.request if mended else None
 
     def open_stream(self, content_type: str | None, decode: Callable[[Any], JSON] | None = None) -> ReplyStream:
         """Begin to follow a reply.
@@ -273,18 +223,13 @@ class Exchange:
         """
         fmt = format_named(self._api)
         framing = SdkEvents(decode) if decode else None if content_type is None else fmt.framing(content_type)
-        self.stream = ReplyStream(fmt, framing, hide_usage=self._hides_usage and not decode, measures=self.has_caps)
+        hides_usage = bool(self._sender and self._sender.hides_usage and not decode)
+        self.stream = ReplyStream(fmt, framing, hide_usage=hides_usage, measures=self.has_caps)
         return self.stream
 
     def send_again(self) -> Job[Any]:
         """After a stream has paused at an error, send a mended request. Gives None if there is none."""
-        if not (self.stream and self._plan):
-            return None
-        mended = yield from self._mend(format_named(self._api).rejection(None, self.stream.error, self._plan.request))
-        if mended is None:
-            return None
-        yield from self._progress.meter.settle(FREE)
-        return (yield from self._send(mended))
+        return (yield from self._sender.send_after(self.stream.error)) if self.stream and self._sender else None
 
     def pause_if_too_long(self, error: Exception) -> bool:
         """Whether an error from reading the stream is a rejection, after which `send_again` may help."""
@@ -340,14 +285,14 @@ class Exchange:
         if isinstance(error, BudgetExceeded):
             return (yield from self._finish("refused", Reply(), refusal=error))
         if isinstance(error, CapReached | StoreUnavailable):
-            self._plan, self._progress.meter.stop = None, error
+            self._plan, self._sender, self._progress.meter.stop = None, None, error
             return (yield from self._finish("refused", Reply()))
         if not self.stream or self.stream.paused:  # A paused one has been sent again, and that has failed.
-            yield from self._settle_failure(error)
+            yield from self._progress.meter.settle_failure(error)
         reply = self._read(self.stream.body) if self.stream else Reply()
-        self._too_long = bool(self._api) and isinstance(
-            self._rejection(error, self._plan.request if self._plan else {}), TooLong
-        )
+        if self._api and (status := status_of(error)):
+            sent = self.plan.request if self.plan else {}
+            self._too_long = isinstance(format_named(self._api).rejection(status, body_of(error), sent), TooLong)
         return (
             yield from self._finish(
                 "failed" if isinstance(error, Exception) else "cancelled", reply, error=describe(error)
@@ -376,8 +321,9 @@ class Exchange:
             self._unrecorded.pop()
         except IndexError:
             return None
-        plan, progress = self._plan, self._progress
-        self._plan = self._planning = None  # A stream can outlive its call, and must not keep the prompt alive.
+        plan, progress = self.plan, self._progress
+        # A stream can outlive its call, and must not keep the prompt alive.
+        self._plan = self._planning = self._sender = None
         record = CallRecord(
             status="no_usage" if status == "ok" and reply.usage is None else status,
             api=self._api,

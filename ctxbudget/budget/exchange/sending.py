@@ -1,0 +1,116 @@
+"""The sending half of an `Exchange`: send a plan, and send again where the server's rejection can be got past."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ctxbudget.budget.caps.charges import FREE
+from ctxbudget.budget.effects import Job, Send
+from ctxbudget.budget.exchange.context import Destination, Progress, Shared
+from ctxbudget.budget.exchange.planning import Planning
+from ctxbudget.core.errors import status_of
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.server import Server
+from ctxbudget.formats.base import Format
+from ctxbudget.formats.output_limit import with_other_name
+from ctxbudget.formats.rejections import BAD_REQUEST, Rejection, TooLong, UsageOptionUnknown, body_of
+from ctxbudget.ledger.plan import Plan
+
+
+@dataclass
+class Sender:
+    """Makes the attempts of one call.
+
+    Attributes:
+        reserve: Sets aside the worst case of `plan` under the caps.
+        planning, plan: None for a call that goes out unread. `plan` is that of the latest attempt.
+        has_own_limit: Any limit on the reply under one of Chat's two names is ours, so it may be renamed.
+        hides_usage: The latest attempt asked for usage on the caller's behalf.
+    """
+
+    fmt: Format
+    model: str
+    server: Server
+    destination: Destination
+    shared: Shared
+    progress: Progress
+    reserve: Callable[[], Job[None]]
+    planning: Planning | None
+    plan: Plan | None
+    has_own_limit: bool
+    hides_usage: bool = False
+    _has_mended: bool = False
+
+    def send(self, body: JSON) -> Job[Any]:
+        """Gives the answer to `Send`."""
+        try:
+            return (yield from self._send(body))
+        except Exception as error:
+            if (mended := (yield from self._mend(self._rejection(error, body)))) is None:
+                raise
+        return (yield from self._send(mended))
+
+    def send_after(self, error: Any) -> Job[Any]:
+        """Send again after a stream has opened with an error. Gives None if no other request could get past it."""
+        if (
+            not self.plan
+            or (mended := (yield from self._mend(self.fmt.rejection(None, error, self.plan.request)))) is None
+        ):
+            return None
+        yield from self.progress.meter.settle(FREE)
+        return (yield from self._send(mended))
+
+    def _send(self, body: JSON) -> Job[Any]:
+        """A limit on the reply that we added goes under its other name, if the server does not know the first."""
+        try:
+            return (yield from self._send_asking_for_usage(body))
+        except Exception as error:
+            is_ours = self.has_own_limit and status_of(error) in BAD_REQUEST
+            if not (is_ours and self.plan and (renamed := with_other_name(body, body_of(error)))):
+                raise
+        self.plan = replace(self.plan, request=renamed)
+        answer = yield from self._send_asking_for_usage(renamed)
+        self.shared.limit_names.note(self.server, self.model, renamed)
+        return answer
+
+    def _send_asking_for_usage(self, body: JSON) -> Job[Any]:
+        """Some streams report usage only when asked. Our asking must not be what breaks the request."""
+        where, refusals = (
+            (self.destination.scope, self.destination.server, self.model),
+            self.shared.failures.usage_option,
+        )
+        asking = None if refusals.waiting(where) else self.fmt.asking_for_usage(body)
+        self.hides_usage = asking is not None
+        try:
+            return (yield from self._attempt(asking or body))
+        except Exception as error:
+            if asking is None or not isinstance(self._rejection(error, body), UsageOptionUnknown):
+                raise
+        self.hides_usage = False
+        answer = yield from self._attempt(body)
+        refusals.failed(where)  # Only now is it clear that the option was the trouble.
+        return answer
+
+    def _attempt(self, body: JSON) -> Job[Any]:
+        yield from self.reserve()
+        try:
+            return (yield Send(body))
+        except Exception as error:
+            if status_of(error):  # Another attempt may follow. Any other error is settled with the record.
+                yield from self.progress.meter.settle_failure(error)
+            raise
+
+    def _rejection(self, error: BaseException, body: JSON) -> Rejection | None:
+        return self.fmt.rejection(status, body_of(error), body) if (status := status_of(error)) else None
+
+    def _mend(self, rejection: Rejection | None) -> Job[JSON | None]:
+        """A request that the provider should accept, at most once per call."""
+        planning, plan = self.planning, self.plan
+        if self._has_mended or not (planning and plan and rejection and planning.can_mend(rejection, plan)):
+            return None
+        self._has_mended = True
+        mended = yield from planning.mend(rejection, plan)
+        event = "overflow" if isinstance(rejection, TooLong) else "unbound_thinking"
+        self.progress.events.append(f"{event}_retried" if mended else f"{event}_not_recovered")
+        self.plan = mended or plan
+        return mended.request if mended else None
