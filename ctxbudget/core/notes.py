@@ -25,6 +25,9 @@ SUMMARY = (
 SUMMARY_STOPS_SHORT = "[This summary leaves out the latest of the omitted messages.]\n"
 USER_WROTE = "[The user wrote:]\n"
 
+PLAIN = "[Parts of this conversation were omitted to fit the context window.]"
+"""The only note of the plain form."""
+
 # Pieces. Where the request has the recall tool, REF fills the last field.
 REF = '; {}(ref="{}") gives it all'
 RESULT = "[Result of {:,} tokens omitted{}]"

@@ -68,6 +68,7 @@ class Provider:
 
     `queue` and `count_queue` hold responses, or exceptions, that are given before any of its own.
     `tools_called` names the tool that a step calls, if that is not `search`.
+    `dislikes` has words that it rejects, each with its complaint.
     """
 
     def __init__(
@@ -77,7 +78,7 @@ class Provider:
         self.text, self.delay, self.alternating = text, delay, alternating
         self.bodies, self.requests, self.counted, self.rejections, self.sizes = [], [], [], [], []
         self.queue, self.count_queue, self.streams = [], [], []
-        self.tools_called = {}
+        self.tools_called, self.dislikes = {}, {}
         self.reasoned, self.threads, self.numbers = {}, {}, itertools.count(1)
 
     def size(self, body, api, model):
@@ -116,6 +117,8 @@ class Provider:
         if api == "openai.responses":
             rules.check_responses(body, self.reasoned)
         rules.need("[[ctxbudget:" not in json.dumps(body), "a marker reached the provider")
+        for words, complaint in self.dislikes.items():
+            rules.need(words not in json.dumps(body), complaint)
         size = self.size(body, api, model)
         rules.need(size <= (self.limit or size), OVERFLOWS[api].format(size, self.limit))
         self.sizes.append(size)

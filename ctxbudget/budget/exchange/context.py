@@ -102,11 +102,13 @@ class Shared:
         summarizer: The caller's own, which comes before any `summary_model`.
         store_has_past: The store is not this enforcer's own memory, so an earlier release may have written to it.
         keeps_records: Whether anything reads them.
+        resends: A rejected request may be sent again in another form. `doctor` wants to see the rejection.
     """
 
     summarizer: Summarizer | None = None
     store_has_past: bool = False
     keeps_records: bool = False
+    resends: bool = True
     failures: Failures = field(default_factory=Failures)
     deployments: Deployments = field(default_factory=Deployments)
     limit_names: OutputLimitNames = field(default_factory=OutputLimitNames)

@@ -33,6 +33,7 @@ from ctxbudget.core.server import Server
 from ctxbudget.core.tree import plain
 from ctxbudget.counters.local import read_request
 from ctxbudget.formats import format_named
+from ctxbudget.formats.complaints import calls_it_invalid
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.output_limit import name_in
 from ctxbudget.formats.rejections import TooLong, body_of
@@ -231,10 +232,11 @@ class Exchange:
         """After a stream has paused at an error, send a mended request. Gives None if there is none."""
         return (yield from self._sender.send_after(self.stream.error)) if self.stream and self._sender else None
 
-    def pause_if_too_long(self, error: Exception) -> bool:
+    def pause_if_rejected(self, error: Exception) -> bool:
         """Whether an error from reading the stream is a rejection, after which `send_again` may help."""
         rejection = format_named(self._api).rejection(status_of(error), body_of(error), {})
-        return bool(isinstance(rejection, TooLong) and self.stream and self.stream.pause_at(body_of(error)))
+        is_rejected = isinstance(rejection, TooLong) or calls_it_invalid(status_of(error), body_of(error))
+        return bool(is_rejected and self.stream and self.stream.pause_at(body_of(error)))
 
     def answered_from_cache(self) -> None:
         """The reply comes from the client's own cache. It reached no provider, whatever usage it repeats."""
@@ -312,6 +314,9 @@ class Exchange:
     ) -> Job[CallRecord | None]:
         """Learn from the reply and deliver the record, unless that has been done."""
         yield from self._progress.leases.release()  # It may have been cancelled while its summary was written.
+        if self._sender:
+            was_answered = status in ("ok", "abandoned") and not (self.stream and self.stream.was_rejected)
+            yield from self._sender.note_outcome(was_answered=was_answered)
         if self._is_free:
             reply = Reply(Usage(reported_cost=Decimal(0)))
             yield from self._progress.meter.settle(FREE)

@@ -72,7 +72,7 @@ class Follower:
                 try:
                     chunk = next(self._chunks, None)
                 except Exception as error:
-                    if not (self._exchange.pause_if_too_long(error) and self._driver.run(self._reopen())):
+                    if not (self._exchange.pause_if_rejected(error) and self._driver.run(self._reopen())):
                         raise
                     continue
                 if self._take(chunk):
@@ -92,7 +92,7 @@ class Follower:
                     chunk = await anext(self._chunks, None)
                 except Exception as error:
                     if not (
-                        self._exchange.pause_if_too_long(error) and await self._driver.arun(self._reopen(), plans=True)
+                        self._exchange.pause_if_rejected(error) and await self._driver.arun(self._reopen(), plans=True)
                     ):
                         raise
                     continue

@@ -14,6 +14,7 @@ from ctxbudget.budget.fitting.fit import Fit, cuttable, fit, may_edit, prepared
 from ctxbudget.budget.fitting.limits import limits_for
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
 from ctxbudget.budget.learning.usage import expect, learn_from_overflow
+from ctxbudget.budget.plain_form import fit_plainly
 from ctxbudget.budget.store.keys import Keys
 from ctxbudget.budget.summaries.model_summarizer import SAME_MODEL, ModelSummarizer, SummaryModel
 from ctxbudget.budget.summaries.summaries import Summaries
@@ -43,7 +44,7 @@ class Planning:
     def __init__(
         self, request: CountedRequest, budget: Budget, shared: Shared, destination: Destination, progress: Progress
     ) -> None:
-        self._request = prepared(request, budget)
+        self._original, self._request = request, prepared(request, budget)
         self._budget, self._shared, self._progress = budget, shared, progress
         if reason := why_recall_is_withheld(self._request, budget):
             progress.events.append(f"recall_not_offered: {reason}")
@@ -57,6 +58,16 @@ class Planning:
         self._affords_summaries = True
         self._calibration, self._key = Calibration(), ""
         self._conversation_key = self._keys.model, request.conversation.checkpoint
+
+    @property
+    def body(self) -> JSON:
+        """The request as the caller made it."""
+        return self._original.body
+
+    @property
+    def keeps_plain(self) -> bool:
+        """As for `Calibration`."""
+        return self._calibration.keeps_plain
 
     def load(self) -> Job[None]:
         """Read what the store knows."""
@@ -79,9 +90,33 @@ class Planning:
 
     def plan(self) -> Job[Plan]:
         """The plan, or `BudgetExceeded`."""
-        fitted = yield from self._fit()
+        fitted = yield from self._fit_as_conversation_needs()
         self._progress.room = fitted.limits.room
         return (yield from self._accept(fitted))
+
+    def _fit_as_conversation_needs(self) -> Job[Fit]:
+        """A call that the plain form cannot fit goes in the usual one, which is better than to refuse it."""
+        if (
+            self.keeps_plain
+            and self._edits
+            and (fitted := fit_plainly(self._original, self._budget, self._calibration))
+        ):
+            self._progress.events += ["plain_form"] * ("plain_form" not in self._progress.events)
+            return fitted
+        return (yield from self._fit())
+
+    def plain_plan(self, rejected: Plan) -> Job[Plan | None]:
+        """The plan that the safety net sends in the place of one, or None if the plain form cannot fit."""
+        if not may_edit(self._request, self._budget):
+            return rejected
+        fitted = fit_plainly(cuttable(self._original), self._budget, self._calibration)
+        return (yield from self._accept(fitted)) if fitted else None
+
+    def keep_plain(self) -> Job[None]:
+        """Have the later calls of this conversation use the plain form from the start."""
+        if expected := self._progress.expectation:
+            self._progress.expectation = replace(expected, call=expected.call.model_copy(update={"plain": True}))
+            yield Save({self._key: self._progress.expectation.call.write()})
 
     def compact(self, original: Mapping[str, Any]) -> Job[JSON]:
         """The request with a history to store."""
@@ -107,7 +142,7 @@ class Planning:
             everything = (0, len(self._request.messages))
             invalid = (*self._calibration.invalid_thinking, everything)
             self._calibration = replace(self._calibration, invalid_thinking=invalid)
-        fitted = yield from self._fit()
+        fitted = yield from self._fit_as_conversation_needs()
         if fitted.refusal and is_summary_request:
             self._request = with_transcript_as_document(self._request, self._budget)
             fitted = yield from self._fit()
@@ -194,13 +229,19 @@ class Planning:
     def _accept(self, fitted: Fit) -> Job[Plan]:
         """Make a fit the plan, and keep what is needed to learn from its reply."""
         plan, progress, calibration = fitted.as_plan(self._request.count), self._progress, self._calibration
-        if CITATIONS in self._request.conversation.loads - fitted.request.conversation.loads:
+        if (
+            CITATIONS in self._request.conversation.loads - fitted.request.conversation.loads
+            and "citations_off" not in progress.events
+        ):
             progress.events.append("citations_off")
         progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)
         progress.guessed_limit = calibration.guessed_limit if fitted.respects(calibration.guessed_limit) else None
         call, previous, terms = expected.call, calibration.sizes.previous, plan.terms
-        moves_cuts = call.room_changes or call.invalid_thinking or (fitted.outgoing.draft and call.prefixes)
-        if moves_cuts and not (previous and previous.identity == call.identity):
+        moves_cuts = (
+            call.plain or call.room_changes or call.invalid_thinking or (fitted.outgoing.draft and call.prefixes)
+        )
+        is_stored = previous and previous.identity == call.identity
+        if moves_cuts and not is_stored:
             yield Save({self._key: call.write()})  # The next call needs this even if no usage ever comes back.
         if previous and previous.output is not None:
             is_cached = previous.cached and calibration.sizes.extended_by(fitted.outgoing.conversation)

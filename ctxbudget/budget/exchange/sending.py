@@ -1,5 +1,6 @@
 """The sending half of an `Exchange`: send a plan, and send again where the server's rejection can be got past."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +13,17 @@ from ctxbudget.core.errors import status_of
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
 from ctxbudget.formats.base import Format
+from ctxbudget.formats.complaints import calls_it_invalid, quotation_of
 from ctxbudget.formats.output_limit import with_other_name
 from ctxbudget.formats.rejections import BAD_REQUEST, Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.ledger.plan import Plan
+
+logger = logging.getLogger("ctxbudget")
+
+_CAUGHT = (
+    "The server rejected a request that ctxbudget had changed, and took it in a plainer form. This conversation keeps "
+    "to that form, which keeps less. Please report this, with the output of `ctxbudget doctor`. The server said: %s"
+)
 
 
 @dataclass
@@ -26,6 +35,7 @@ class Sender:
         planning, plan: None for a call that goes out unread. `plan` is that of the latest attempt.
         has_own_limit: Any limit on the reply under one of Chat's two names is ours, so it may be renamed.
         hides_usage: The latest attempt asked for usage on the caller's behalf.
+        complaint: The server's words, if the safety net has sent the plain form because of them.
     """
 
     fmt: Format
@@ -39,10 +49,20 @@ class Sender:
     plan: Plan | None
     has_own_limit: bool
     hides_usage: bool = False
+    complaint: str = ""
     _has_mended: bool = False
 
     def send(self, body: JSON) -> Job[Any]:
-        """Gives the answer to `Send`."""
+        """Gives the answer to `Send`. If the safety net fails too, it is the error before that which is raised."""
+        try:
+            return (yield from self._send_and_mend(body))
+        except Exception as error:
+            status = status_of(error)
+            if not status or (answer := (yield from self._send_plainly(status, body_of(error)))) is None:
+                raise
+        return answer
+
+    def _send_and_mend(self, body: JSON) -> Job[Any]:
         try:
             return (yield from self._send(body))
         except Exception as error:
@@ -52,13 +72,41 @@ class Sender:
 
     def send_after(self, error: Any) -> Job[Any]:
         """Send again after a stream has opened with an error. Gives None if no other request could get past it."""
-        if (
-            not self.plan
-            or (mended := (yield from self._mend(self.fmt.rejection(None, error, self.plan.request)))) is None
-        ):
+        if self.plan and (mended := (yield from self._mend(self.fmt.rejection(None, error, self.plan.request)))):
+            yield from self.progress.meter.settle(FREE)
+            return (yield from self._send(mended))
+        return (yield from self._send_plainly(None, error))
+
+    def _send_plainly(self, status: int | None, error: Any) -> Job[Any]:
+        """The safety net: what we changed may be what the server calls invalid. Gives None if that did not help."""
+        planning, rejected = self.planning, self.plan
+        if not (self.shared.resends and planning and rejected) or self.complaint or not calls_it_invalid(status, error):
             return None
-        yield from self.progress.meter.settle(FREE)
-        return (yield from self._send(mended))
+        is_changed = self.hides_usage or rejected.request != planning.body
+        if not is_changed or isinstance(self.fmt.rejection(status, error, rejected.request), TooLong):
+            return None
+        complaint = quotation_of(error, [planning.body, rejected.request])
+        try:
+            plain = yield from planning.plain_plan(rejected)
+            if plain and plain.request == rejected.request and not self.hides_usage:
+                return None
+            self.complaint, self.plan = complaint, plain or rejected
+            yield from self.progress.meter.settle(FREE)
+            return (yield from self._send(plain.request)) if plain else None
+        except Exception as failure:
+            yield from self.progress.meter.settle_failure(failure)
+            self.complaint, self.plan = complaint, rejected
+            return None
+
+    def note_outcome(self, *, was_answered: bool) -> Job[None]:
+        """Say what became of the safety net, if it was used. A conversation keeps to the form that worked."""
+        complaint, self.complaint = self.complaint, ""
+        if not (complaint and self.planning):
+            return
+        self.progress.events.append(f"{'safety_net' if was_answered else 'safety_net_failed'}: {complaint}")
+        if was_answered:
+            logger.warning(_CAUGHT, complaint)
+            yield from self.planning.keep_plain()
 
     def _send(self, body: JSON) -> Job[Any]:
         """A limit on the reply that we added goes under its other name, if the server does not know the first."""
@@ -79,7 +127,8 @@ class Sender:
             (self.destination.scope, self.destination.server, self.model),
             self.shared.failures.usage_option,
         )
-        asking = None if refusals.waiting(where) else self.fmt.asking_for_usage(body)
+        is_plain = self.complaint or (self.planning and self.planning.keeps_plain)
+        asking = None if is_plain or refusals.waiting(where) else self.fmt.asking_for_usage(body)
         self.hides_usage = asking is not None
         try:
             return (yield from self._attempt(asking or body))
@@ -106,6 +155,8 @@ class Sender:
     def _mend(self, rejection: Rejection | None) -> Job[JSON | None]:
         """A request that the provider should accept, at most once per call."""
         planning, plan = self.planning, self.plan
+        if not self.shared.resends or self.complaint:
+            return None
         if self._has_mended or not (planning and plan and rejection and planning.can_mend(rejection, plan)):
             return None
         self._has_mended = True

@@ -54,6 +54,11 @@ class Calibration:
         return [limit for limit in (self.stated_limit, self.guessed_limit) if limit]
 
     @property
+    def keeps_plain(self) -> bool:
+        """Whether the safety net has caught an earlier call of this conversation."""
+        return bool(self.sizes.previous and self.sizes.previous.plain)
+
+    @property
     def media_caps(self) -> dict[str, int]:
         """Those that an error in this conversation has shown, by measure."""
         return dict(self.guessed_limit.media) if self.guessed_limit else {}

@@ -1,0 +1,70 @@
+"""Know when a server calls a request invalid, and quote it without any of the prompt."""
+
+import re
+from http import HTTPStatus
+from typing import Any
+
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import as_text, leaves
+from ctxbudget.formats.overflow_sense import means_a_quota, means_one_thing_is_too_large, means_too_long
+from ctxbudget.formats.rejections import own_words
+
+_INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+_INVALID_IN_A_STREAM = re.compile(r"invalid_(?:request|argument)|validation|bad_?request", re.IGNORECASE)
+_OF_A_TEMPLATE = re.compile(r"jinja|chat template|roles must alternate", re.IGNORECASE)
+"""llama.cpp answers 500 when the model's chat template rejects a conversation."""
+_OF_A_POLICY = re.compile(
+    r"guardrail|content[ _-]?(?:polic|filter|management|moderation|safety|exists risk|blocked)|usage polic|moderat"
+    r"|polic(?:y|ies)[ _]viol|violat\w+ .{0,40}(?:polic|guideline|terms)|responsible ?ai|model ?armor|flagged|jailbreak"
+    r"|prohibited|inappropriate|harmful|unsafe|sensitive|safety(?![ _]?(?:ack|settings|identifier|checks))"
+    r"|\bblocked\b|invalid_prompt|data_?inspection|cyber_policy|敏感|违规|不安全",
+    re.IGNORECASE,
+)
+"""To send other parts of a conversation until some get through would be to work around such a rule."""
+_OF_THE_CALLER = re.compile(r"api[ _-]?key|credential|unauthori[sz]ed|location is not supported", re.IGNORECASE)
+
+_LOOKED_AT, _LONGEST_QUOTE = 4000, 300
+"""Characters of an error."""
+_WINDOW = 20
+"""Characters in a row that a message and a prompt do not share by chance."""
+_TELLING = re.compile(r"""(?<=['"`])[^'"`\n]+(?=['"`])|[^\s'"`,;()]*[\d@][^\s'"`,;()]*[^\W_]|[^\x00-\x7f]+""")
+"""What is private however short it is: a quotation, an id, an address, or words in a script that errors seldom use."""
+_SHORTEST_TELLING = 4
+_NOT_PROSE = ("type", "role", "name", "model", "modelId", "id", "call_id", "tool_call_id", "tool_use_id", "toolUseId")
+_SECRET = re.compile(r"\b(?:sk|key|gsk|xai)[-_][\w*-]{8,}|\bAIza[\w-]{20,}|\bA[KS]IA\w{12,}|\borg-\w{12,}|\b\d{12}\b")
+"""Keys, and the ids of OpenAI's and AWS's accounts."""
+_LEFT_OUT = "[...]"
+
+
+def calls_it_invalid(status: int | None, body: Any) -> bool:
+    """Whether an error that is no overflow is about a request's form. One inside a stream has no status."""
+    words = " ".join(own_words(body))[:_LOOKED_AT]
+    if status is None:
+        is_invalid = bool(_INVALID_IN_A_STREAM.search(as_text(body)))
+    else:
+        is_invalid = status in _INVALID or (
+            status == HTTPStatus.INTERNAL_SERVER_ERROR and bool(_OF_A_TEMPLATE.search(words))
+        )
+    is_about_more = _OF_A_POLICY.search(words) or _OF_THE_CALLER.search(words)
+    is_about_size = means_too_long(words) or means_one_thing_is_too_large(words)
+    return is_invalid and not (is_about_more or is_about_size or means_a_quota(words))
+
+
+def quotation_of(body: Any, requests: list[JSON]) -> str:
+    """An error's own words on one line, without what it repeats of some requests' text. They may go into a log."""
+    words = " ".join(_SECRET.sub(_LEFT_OUT, max(own_words(body), key=len, default="")).split())[:_LONGEST_QUOTE]
+    found = list(leaves(requests))
+    prompt = " ".join(" ".join(text for path, text in found if path[-1] not in _NOT_PROSE).split())
+    fields = {step for path, _ in found for step in path} | {text for path, text in found if path[-1] in _NOT_PROSE}
+    spans = [(start, start + _WINDOW) for start in range(len(words) - _WINDOW + 1)]
+    spans += [
+        each.span() for each in _TELLING.finditer(words) if len(each[0]) >= _SHORTEST_TELLING and each[0] not in fields
+    ]
+    private = {
+        place
+        for start, end in spans
+        if words[start:end] in prompt
+        for place in range(start + (words[start] == " "), end)
+    }
+    shown = (each if n not in private else _LEFT_OUT * (n - 1 not in private) for n, each in enumerate(words))
+    return "".join(filter(str.isprintable, "".join(shown))) or "no message"
