@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -119,6 +119,15 @@ class Enforcer:
         heir = copy.copy(self)
         heir.sinks = Sinks(self.sinks.path or earlier.sinks.path, self.sinks.callbacks or earlier.sinks.callbacks)
         return heir
+
+    def without_resending(self, on_summary_error: Callable[[Exception], None]) -> "Enforcer":
+        """This, but each rejection reaches the caller: there is no safety net, and no second try at an overflow.
+
+        It is for `doctor`, which also has to see the error behind a summary that failed.
+        """
+        strict = copy.copy(self)
+        strict._shared = replace(self._shared, resends=False, on_summary_error=on_summary_error)
+        return strict
 
     def begin(self, destination: Destination, plan: Plan | None = None) -> Driver:
         """A driver with a new `Exchange`, or with one that takes up a plan. It is how clients make a call."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from ctxbudget.cli import check, logs, mcp, proxy, requests, spend
+from ctxbudget.cli import check, doctor, logs, mcp, proxy, requests, spend
 from ctxbudget.cli.output import complain
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.formats import APIS
@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the budget here")
     suggest.add_argument("--percentile", type=_percentile, default=100, help="the share of calls to leave uncut (100)")
     _add_check_command(commands.add_parser("check", help=check.check.__doc__, description=check.check.__doc__))
+    _add_doctor_command(commands.add_parser("doctor", help=doctor.doctor.__doc__, description=doctor.doctor.__doc__))
     _add_spend_command(commands.add_parser("spend", help=spend.spend.__doc__, description=spend.spend.__doc__))
     _add_proxy_commands(commands.add_parser)
     commands.add_parser("mcp", help=mcp.serve.__doc__, description=mcp.serve.__doc__).set_defaults(run=mcp.serve)
@@ -96,6 +97,18 @@ def _add_check_command(added: argparse.ArgumentParser) -> None:
     added.add_argument(
         "--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="use this tag's limits"
     )
+    added.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_doctor_command(added: argparse.ArgumentParser) -> None:
+    added.set_defaults(run=doctor.doctor)
+    added.add_argument("--model", required=True)
+    added.add_argument("--api", choices=APIS, help="the format in which your app calls it, if not its usual one")
+    added.add_argument("--base-url", metavar="URL", help="as you would give it to the SDK")
+    added.add_argument(
+        "--budget", type=Path, metavar="FILE", help="take `models`, `window` and `summary_model` from here"
+    )
+    added.add_argument("--yes", action="store_true", help="do not ask before spending")
     added.add_argument("--json", action="store_true", help="print JSON")
 
 

@@ -1,7 +1,6 @@
 """Read a prompt that was saved in a file."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from ctxbudget.core.errors import InvalidRequest
 from ctxbudget.core.parts import JSON, Tool
 from ctxbudget.core.tree import obj
 from ctxbudget.counters.local import CountedRequest, read_request
-from ctxbudget.formats import all_formats, format_named
+from ctxbudget.formats import all_formats, format_named, usual_format
 from ctxbudget.formats.base import Format
 
 _PLAIN_TEXT = (".txt", ".md")
@@ -40,7 +39,7 @@ def load_request(path: Path, api: str | None, model: str | None, budget: Budget 
         request = read_data(path, InvalidRequest)
     try:
         if tools := _only_tools(request):
-            fmt = format_named(api or _usual_api(model or ""))
+            fmt = format_named(api) if api else usual_format(model or "")
             request, api = _request_with(tools, fmt), fmt.api
         elif isinstance(request, list):
             keys = {key for message in request for key in obj(message)}
@@ -71,11 +70,6 @@ def _read_tool(entry: JSON, position: int) -> list[Tool]:
 
 def _is_a_tool(entry: Any) -> bool:
     return bool(obj(entry).keys() & _OF_A_TOOL) and not entry.keys() & {"role", "call_id", "content"}
-
-
-def _usual_api(model: str) -> str:
-    apis = ("anthropic.messages", "gemini.generate")
-    return next((api for api in apis if re.search(format_named(api).models, model.lower())), "openai.chat")
 
 
 def _request_with(tools: list[Tool], fmt: Format) -> JSON:

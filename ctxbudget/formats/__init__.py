@@ -61,6 +61,14 @@ def format_of(request: JSON, api: str | None, model: str) -> Format:
     return fmt
 
 
+def usual_format(model: str) -> Format:
+    """The format in which a model is most often called, for when there is no request to show it."""
+    if re.search(r"^([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.|^arn:", model):
+        return format_named("bedrock.converse")
+    own = map(format_named, ("anthropic.messages", "gemini.generate"))
+    return next((fmt for fmt in own if re.match(fmt.models, model.lower())), format_named("openai.chat"))
+
+
 def _detect(request: JSON, model: str) -> Format:
     """The format of a request, from what only that format has or else from the model's maker."""
     candidates = [fmt for fmt in all_formats() if fmt.body_keys & request.keys()]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
 from ctxbudget.core.errors import BudgetExceeded
@@ -13,6 +13,7 @@ from ctxbudget.formats.anthropic_repair import with_system_in_place
 from ctxbudget.formats.anthropic_sources import AnthropicSources
 from ctxbudget.formats.anthropic_usage import anthropic_reply
 from ctxbudget.formats.base import (
+    CLAUDES_REASONING,
     Answer,
     Format,
     Route,
@@ -53,6 +54,8 @@ class Anthropic(Format):
     breakpoint_keys = ("cache_control",)
     signs_thinking = True
     deferral = "set `defer_loading` on rarely used tools and add the tool `tool_search_tool_bm25_20251119`"
+    reasoning_options = CLAUDES_REASONING
+    usual_breakpoint: ClassVar[JSON] = {"type": "ephemeral"}
     sources = AnthropicSources()
 
     def route(self, path: str) -> Route | None:
@@ -246,6 +249,16 @@ class Anthropic(Format):
         stop = reply.get("stop_reason")
         text = "".join(string(obj(block).get("text")) for block in seq(reply.get("content")))
         return Answer("" if stop == "refusal" else text, stop not in ("max_tokens", "model_context_window_exceeded"))
+
+    def call_item(self, call_id: str, name: str, arguments: JSON) -> JSON:
+        return {"role": "assistant", "content": [{"type": "tool_use", "id": call_id, "name": name, "input": arguments}]}
+
+    def result_items(self, results: list[tuple[Part, str]]) -> list[JSON]:
+        blocks = [{"type": "tool_result", "tool_use_id": call.id, "content": text} for call, text in results]
+        return [{"role": "user", "content": blocks}]
+
+    def reply_items(self, reply: JSON) -> list[JSON]:
+        return [{"role": "assistant", "content": seq(reply.get("content"))}]
 
 
 def _fetches(content: Any) -> bool:

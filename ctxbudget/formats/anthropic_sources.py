@@ -25,15 +25,21 @@ class AnthropicSources(Sources):
         return "source", "data" if obj(block.get("source")).get("type") == "text" else "content"
 
     def stub(self, block: JSON, *, keeps_title: bool) -> JSON:
-        stub = {
-            "type": block["type"],
-            "title": (keeps_title and block.get("title")) or UNTITLED,
-            "citations": {"enabled": True},
-        }
+        title = (keeps_title and block.get("title")) or UNTITLED
         if block["type"] == "document":
-            return stub | {"source": {"type": "text", "media_type": "text/plain", "data": notes.SOURCE}}
-        source = (keeps_title and block.get("source")) or UNTITLED
-        return stub | {"source": source, "content": [{"type": "text", "text": notes.SOURCE}]}
+            return self.document(title, notes.SOURCE)
+        source, content = (keeps_title and block.get("source")) or UNTITLED, [{"type": "text", "text": notes.SOURCE}]
+        return {
+            "type": block["type"],
+            "title": title,
+            "citations": {"enabled": True},
+            "source": source,
+            "content": content,
+        }
+
+    def document(self, title: str, text: str) -> JSON:
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+        return {"type": "document", "title": title, "citations": {"enabled": True}, "source": source}
 
     def citations_in(self, block: JSON) -> list[Any]:
         return seq(block.get("citations")) if block.get("type") == "text" else []

@@ -22,6 +22,11 @@ from ctxbudget.formats.usage import Reply, Usage
 SYSTEM = "ctxbudget:system"
 """The only key of item 0, which holds the request's top-level system prompt."""
 
+CLAUDES_REASONING: tuple[JSON, ...] = (
+    {"thinking": {"type": "adaptive"}},
+    {"thinking": {"type": "enabled", "budget_tokens": 1024}},
+)
+
 StreamStage = Literal["opening", "output", "done"]
 Sourced = tuple[int | None, JSON]
 """An item to send, with its index in the original request if it has one."""
@@ -67,6 +72,8 @@ class Format(ABC):
         joins_strings: Messages that are plain strings are joined into a string, and not into blocks.
         sources: Its documents and search results, if replies cite those by position.
         tool_limits: The most tools that one or another of its servers takes in a request.
+        reasoning_options: Fields that make one or another of its models reason, the likeliest first.
+        usual_breakpoint: That with which a request asks for caching, where it has to.
         deferral: How to have the provider load tools only when they are needed, if it can.
     """
 
@@ -86,6 +93,8 @@ class Format(ABC):
     joins_strings: ClassVar[bool] = False
     sources: ClassVar[Sources | None] = None
     tool_limits: ClassVar[tuple[int, ...]] = ()
+    reasoning_options: ClassVar[tuple[JSON, ...]] = ({},)
+    usual_breakpoint: ClassVar[JSON | None] = None
     deferral: ClassVar[str] = ""
 
     # Routes and detection
@@ -421,6 +430,20 @@ class Format(ABC):
     @abstractmethod
     def answer(self, reply: JSON) -> Answer:
         """The text of a reply. A refusal has none."""
+
+    # Made-up conversations, for `doctor`
+
+    @abstractmethod
+    def call_item(self, call_id: str, name: str, arguments: JSON) -> JSON:
+        """A response that calls one tool."""
+
+    @abstractmethod
+    def result_items(self, results: list[tuple[Part, str]]) -> list[JSON]:
+        """The answers to the calls of one response, given each call with its result."""
+
+    @abstractmethod
+    def reply_items(self, reply: JSON) -> list[JSON]:
+        """A reply as an app would add it to its history."""
 
 
 def price_variant(source: JSON, *keys: str) -> tuple[tuple[str, str], ...]:

@@ -7,13 +7,13 @@ other formats, so that a cut moves it in the same way.
 import re
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
 from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.parts import CITATIONS, DOCUMENT_NAME, FAILED, JSON, Content, Media, Part, Path, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string, without
-from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lock_signed_parts
+from ctxbudget.formats.base import CLAUDES_REASONING, SYSTEM, Answer, Format, Route, StreamStage, lock_signed_parts
 from ctxbudget.formats.converse_sources import ConverseSources
 from ctxbudget.formats.event_stream import AwsEventStream
 from ctxbudget.formats.opaque import readable
@@ -39,6 +39,8 @@ class BedrockConverse(Format):
     system_key = "system"
     breakpoint_keys = (_POINT,)
     signs_thinking = True
+    reasoning_options = (*({"additionalModelRequestFields": each} for each in CLAUDES_REASONING), {})
+    usual_breakpoint: ClassVar[JSON] = {"type": "default"}
     sources = ConverseSources()
 
     def route(self, path: str) -> Route | None:
@@ -219,6 +221,16 @@ class BedrockConverse(Format):
         if reply.get("stopReason") in ("guardrail_intervened", "content_filtered"):  # The text is the guardrail's.
             return Answer("", True)
         return Answer(text, reply.get("stopReason") in (None, "end_turn", "stop_sequence"))
+
+    def call_item(self, call_id: str, name: str, arguments: JSON) -> JSON:
+        return {"role": "assistant", "content": [{"toolUse": {"toolUseId": call_id, "name": name, "input": arguments}}]}
+
+    def result_items(self, results: list[tuple[Part, str]]) -> list[JSON]:
+        blocks = [{"toolResult": {"toolUseId": call.id, "content": [{"text": text}]}} for call, text in results]
+        return [{"role": "user", "content": blocks}]
+
+    def reply_items(self, reply: JSON) -> list[JSON]:
+        return [obj(obj(reply.get("output")).get("message"))]
 
 
 def _with_content(message: Any, content: Any) -> Any:

@@ -1,6 +1,7 @@
 """Know when a server calls a request invalid, and quote it without any of the prompt."""
 
 import re
+from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
@@ -50,9 +51,12 @@ def calls_it_invalid(status: int | None, body: Any) -> bool:
     return is_invalid and not (is_about_more or is_about_size or means_a_quota(words))
 
 
-def quotation_of(body: Any, requests: list[JSON]) -> str:
+def quotation_of(body: Any, requests: list[JSON], hidden: Iterable[str] = ()) -> str:
     """An error's own words on one line, without what it repeats of some requests' text. They may go into a log."""
-    words = " ".join(_SECRET.sub(_LEFT_OUT, max(own_words(body), key=len, default="")).split())[:_LONGEST_QUOTE]
+    words = max(own_words(body), key=len, default="")
+    for secret in hidden:
+        words = words.replace(secret, _LEFT_OUT)
+    words = " ".join(_SECRET.sub(_LEFT_OUT, words[:_LOOKED_AT]).split())[:_LONGEST_QUOTE]
     found = list(leaves(requests))
     prompt = " ".join(" ".join(text for path, text in found if path[-1] not in _NOT_PROSE).split())
     fields = {step for path, _ in found for step in path} | {text for path, text in found if path[-1] in _NOT_PROSE}

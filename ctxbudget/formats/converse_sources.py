@@ -33,7 +33,10 @@ class ConverseSources(Sources):
         name = block["document"].get("name")
         if not keeps_title:  # No two names may be alike.
             name = f"{UNTITLED} {fingerprint(dump(name))[:_NAME_BYTES].hex()}"
-        return {"document": {"format": "txt", "name": name, "source": {"text": notes.SOURCE}} | citable}
+        return self.document(name, notes.SOURCE)
+
+    def document(self, title: str, text: str) -> JSON:
+        return {"document": {"format": "txt", "name": title, "source": {"text": text}, "citations": {"enabled": True}}}
 
     def citations_in(self, block: JSON) -> list[Any]:
         return seq(obj(block.get("citationsContent")).get("citations"))

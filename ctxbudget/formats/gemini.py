@@ -282,6 +282,22 @@ class Gemini(GoogleFormat):
         text = "".join(string(part.get("text")) for part in parts if not part.get("thought"))
         return Answer(text, _get(candidate, "finishReason") in (None, "STOP"))
 
+    def call_item(self, call_id: str, name: str, arguments: JSON) -> JSON:
+        return {
+            "role": "model",
+            "parts": [{"functionCall": {"name": name, "args": arguments}, "thoughtSignature": UNSIGNED}],
+        }
+
+    def result_items(self, results: list[tuple[Part, str]]) -> list[JSON]:
+        answers = [
+            {"name": call.name, "response": {"output": text}} | ({"id": call.id} if call.id else {})
+            for call, text in results
+        ]
+        return [{"role": "user", "parts": [{"functionResponse": each} for each in answers]}]
+
+    def reply_items(self, reply: JSON) -> list[JSON]:
+        return [obj(obj(each).get("content")) for each in seq(reply.get("candidates"))[:1]]
+
 
 def _is_one_record(signature: str) -> bool:
     """A signature is base64 of protobuf records: one for each chunk of a streamed reply, and otherwise just one."""

@@ -200,3 +200,14 @@ class GeminiInteractions(GoogleFormat):
         said = [step for step in map(obj, seq(reply.get("steps"))) if step.get("type") == "model_output"]
         text = "".join(string(obj(block).get("text")) for step in said for block in seq(step.get("content")))
         return Answer(text, reply.get("status") != "incomplete")
+
+    def call_item(self, call_id: str, name: str, arguments: JSON) -> JSON:
+        return {"type": "function_call", "id": call_id, "name": name, "arguments": arguments, "signature": UNSIGNED}
+
+    def result_items(self, results: list[tuple[Part, str]]) -> list[JSON]:
+        return [
+            {"type": "function_result", "call_id": call.id, "name": call.name, "result": text} for call, text in results
+        ]
+
+    def reply_items(self, reply: JSON) -> list[JSON]:
+        return [step for step in map(obj, seq(reply.get("steps"))) if step.get("type") != "user_input"]

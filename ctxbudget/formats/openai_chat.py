@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
-from ctxbudget.core.tree import number, obj, seq, string
+from ctxbudget.core.tree import as_text, number, obj, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gateway_signatures import signature_of, unsigning_patches
 from ctxbudget.formats.opaque import readable
@@ -35,6 +35,7 @@ class OpenAIChat(OpenAIFormat):
     messages_key = "messages"
     ends_with_event = False
     signs_thinking = True
+    reasoning_options = ({"reasoning_effort": "low"}, {})
     deferral = "move to the Responses API, which has `defer_loading` and `tool_search`"
 
     def is_default_for(self, request: JSON) -> bool:
@@ -133,6 +134,17 @@ class OpenAIChat(OpenAIFormat):
         content, stop = obj(choice.get("message")).get("content"), choice.get("finish_reason")
         text = string(content) or "".join(string(obj(block).get("text")) for block in seq(content))
         return Answer("" if stop == "content_filter" else text, stop != "length")
+
+    def call_item(self, call_id: str, name: str, arguments: JSON) -> JSON:
+        call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": as_text(arguments)}}
+        return {"role": "assistant", "tool_calls": [call]}
+
+    def result_items(self, results: list[tuple[Part, str]]) -> list[JSON]:
+        return [{"role": "tool", "tool_call_id": call.id, "content": text} for call, text in results]
+
+    def reply_items(self, reply: JSON) -> list[JSON]:
+        messages = (obj(obj(each).get("message")) for each in seq(reply.get("choices"))[:1])
+        return [{key: value for key, value in each.items() if value} for each in messages]
 
 
 def _reasoning(item: JSON) -> Iterator[Part]:

@@ -43,6 +43,7 @@ class OpenAIResponses(OpenAIFormat):
     })  # fmt: skip
     messages_key = "input"
     system_key = "instructions"
+    reasoning_options = ({"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]},)
     deferral = "put rarely used tools in a `namespace` with `defer_loading` and add the tool `tool_search`"
 
     def route(self, path: str) -> Route | None:
@@ -255,6 +256,15 @@ class OpenAIResponses(OpenAIFormat):
         said = [item for item in said if item.get("phase") != "commentary"] or said
         text = "".join(string(obj(block).get("text")) for item in said for block in seq(item.get("content")))
         return Answer(text, reply.get("status") != "incomplete")
+
+    def call_item(self, call_id: str, name: str, arguments: JSON) -> JSON:
+        return {"type": "function_call", "call_id": call_id, "name": name, "arguments": as_text(arguments)}
+
+    def result_items(self, results: list[tuple[Part, str]]) -> list[JSON]:
+        return [{"type": "function_call_output", "call_id": call.id, "output": text} for call, text in results]
+
+    def reply_items(self, reply: JSON) -> list[JSON]:
+        return list(map(obj, seq(reply.get("output"))))
 
 
 def _asked_in(call: JSON) -> JSON:

@@ -38,6 +38,10 @@ class Sources(ABC):
         """The smallest source of the same kind, with citations on as its neighbours have them."""
 
     @abstractmethod
+    def document(self, title: str, text: str) -> JSON:
+        """A plain document with citations on."""
+
+    @abstractmethod
     def citations_in(self, block: JSON) -> list[Any]:
         """Those that a block of a reply makes."""
 

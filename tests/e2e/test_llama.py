@@ -1,5 +1,6 @@
 """The wrapped SDKs against a real llama.cpp server: its own tokenizer, prefix cache and overflow errors."""
 
+import json
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import openai
 import pytest
 
 from ctxbudget import Budget, Enforcer, wrap
+from ctxbudget.cli import main
 from ctxbudget.proxy import server
 from ctxbudget.proxy.settings import Settings
 from examples.shop import shipping_log
@@ -78,3 +80,15 @@ def test_a_conversation_ten_times_the_context(url, dialect, window, capsys):
     assert {record.status for record in records} == {"ok"}
     assert retried == (window > CONTEXT)
     assert cached / prompt > 0.75
+
+
+@pytest.mark.parametrize("api", ["openai.chat", "anthropic.messages"])
+def test_doctor_has_no_request_rejected(url, api, tmp_path, capsys, monkeypatch):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(name, "dummy")
+    (budget := tmp_path / "budget.json").write_text(json.dumps({"window": CONTEXT, "reserved_output": 256}))
+    address = url + "/v1" * ("openai" in api)
+    main(["doctor", "--model", "smol", "--api", api, "--base-url", address, "--budget", str(budget), "--yes", "--json"])
+    results = {each["check"]: each["result"] for each in json.loads(capsys.readouterr().out)["checks"]}
+    assert not {"rejected", "error"} & set(results.values()), results
+    assert [results[name] for name in ("count", "stream", "digest", "recap", "recall", "cache")] == ["ok"] * 6

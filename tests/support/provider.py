@@ -1,4 +1,4 @@
-"""A strict fake of all three providers, behind the real SDKs. It is a mock transport: nothing leaves the process."""
+"""A strict fake of all providers, behind the real SDKs. It is a mock transport: nothing leaves the process."""
 
 import asyncio
 import itertools
@@ -11,7 +11,7 @@ import openai
 from google import genai
 
 from tests.support import rules
-from tests.support.replies import REPLIES, sse
+from tests.support.replies import REPLIES, aws_frame, sse
 from tests.support.sizes import prompt_size
 
 URL = "http://127.0.0.1:9"
@@ -20,11 +20,13 @@ ROUTES = {
     r"/responses(/input_tokens|/compact)?$": "openai.responses",
     r"/messages(/count_tokens)?$|/invoke$|[rR]awPredict$": "anthropic.messages",
     r":(generateContent|streamGenerateContent|countTokens)$": "gemini.generate",
+    r"/converse(-stream)?$|/count-tokens$": "bedrock.converse",
     r"/interactions$": "gemini.interactions",
 }
 CREATE_ONLY = {"max_tokens", "stream", "metadata", "stop_sequences", "max_output_tokens", "store", "include"}
 OVERFLOWS = {
     "openai.chat": "This model's maximum context length is {1} tokens. However, your messages resulted in {0} tokens.",
+    "bedrock.converse": "Input is too long for requested model.",
     "openai.responses": "Your input exceeds the context window of this model.",
     "anthropic.messages": "prompt is too long: {0} tokens > {1} maximum",
     "gemini.generate": "The input token count ({0}) exceeds the maximum number of tokens allowed ({1}).",
@@ -32,8 +34,9 @@ OVERFLOWS = {
 }
 
 
-def error(status, message):
-    return httpx2.Response(status, json={"error": {"code": status, "type": "error", "message": message}})
+def error(status, message, *, is_converse=False):
+    body = {"error": {"code": status, "type": "error", "message": message}}
+    return httpx2.Response(status, json=body | {"message": message} if is_converse else body)
 
 
 class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
@@ -87,7 +90,7 @@ class Provider:
     def __call__(self, request):
         path, body = request.url.path, json.loads(request.content)
         api = next(api for pattern, api in ROUTES.items() if re.search(pattern, path))
-        model = body.get("model") or re.search(r"models?/(.+?)(:\w+|/invoke)?$", path)[1]
+        model = body.get("model") or re.search(r"models?/(.+?)(:\w+|/invoke|/converse.*|/count-tokens)?$", path)[1]
         counting = re.search("count.?tokens|input_tokens", path, re.IGNORECASE)
         self.requests.append(request)
         (self.counted if counting else self.bodies).append(body)
@@ -99,12 +102,13 @@ class Provider:
             return self.count(body, api, model) if counting else self.answer(body, api, model, path)
         except rules.Rejected as rejection:
             self.rejections.append(str(rejection))
-            return error(400, str(rejection))
+            return error(400, str(rejection), is_converse=api == "bedrock.converse")
 
     def count(self, body, api, model):
         rules.need(not CREATE_ONLY & body.keys(), "Extra inputs are not permitted")
-        size = self.size(body.get("generateContentRequest", body), api, model)
-        return httpx2.Response(200, json={"totalTokens" if api == "gemini.generate" else "input_tokens": size})
+        counted = body["input"]["converse"] if api == "bedrock.converse" else body.get("generateContentRequest", body)
+        key = {"gemini.generate": "totalTokens", "bedrock.converse": "inputTokens"}.get(api, "input_tokens")
+        return httpx2.Response(200, json={key: self.size(counted, api, model)})
 
     def answer(self, body, api, model, path):
         if (thread := body.get("thread")) and thread["type"] == "continue":
@@ -130,6 +134,9 @@ class Provider:
             self.threads[whole["id"]] = {**body, "messages": [*body["messages"], said]}
         if self.thinking:
             self.reasoned |= {f"fc_{number}": f"rs_{number}", f"msg_{number}": f"rs_{number}"}
+        if path.endswith("converse-stream"):
+            frames = b"".join(aws_frame(*each) for each in events)
+            return httpx2.Response(200, headers={"content-type": "application/vnd.amazon.eventstream"}, content=frames)
         if not (body.get("stream") or "streamGenerate" in path):
             return httpx2.Response(200, json=whole)
         self.streams.append(Chunks([sse(event) for event in events]))

@@ -88,7 +88,22 @@ def interactions(body, number, prompt, *, call, thinking, text):
     ]
 
 
+def converse(body, number, prompt, *, call, thinking, text):
+    block = {"toolUse": {"toolUseId": f"call_r{number}", "name": call, "input": ARGUMENTS}} if call else {"text": text}
+    reasoning = {"reasoningContent": {"reasoningText": {"text": "So.", "signature": "s" * 500}}}
+    usage = {"inputTokens": prompt, "outputTokens": OUTPUT, "totalTokens": prompt + OUTPUT}
+    stop = {"stopReason": "tool_use" if call else "end_turn"}
+    message = {"role": "assistant", "content": [reasoning] * thinking + [block]}
+    return {"output": {"message": message}, **stop, "usage": usage}, [
+        ("messageStart", {"role": "assistant"}),
+        ("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": text}}),
+        ("messageStop", stop),
+        ("metadata", {"usage": usage}),
+    ]
+
+
 REPLIES = {
+    "bedrock.converse": converse,
     "openai.chat": chat,
     "openai.responses": responses,
     "anthropic.messages": anthropic,

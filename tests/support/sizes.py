@@ -3,11 +3,23 @@
 import re
 
 TOKEN = re.compile(r"[^\W\d_]{1,12}|\d{1,3}|[^\w\s]{1,2}")
-UNREAD = {"id", "call_id", "tool_call_id", "tool_use_id", "type", "role", "status", "cache_control", "index"}
+UNREAD = {
+    "id",
+    "call_id",
+    "tool_call_id",
+    "tool_use_id",
+    "toolUseId",
+    "type",
+    "role",
+    "status",
+    "cache_control",
+    "index",
+}
 SIGNED = {"signature", "thoughtSignature", "thought_signature", "encrypted_content"}
 MESSAGES = ("messages", "input", "contents")
-OTHER_TEXT = ("system", "instructions", "systemInstruction", "system_instruction", "tools")
+OTHER_TEXT = ("system", "instructions", "systemInstruction", "system_instruction", "tools", "toolConfig")
 FRAME, CALL, IMAGE, CLAUDES_TOOL_PROMPT = 4, 6, 250, 500
+CITATIONS_PROMPT, CLAUDES_APIS = 300, ("anthropic.messages", "bedrock.converse")
 
 
 def tokens(value, key=""):
@@ -27,4 +39,5 @@ def prompt_size(body, api):
     messages = next((body[key] for key in MESSAGES if key in body), [])
     size = FRAME * (len(messages) + 1 if isinstance(messages, list) else 2) + tokens(messages)
     size += sum(tokens(body.get(key)) for key in OTHER_TEXT) + 25 * len(body.get("tools") or ())
-    return size + CLAUDES_TOOL_PROMPT * (api == "anthropic.messages" and bool(body.get("tools")))
+    has_claudes_tools = bool(body.get("toolConfig" if api == "bedrock.converse" else "tools")) and api in CLAUDES_APIS
+    return size + CLAUDES_TOOL_PROMPT * has_claudes_tools + CITATIONS_PROMPT * ("{'enabled': True}" in str(messages))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ctxbudget.budget.caps.allowances import Caller
@@ -109,6 +109,7 @@ class Shared:
     store_has_past: bool = False
     keeps_records: bool = False
     resends: bool = True
+    on_summary_error: Callable[[Exception], None] | None = None
     failures: Failures = field(default_factory=Failures)
     deployments: Deployments = field(default_factory=Deployments)
     limit_names: OutputLimitNames = field(default_factory=OutputLimitNames)

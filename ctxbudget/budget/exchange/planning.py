@@ -222,6 +222,8 @@ class Planning:
         except Exception as error:
             logger.warning("The summarizer failed (%s). The call goes on without a new summary.", describe(error))
             self._progress.events.append(f"summary_failed: {describe(error)}")
+            if self._shared.on_summary_error:
+                self._shared.on_summary_error(error)
             if not summaries.made_progress:
                 failures.failed(key)
             return None
