@@ -24,7 +24,7 @@ lint: .venv/dev.installed
 node:
 	cd tests/node && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 
-# A real command-line agent, which needs Node 22 and so gets it with micromamba.
+# Real command-line agents, which need Node 22 and so get it with micromamba.
 agents:
 	[ -x .cache/node/bin/npm ] || micromamba create -q -y -p .cache/node -c conda-forge nodejs=22
 	cd tests/agents && PATH="$(CURDIR)/.cache/node/bin:$$PATH" npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
