@@ -12,7 +12,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from ctxbudget import Budget, Enforcer, OpenTelemetry, Summary, Usage, summarize_with, wrap
 from ctxbudget.budget.summaries.model_summarizer import SummaryModel
 from ctxbudget.counters.local import read_request
-from ctxbudget.formats.call_terms import terms_of
+from ctxbudget.formats.call_terms import call_terms
 from ctxbudget.reports.simulate import simulate
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, chat, text
@@ -167,7 +167,7 @@ def test_terms_are_told_from_what_stands_beside_them():
     guardrail = {"guardrailIdentifier": "g", "streamProcessingMode": "sync"}
     extra = {"thinking": {"type": "adaptive"}, "anthropic_beta": ["b"]}
     body = {"modelId": "m", "guardrailConfig": guardrail, "additionalModelRequestFields": extra}
-    assert terms_of(body | {"prompt_cache_options": {"prewarm": True}}) == {
+    assert call_terms(body | {"prompt_cache_options": {"prewarm": True}}) == {
         "guardrailConfig": {"guardrailIdentifier": "g"},
         "additionalModelRequestFields": {"anthropic_beta": ["b"]},
     }

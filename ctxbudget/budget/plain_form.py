@@ -152,7 +152,8 @@ class _Choice:
         first, passed, tokens = list[Step](), deque[Step](), 0
         for step in (each for each in self._steps if each not in spared):
             if step.kind == "model":
-                yield from [(step.tied or [step], False)] * (step in (step.tied or [step])[-1:])
+                if step is (together := step.tied or [step])[-1]:
+                    yield together, False
             elif not first:
                 first.append(step)
             else:
@@ -170,7 +171,7 @@ def _written(choice: _Choice, limits: Limits, calibration: Calibration) -> Fit:
     # Signed reasoning stands behind a prefix that is now gone, be that only the recall tool.
     placed = _kept(choice, without_thinking=request.binds_thinking and (is_cut or budget.offer_recall))
     if is_cut:
-        placed = request.fmt.repair(request.items, _joined(choice, placed))
+        placed = request.fmt.repair(request.items, _joined(choice.request, _with_note(choice, placed)))
     cut = request.with_items([item for _, item in placed], budget)
     cut = without_citations(cut, budget) if is_cut else cut  # A source that goes would move the positions of the rest.
     outgoing = rewrite(Texts(cut), None)
@@ -207,8 +208,8 @@ def _kept(choice: _Choice, *, without_thinking: bool) -> list[Sourced]:
     return placed
 
 
-def _joined(choice: _Choice, placed: list[Sourced]) -> list[Sourced]:
-    """With the note after the opening message, and no two user messages side by side that were not before."""
+def _with_note(choice: _Choice, placed: list[Sourced]) -> list[Sourced]:
+    """With the note after the opening message. It carries the pins of the messages that go."""
     request, fmt, texts = choice.request, choice.request.fmt, Texts(choice.request, for_storing=True)
     carried = [MessageWriter(texts, index).carried(pin, None) for index, pin in choice.pins if index in choice.dropped]
     note = fmt.note("\n\n".join([notes.PLAIN, *carried]))
@@ -216,8 +217,12 @@ def _joined(choice: _Choice, placed: list[Sourced]) -> list[Sourced]:
     dialogue = (n for n, (index, _) in enumerate(placed) if (index or 0) >= request.conversation.start)
     first = next((n for n in dialogue if roles[n] not in ("system", "fixed")), len(placed))
     place = first + (roles[first : first + 1] in (["user"], ["results"]))
-    placed, roles = [*placed[:place], (None, note), *placed[place:]], [*roles[:place], "user", *roles[place:]]
+    return [*placed[:place], (None, note), *placed[place:]]
 
+
+def _joined(request: CountedRequest, placed: list[Sourced]) -> list[Sourced]:
+    """With no two user messages side by side that were not so before."""
+    fmt, roles = request.fmt, ["user" if index is None else request.messages[index].role for index, _ in placed]
     runs: list[tuple[int | None, list[JSON]]] = []
     for position, (index, item) in enumerate(placed):
         were_apart = position and (index is None or placed[position - 1][0] != index - 1)

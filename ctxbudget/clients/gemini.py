@@ -22,7 +22,7 @@ from ctxbudget.core.server import Server
 from ctxbudget.core.tree import parsed
 from ctxbudget.formats import format_named
 from ctxbudget.formats.base import Route
-from ctxbudget.formats.call_terms import terms_of
+from ctxbudget.formats.call_terms import call_terms
 
 SUMMARY_API = "gemini.generate"
 _METHODS = ("request", "request_streamed", "async_request", "async_request_streamed")
@@ -171,7 +171,7 @@ def server_of(client: Any) -> Server:
 def create(client: Any, model: str, body: JSON) -> Any:
     """Make one call in SUMMARY_API."""
     config = {"systemInstruction": body["systemInstruction"], **body["generationConfig"]}
-    if terms := terms_of(body):
+    if terms := call_terms(body):
         config["http_options"] = {"extra_body": terms}
     return client.models.generate_content(model=model, contents=body["contents"], config=config)
 

@@ -20,7 +20,7 @@ from ctxbudget.clients.seam import ORIGINAL, view
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj, plain, seq, string
 from ctxbudget.formats.base import Route
-from ctxbudget.formats.call_terms import terms_of
+from ctxbudget.formats.call_terms import call_terms
 from ctxbudget.ledger.tags import current_tags
 
 _API = "openai.chat"
@@ -105,7 +105,7 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
         """Keys and addresses are for this call's provider, so another's model goes without them."""
         is_same = model in (called.model, tightest.model)  # A summary by the "same" model names the tightest.
         is_near = is_same or _provider_of(model) == _provider_of(called.parameters["model"])
-        terms = {key: value for key, value in terms_of(arguments).items() if is_near or not _gives_access(key)}
+        terms = {key: value for key, value in call_terms(arguments).items() if is_near or not _gives_access(key)}
         terms = {key: value for key, value in terms.items() if not key.endswith("fallbacks")}
         return forward(**(terms | asked | {"model": arguments["model"] if is_same else model}))
 

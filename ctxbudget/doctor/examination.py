@@ -13,7 +13,7 @@ from ctxbudget.core.errors import InvalidBudget, describe, status_of
 from ctxbudget.core.parts import JSON
 from ctxbudget.counters.local import count
 from ctxbudget.doctor import sdks
-from ctxbudget.doctor.probes import Probe, Probes, has_text
+from ctxbudget.doctor.probes import Probe, Probes, contains_text
 from ctxbudget.doctor.samples import Samples
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.complaints import calls_it_invalid, quotation_of
@@ -141,7 +141,9 @@ class Examination:
                 return Check(probe.name, "lacking", f"rejected uncut too. {self._words_of(uncut.error)}")
         if check.result == "ok" and probe.budget.summary_model and outcome.record and outcome.record.plan:
             return (
-                check if has_text(outcome.record.plan.request, "<summary>") else self._no_summary(probe, outcome.record)
+                check
+                if contains_text(outcome.record.plan.request, "<summary>")
+                else self._no_summary(probe, outcome.record)
             )
         return check
 

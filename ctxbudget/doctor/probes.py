@@ -89,7 +89,9 @@ class Probes:
 
         def showing(name: str, note: str, request: JSON, **keys: Any) -> Probe:
             opening = note.partition("{")[0]
-            return Probe(name, request, self.room_that(lambda made: has_text(made.request, opening), request, **keys))
+            return Probe(
+                name, request, self.room_that(lambda made: contains_text(made.request, opening), request, **keys)
+            )
 
         def with_tools(messages: list[JSON]) -> JSON:
             return samples.request(messages, has_tools=True)
@@ -157,6 +159,6 @@ class Probes:
         return Probe("cut thinking", longer, self.room_that(lambda made: made.cuts, longer, REPLY_WITH_REASONING))
 
 
-def has_text(request: JSON, text: str) -> bool:
+def contains_text(request: JSON, text: str) -> bool:
     """Whether any string in a request has a text."""
     return any(text in each for _, each in leaves(request))

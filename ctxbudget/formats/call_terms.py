@@ -37,12 +37,12 @@ _LEFT_OUT = frozenset(_spelled_alike(_OF_THE_CONTENT + _OF_THE_REPLY).split())
 _SIFTED = frozenset(_spelled_alike(_MIXED).split())
 
 
-def terms_of(body: JSON) -> JSON:
+def call_terms(body: JSON) -> JSON:
     """The fields of a request that are about neither its content nor its reply."""
     terms = {}
     for key, value in body.items():
         if (name := _spelled_alike(key)) in _SIFTED and isinstance(value, dict):
-            value = terms_of(value) or None
+            value = call_terms(value) or None
         if name not in _LEFT_OUT and value is not None:
             terms[key] = value
     return terms

@@ -8,7 +8,7 @@ from typing import Any
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import as_text, leaves
 from ctxbudget.formats.overflow_sense import means_a_quota, means_one_thing_is_too_large, means_too_long
-from ctxbudget.formats.rejections import own_words
+from ctxbudget.formats.rejections import error_messages
 
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 _INVALID_IN_A_STREAM = re.compile(r"invalid_(?:request|argument)|validation|bad_?request", re.IGNORECASE)
@@ -39,7 +39,7 @@ _LEFT_OUT = "[...]"
 
 def calls_it_invalid(status: int | None, body: Any) -> bool:
     """Whether an error that is no overflow is about a request's form. One inside a stream has no status."""
-    words = " ".join(own_words(body))[:_LOOKED_AT]
+    words = " ".join(error_messages(body))[:_LOOKED_AT]
     if status is None:
         is_invalid = bool(_INVALID_IN_A_STREAM.search(as_text(body)))
     else:
@@ -53,7 +53,7 @@ def calls_it_invalid(status: int | None, body: Any) -> bool:
 
 def quotation_of(body: Any, requests: list[JSON], hidden: Iterable[str] = ()) -> str:
     """An error's own words on one line, without what it repeats of some requests' text. They may go into a log."""
-    words = max(own_words(body), key=len, default="")
+    words = max(error_messages(body), key=len, default="")
     for secret in hidden:
         words = words.replace(secret, _LEFT_OUT)
     words = " ".join(_SECRET.sub(_LEFT_OUT, words[:_LOOKED_AT]).split())[:_LONGEST_QUOTE]

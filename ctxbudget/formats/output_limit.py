@@ -6,9 +6,11 @@ OpenAI's reasoning models reject the old name. Mistral rejects the new one, and 
 import re
 
 from ctxbudget.core.cache import Cache
+from ctxbudget.core.errors import status_of
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import MAKERS, Server
 from ctxbudget.core.tree import as_text
+from ctxbudget.formats.rejections import BAD_REQUEST, body_of
 
 OLD_NAME, NEW_NAME = "max_tokens", "max_completion_tokens"
 _OPENAIS_MODELS = re.compile(r"gpt(?!-oss)|\bo\d")
@@ -35,10 +37,10 @@ def name_in(request: JSON) -> str:
     return next((name for name in (NEW_NAME, OLD_NAME) if request.get(name)), "")
 
 
-def with_other_name(request: JSON, error_body: object) -> JSON | None:
+def with_other_name(request: JSON, error: BaseException) -> JSON | None:
     """The request with its limit under the other name, if an error says that the server does not know this one."""
-    name, said = name_in(request), as_text(error_body)
-    if not (name and name in said and _NOT_A_KNOWN_FIELD.search(said)):
+    name, said = name_in(request), as_text(body_of(error))
+    if not (status_of(error) in BAD_REQUEST and name and name in said and _NOT_A_KNOWN_FIELD.search(said)):
         return None
     return {(OLD_NAME if name == NEW_NAME else NEW_NAME) if key == name else key: each for key, each in request.items()}
 

@@ -86,7 +86,7 @@ def read_rejection(status: int | None, body: Any, request: JSON, max_output: int
     """
     if status is not None and status not in BAD_REQUEST:  # An error inside a stream has no status.
         return None
-    message = " ".join(own_words(body))
+    message = " ".join(error_messages(body))
     if means_a_quota(message) and not any(re.search(form, message, re.I) for form, names in _TOO_LONG if names):
         return None
     for pattern, names in _TOO_LONG:
@@ -126,17 +126,17 @@ def body_of(error: BaseException) -> Any:
     return getattr(error, "body", None) or getattr(error, "details", None) or str(error)
 
 
-def own_words(body: Any) -> Iterator[str]:
+def error_messages(body: Any) -> Iterator[str]:
     """The messages and codes in an error, without the fields in which validators echo their input."""
     if isinstance(body, str):
         yield body
     elif isinstance(body, list):
         for entry in body:
-            yield from own_words(entry)
+            yield from error_messages(entry)
     elif isinstance(body, dict):
         for key in _MESSAGE_KEYS:
-            yield from own_words(body.get(key))
-        yield from own_words(obj(body.get("metadata")).get("raw"))  # OpenRouter relays the host's error here.
+            yield from error_messages(body.get(key))
+        yield from error_messages(obj(body.get("metadata")).get("raw"))  # OpenRouter relays the host's error here.
         if "n_ctx" in body:
             yield f"n_prompt_tokens {body.get('n_prompt_tokens')} n_ctx {body['n_ctx']}"
 

@@ -196,7 +196,7 @@ class Exchange:
             self._reserve,
             self._planning,
             self._plan,
-            has_own_limit=self._api == "openai.chat" and not has_callers_limit,
+            may_rename_limit=self._api == "openai.chat" and not has_callers_limit,
         )
         self._planning = self._plan = None  # They are the sender's from here on.
         return (yield from self._sender.send(body))

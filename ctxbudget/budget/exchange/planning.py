@@ -66,7 +66,7 @@ class Planning:
 
     @property
     def keeps_plain(self) -> bool:
-        """As for `Calibration`."""
+        """Whether the safety net has caught an earlier call of this conversation."""
         return self._calibration.keeps_plain
 
     def load(self) -> Job[None]:
@@ -101,7 +101,8 @@ class Planning:
             and self._edits
             and (fitted := fit_plainly(self._original, self._budget, self._calibration))
         ):
-            self._progress.events += ["plain_form"] * ("plain_form" not in self._progress.events)
+            if "plain_form" not in self._progress.events:
+                self._progress.events.append("plain_form")
             return fitted
         return (yield from self._fit())
 

@@ -15,7 +15,7 @@ from ctxbudget.core.server import Server
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.complaints import calls_it_invalid, quotation_of
 from ctxbudget.formats.output_limit import with_other_name
-from ctxbudget.formats.rejections import BAD_REQUEST, Rejection, TooLong, UsageOptionUnknown, body_of
+from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.ledger.plan import Plan
 
 logger = logging.getLogger("ctxbudget")
@@ -33,7 +33,7 @@ class Sender:
     Attributes:
         reserve: Sets aside the worst case of `plan` under the caps.
         planning, plan: None for a call that goes out unread. `plan` is that of the latest attempt.
-        has_own_limit: Any limit on the reply under one of Chat's two names is ours, so it may be renamed.
+        may_rename_limit: Any limit on the reply under one of Chat's two names is ours, so it may be renamed.
         hides_usage: The latest attempt asked for usage on the caller's behalf.
         complaint: The server's words, if the safety net has sent the plain form because of them.
     """
@@ -47,10 +47,14 @@ class Sender:
     reserve: Callable[[], Job[None]]
     planning: Planning | None
     plan: Plan | None
-    has_own_limit: bool
+    may_rename_limit: bool
     hides_usage: bool = False
     complaint: str = ""
     _has_mended: bool = False
+
+    @property
+    def _has_used_net(self) -> bool:
+        return bool(self.complaint)
 
     def send(self, body: JSON) -> Job[Any]:
         """Gives the answer to `Send`. If the safety net fails too, it is the error before that which is raised."""
@@ -80,7 +84,11 @@ class Sender:
     def _send_plainly(self, status: int | None, error: Any) -> Job[Any]:
         """The safety net: what we changed may be what the server calls invalid. Gives None if that did not help."""
         planning, rejected = self.planning, self.plan
-        if not (self.shared.resends and planning and rejected) or self.complaint or not calls_it_invalid(status, error):
+        if (
+            not (self.shared.resends and planning and rejected)
+            or self._has_used_net
+            or not calls_it_invalid(status, error)
+        ):
             return None
         is_changed = self.hides_usage or rejected.request != planning.body
         if not is_changed or isinstance(self.fmt.rejection(status, error, rejected.request), TooLong):
@@ -113,8 +121,7 @@ class Sender:
         try:
             return (yield from self._send_asking_for_usage(body))
         except Exception as error:
-            is_ours = self.has_own_limit and status_of(error) in BAD_REQUEST
-            if not (is_ours and self.plan and (renamed := with_other_name(body, body_of(error)))):
+            if not (self.may_rename_limit and self.plan and (renamed := with_other_name(body, error))):
                 raise
         self.plan = replace(self.plan, request=renamed)
         answer = yield from self._send_asking_for_usage(renamed)
@@ -127,7 +134,7 @@ class Sender:
             (self.destination.scope, self.destination.server, self.model),
             self.shared.failures.usage_option,
         )
-        is_plain = self.complaint or (self.planning and self.planning.keeps_plain)
+        is_plain = self._has_used_net or (self.planning and self.planning.keeps_plain)
         asking = None if is_plain or refusals.waiting(where) else self.fmt.asking_for_usage(body)
         self.hides_usage = asking is not None
         try:
@@ -155,7 +162,7 @@ class Sender:
     def _mend(self, rejection: Rejection | None) -> Job[JSON | None]:
         """A request that the provider should accept, at most once per call."""
         planning, plan = self.planning, self.plan
-        if not self.shared.resends or self.complaint:
+        if not self.shared.resends or self._has_used_net:
             return None
         if self._has_mended or not (planning and plan and rejection and planning.can_mend(rejection, plan)):
             return None

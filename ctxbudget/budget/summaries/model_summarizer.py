@@ -8,16 +8,14 @@ from urllib.parse import urlsplit
 
 from ctxbudget.budget.summaries.transcript import Summary
 from ctxbudget.config.models import known_limits
-from ctxbudget.core.errors import status_of
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.core.tree import plain
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.base import Format
-from ctxbudget.formats.call_terms import terms_of
+from ctxbudget.formats.call_terms import call_terms
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.output_limit import OutputLimitNames, output_limit_name, with_other_name
-from ctxbudget.formats.rejections import BAD_REQUEST, body_of
 from ctxbudget.ledger.forecast import Terms, lifetimes_of
 
 SAME_MODEL = "same"
@@ -53,7 +51,7 @@ class SummaryModel:
         """This model, asked on the terms of a call to the same server. Another server would not know them."""
         if urlsplit(self.server.url).netloc != urlsplit(request.settings.server.url).netloc:
             return self
-        return replace(self, terms=unmarked_json(terms_of(request.body)))
+        return replace(self, terms=unmarked_json(call_terms(request.body)))
 
     def pricing(self, fmt: Format, output: int) -> Terms:
         """What a summary's cost depends on besides its prompt."""
@@ -124,7 +122,7 @@ class ModelSummarizer:
     @staticmethod
     def _renamed(body: JSON, error: Exception) -> JSON:
         """The request with the other name for its limit. The error is raised again unless that is what it asks for."""
-        if status_of(error) in BAD_REQUEST and (renamed := with_other_name(body, body_of(error))):
+        if renamed := with_other_name(body, error):
             return renamed
         raise error
 
