@@ -2,18 +2,20 @@
 
 import asyncio
 import itertools
+import json
+import re
 
 import httpx2
 import openai
 import pytest
 from hypothesis import given
 
-from ctxbudget import count, pinned, recall, retrieval
+from ctxbudget import count, pinned, recall, retrieval, tags
 from ctxbudget.budget.fitting.calibration import Calibration
 from ctxbudget.budget.plain_form import fit_plainly
 from ctxbudget.core import notes
 from ctxbudget.counters.local import read_request
-from ctxbudget.formats.complaints import quotation_of
+from ctxbudget.formats.complaints import calls_it_invalid, quotation_of
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, RESPONSES, agent, chat, prose, text
 from tests.support.provider import Chunks, Provider, error, send
@@ -111,6 +113,9 @@ def test_otherwise_the_caller_gets_the_first_error(messages, words):
         (1, 400, COMPLAINT),
         (12, 400, "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."),
         (12, 400, "Invalid prompt: your prompt was flagged as potentially violating our usage policy."),
+        (12, 400, "Rejected message. This is a prompt injection attack."),
+        (12, 400, "PII detected in request: US_SSN"),
+        (12, 400, "Request denied by organization policy"),
         (12, 400, "Violated guardrail policy"),
         (12, 400, "Input data may contain inappropriate content."),
         (12, 400, "Your credit balance is too low"),
@@ -125,6 +130,53 @@ def test_it_resends_nothing_that_is_unchanged_or_was_rejected_for_more_than_its_
     with pytest.raises(openai.APIStatusError):
         rig.send(agent(CHAT, steps))
     assert (len(rig.provider.bodies), rig.records[0].events) == (1, ())
+
+
+@pytest.mark.parametrize(
+    ("said", "is_invalid"),
+    [
+        ({"message": "Bad request", "innererror": {"code": "ResponsibleAIPolicyViolation"}}, False),
+        ({"message": "Bad request", "details": [{"reason": "PROHIBITED_CONTENT"}]}, False),
+        ({"message": "Function call is missing a thought_signature: `default_api:get_billing_info`"}, True),
+        ({"message": "400 due to tool use concurrency issues"}, True),
+        ({"message": "Invalid value for 'role' (values are case-sensitive)"}, True),
+    ],
+)
+def test_a_policy_shows_in_any_code_and_not_in_a_name(said, is_invalid):
+    assert calls_it_invalid(400, {"error": said}) == is_invalid
+
+
+@pytest.mark.parametrize(("message", "sent"), [("temperature must be <= 2", 1), ("Bad request", 2)])
+def test_a_stream_that_was_only_asked_for_usage_is_resent_unless_another_field_is_blamed(message, sent):
+    (rig := Rig(CHAT)).provider.queue += [error(400, message), error(400, message)]
+    with pytest.raises(openai.BadRequestError):
+        send(rig.client, CHAT, CHAT.request(CHAT.user("Hi"), temperature=9), stream=True)
+    assert len(rig.provider.bodies) == sent
+
+
+def test_a_conversation_keeps_to_it_though_its_system_prompt_and_its_old_results_change():
+    rig = fussy(CHAT)
+    for steps in range(12, 18):
+        messages = agent(CHAT, steps)
+        messages[2] |= {"content": prose(450 - steps)}
+        send(rig.client, CHAT, CHAT.request(messages, f"The time is {steps}."))
+    assert len(rig.provider.rejections) == 1
+
+
+def test_another_conversation_with_the_same_opening_does_not():
+    rig, opening = fussy(CHAT, room(9000, offer_recall=True), ['"recall"']), CHAT.user("Hello")
+    for name in ("one", "two"):
+        with tags(conversation=name):
+            rig.send(opening)
+            rig.provider.dislikes = {}
+            rig.send(opening + CHAT.reply("Hi") + CHAT.user("Well?"))
+    assert [len(each["tools"]) for each in rig.provider.bodies] == [2, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("echo", ["I have HIV", json.dumps("my pin is\nswordfish\nПароль тот же")])
+def test_a_short_or_an_escaped_echo_is_left_out_too(echo):
+    request = CHAT.request(CHAT.user("So. I have HIV, and my pin is\nswordfish\nПароль тот же"))
+    assert re.fullmatch(r'Invalid near: "?\[\.\.\.\]"?', quotation_of(f"Invalid near: {echo}", [request]))
 
 
 def test_it_catches_an_error_that_opens_a_stream():

@@ -98,7 +98,6 @@ class PastCall(Entry):
         thinking_error: By how much the local count is short on reasoning that will expire with the turn.
         bills_thinking: As for `Reply`.
         cached: Whether the provider read or wrote its cache.
-        plain: Its conversation keeps to the plain form, since the server has rejected our usual one.
     """
 
     model_config = ConfigDict(alias_generator=lambda name: _STORED_AS.get(name, name))
@@ -123,7 +122,6 @@ class PastCall(Entry):
     thinking_error: int = 0
     bills_thinking: bool = True
     cached: bool = False
-    plain: bool = False
 
     def has_head(self, head: Head) -> bool:
         """Whether it had these tools."""

@@ -15,7 +15,7 @@ from ctxbudget.budget.fitting.limits import limits_for
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
 from ctxbudget.budget.learning.usage import expect, learn_from_overflow
 from ctxbudget.budget.plain_form import fit_plainly
-from ctxbudget.budget.store.keys import Keys
+from ctxbudget.budget.store.keys import OWNER_TAGS, Keys
 from ctxbudget.budget.summaries.model_summarizer import SAME_MODEL, ModelSummarizer, SummaryModel
 from ctxbudget.budget.summaries.summaries import Summaries
 from ctxbudget.budget.summaries.writer import NotAffordable, SummarySkipped, Writer
@@ -51,6 +51,8 @@ class Planning:
             shared.failures.warn(f"offer_recall: the tool is not offered, since {reason}.")
         tenant = progress.tags.get("tenant", "")
         self._keys = Keys.of(request, destination.server, destination.scope, tenant, has_past=shared.store_has_past)
+        owner = repr([progress.conversation, *map(progress.tags.get, OWNER_TAGS)])
+        self._plain_keys = self._keys.plain_form(request, owner)
         self._count_path = destination.route.count_path if budget.ask_provider != "never" else None
         self._edits = may_edit(request, budget)
         self._summary_model = _summary_model(request, budget, shared, destination)
@@ -71,7 +73,7 @@ class Planning:
 
     def load(self) -> Job[None]:
         """Read what the store knows."""
-        calibration, self._key = yield from load_calibration(self._request, self._keys)
+        calibration, self._key = yield from load_calibration(self._request, self._keys, self._plain_keys)
         failures = self._shared.failures
         recent = [(self._keys.model, each) for each in self._request.conversation.checkpoints[-CALLS_LOOKED_BACK:]]
         paused = failures.count_for_model.waiting(self._keys.model) or any(
@@ -92,6 +94,8 @@ class Planning:
         """The plan, or `BudgetExceeded`."""
         fitted = yield from self._fit_as_conversation_needs()
         self._progress.room = fitted.limits.room
+        if self.keeps_plain:
+            yield from self.keep_plain()
         return (yield from self._accept(fitted))
 
     def _fit_as_conversation_needs(self) -> Job[Fit]:
@@ -115,9 +119,7 @@ class Planning:
 
     def keep_plain(self) -> Job[None]:
         """Have the later calls of this conversation use the plain form from the start."""
-        if expected := self._progress.expectation:
-            self._progress.expectation = replace(expected, call=expected.call.model_copy(update={"plain": True}))
-            yield Save({self._key: self._progress.expectation.call.write()})
+        yield Save(dict.fromkeys(self._plain_keys[:1], b"{}"))
 
     def compact(self, original: Mapping[str, Any]) -> Job[JSON]:
         """The request with a history to store."""
@@ -240,9 +242,7 @@ class Planning:
         progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)
         progress.guessed_limit = calibration.guessed_limit if fitted.respects(calibration.guessed_limit) else None
         call, previous, terms = expected.call, calibration.sizes.previous, plan.terms
-        moves_cuts = (
-            call.plain or call.room_changes or call.invalid_thinking or (fitted.outgoing.draft and call.prefixes)
-        )
+        moves_cuts = call.room_changes or call.invalid_thinking or (fitted.outgoing.draft and call.prefixes)
         is_stored = previous and previous.identity == call.identity
         if moves_cuts and not is_stored:
             yield Save({self._key: call.write()})  # The next call needs this even if no usage ever comes back.

@@ -13,7 +13,7 @@ from ctxbudget.core.errors import status_of
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
 from ctxbudget.formats.base import Format
-from ctxbudget.formats.complaints import calls_it_invalid, quotation_of
+from ctxbudget.formats.complaints import calls_it_invalid, names_a_field, quotation_of
 from ctxbudget.formats.output_limit import with_other_name
 from ctxbudget.formats.rejections import Rejection, TooLong, UsageOptionUnknown, body_of
 from ctxbudget.ledger.plan import Plan
@@ -90,7 +90,8 @@ class Sender:
             or not calls_it_invalid(status, error)
         ):
             return None
-        is_changed = self.hides_usage or rejected.request != planning.body
+        # To ask for usage is a change too, but not the one at fault if the server speaks of another field.
+        is_changed = (self.hides_usage and not names_a_field(error, planning.body)) or rejected.request != planning.body
         if not is_changed or isinstance(self.fmt.rejection(status, error, rejected.request), TooLong):
             return None
         complaint = quotation_of(error, [planning.body, rejected.request])

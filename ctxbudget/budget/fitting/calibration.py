@@ -35,6 +35,7 @@ class Calibration:
         stated_limit: From the server, for every conversation.
         guessed_limit: From an overflow of this conversation that stated none.
         invalid_thinking: As for `Rules`.
+        keeps_plain: The safety net has caught an earlier call of this conversation.
         can_count: The provider's count endpoint can be asked.
         can_summarize: There is a summarizer.
     """
@@ -44,6 +45,7 @@ class Calibration:
     stated_limit: LearnedLimit | None = None
     guessed_limit: LearnedLimit | None = None
     invalid_thinking: tuple[tuple[int, int], ...] = ()
+    keeps_plain: bool = False
     can_count: bool = False
     can_summarize: bool = False
     summary: KnownSummary | None = None
@@ -52,11 +54,6 @@ class Calibration:
     def limits(self) -> list[LearnedLimit]:
         """Those that were learned."""
         return [limit for limit in (self.stated_limit, self.guessed_limit) if limit]
-
-    @property
-    def keeps_plain(self) -> bool:
-        """Whether the safety net has caught an earlier call of this conversation."""
-        return bool(self.sizes.previous and self.sizes.previous.plain)
 
     @property
     def media_caps(self) -> dict[str, int]:

@@ -127,7 +127,6 @@ def expect(fitted: Fit, calibration: Calibration, keys: Keys, key: str) -> Expec
         plain_text=not (request.held or request.head.builtin or managed or guessed or not local.complete),
         other_replies=_replies(sizes.previous) if is_repeat else (),
         thinking_error=fitted.size.thinking_error,
-        plain=calibration.keeps_plain,
     )
     earlier = sizes.extended_by(conversation)
     agreed = sizes.drift and sizes.drift.scale(local.tokens, known_model=known)

@@ -8,6 +8,10 @@ from ctxbudget.counters.local import CountedRequest
 from ctxbudget.counters.scripts import mix_of_scripts
 
 PREFIX = "ctxbudget:1:"
+_MESSAGES_LOOKED_BACK, _RESPONSES_LOOKED_BACK, _RESPONSES_COMPARED = 200, 8, 3
+"""For `Keys.plain_form`. In some formats one response is several of the model's messages."""
+OWNER_TAGS = ("conversation", "session", "tenant", "user")
+"""Calls that differ in one of these tags are of different conversations."""
 
 
 def _hash(parts: Iterable[bytes | str]) -> str:
@@ -65,6 +69,21 @@ class Keys:
         """That of the `PastCall` with each number of these messages."""
         hashes = hashes_of_prefixes(f"{self.model} {follows}", identities, lengths)
         return {length: f"{PREFIX}thread:{value}" for length, value in hashes.items()}
+
+    def plain_form(self, request: CountedRequest, owner: str) -> list[str]:
+        """Those under which this call, and then each of the last few, notes that its conversation keeps to that form.
+
+        Apps change their system prompt and their old results, so a conversation is known by what the model has said.
+        Until it has said anything, only the very same request counts as the same conversation.
+        """
+        messages, conversation = request.messages, request.conversation
+        said = [each.identity for each in messages[-_MESSAGES_LOOKED_BACK:] if each.role == "model"]
+        ends = range(len(said), max(len(said) - _RESPONSES_LOOKED_BACK, 0), -1)
+        places = [said[max(end - _RESPONSES_COMPARED, 0) : end] for end in ends]
+        if len(said) < _RESPONSES_LOOKED_BACK and len(messages) <= _MESSAGES_LOOKED_BACK:
+            opening = next((n for n, each in enumerate(messages) if each.role == "model"), len(messages))
+            places.append([request.head.identity, *conversation.identities[:opening]])
+        return [f"{PREFIX}plain:{_hash([self.model, owner, *place])}" for place in places]
 
     def summary(self, *parts: bytes | str) -> str:
         """That of the summary of what these stand for."""

@@ -13,7 +13,7 @@ from ctxbudget.budget.fitting.calibration import KnownSummary
 from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.budget.learning import as_written
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK
-from ctxbudget.budget.store.keys import Keys, hashes_of_prefixes
+from ctxbudget.budget.store.keys import OWNER_TAGS, Keys, hashes_of_prefixes
 from ctxbudget.budget.summaries.leases import Leases
 from ctxbudget.budget.summaries.transcript import batches, embeddable, transcribed_identities
 from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
@@ -25,8 +25,6 @@ from ctxbudget.policies.rules import CutPoint
 
 _BOOKMARK_MESSAGES = 4
 _NAMING_TAGS = ("conversation", "session")
-_OWNER_TAGS = (*_NAMING_TAGS, "tenant", "user")
-"""Calls that differ in one of these tags share no bookmark."""
 _KEPT_OPENING = 4
 """The most messages that an app keeps at the start while it slides over the rest."""
 _MESSAGES_LOOKED_BACK = 2048
@@ -83,7 +81,7 @@ class Summaries:
     def __init__(self, request: CountedRequest, keys: Keys, tags: dict[str, str], leases: Leases) -> None:
         self._request, self._keys, self._leases = request, keys, leases
         self._identities, self._start = transcribed_identities(request), request.conversation.dialogue_start
-        self._owner = dump([tags.get(name) for name in _OWNER_TAGS])
+        self._owner = dump([tags.get(name) for name in OWNER_TAGS])
         self._is_named = any(map(tags.get, _NAMING_TAGS))
         self._slides = False
         self._latest: _Found | None = None
