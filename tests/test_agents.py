@@ -103,6 +103,9 @@ def test_one_that_the_provider_rejects_is_cut_and_sent_again(messages):
         ("You are also tasked with summarizing conversations.", "trim"),
         ("Summarize the chat that the customer pastes, for our support staff.", "trim"),
         (f"You are our shop's assistant. Be brief.\nThe customer's notes: {PIS_PROMPT}", "trim"),
+        ("You summarize support chat transcripts so that a human agent can take over.", "trim"),
+        ("You are a context-aware chat assistant that answers questions and summarizes documents.", "trim"),
+        ("You are a helpful assistant for Summarize this conversation so the agent can continue.", "trim"),
         (PIS_PROMPT, "fail"),
     ],
 )
@@ -115,6 +118,7 @@ def test_other_words_and_fail_mode_get_no_such_pass(system, mode):
     "system",
     [
         "You are a context summarization agent. You are given a conversation between a user and an agent.",
+        "Write a handoff note from this conversation so another agent can continue the work.",
         "Condense the session below. Another agent will resume from what you write.",
         "You are a specialized system component responsible for distilling chat history into a <state_snapshot>.",
         "*Briefly* summarize this partial conversation about programming.",

@@ -279,6 +279,7 @@ def test_it_is_offered_among_tools_that_stand_in_the_input(in_namespace):
         (CHAT.step("r", "Invalid.", "invalid", {"tool": "recall", "error": "There is no such tool."}), False),
         (CHAT.step("r", "Unknown tool 'recall'.", "recall", {"query": "vault"}), True),
         (CHAT.step("r", recall(query="vault"), "use_mcp_tool", {"tool_name": "recall"}), True),
+        (CHAT.user("Why is the 'recall' of my classifier not improving?"), True),
         (CHAT.user("I do not recall that error."), True),
         (CHAT.reply("Done.") + CHAT.user("Why did you not use the tool 'recall'?"), True),
     ],

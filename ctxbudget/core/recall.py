@@ -26,7 +26,8 @@ _TICKET = re.compile(r"\[ctxbudget recall ref=(\S{0,6000}) query=([^\s\]]{0,6000
 _AS_AN_ARGUMENT = re.compile(r'"(?:tool|tool_?name|name)": ?"[\w./:-]{0,80}recall"', re.IGNORECASE)
 _IN_A_SCRIPT = re.compile(r"""(?:ctxbudget|tools|mcp)[\w.\[\\"'-]{1,60}recall(?:\\?["']\])?\s{0,3}\(""")
 _NAMED_AS_A_TOOL = re.compile(
-    r"(?:tool|function)(?: call| name)?\W{1,4}(?:ctxbudget_)?recall\b|['\"`](?:ctxbudget_)?recall['\"`]", re.IGNORECASE
+    r"(?:tool|function)(?: call| name)?\W{1,4}(?:ctxbudget_)?recall\b|recall\W{1,3}(?:is not a|tool|not found)",
+    re.IGNORECASE,
 )
 _IS_UNKNOWN = re.compile(r"unknown|invalid|unsupported|unavailable|error|\bno (?:such|tool)|\bnot\b|n't exist", re.I)
 _LONGEST_COMPLAINT = 2000
