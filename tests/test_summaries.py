@@ -327,6 +327,9 @@ GOOD = "The customer asked about late orders and refunds, and support checked th
     "refusal",
     [
         "I'm sorry, but I can't help with summarizing this conversation about orders and refunds.",
+        "This conversation contains customer orders and refunds, so I can't provide a summary.",
+        "Unfortunately, this conversation about late orders cannot be summarized.",
+        f"I'm sorry, but I can't summarize this conversation. {prose(150)}",
         "That goes against my guidelines.",
         "Bu konuda yardımcı olamam.",
         "抱歉，我无法总结这段对话。",

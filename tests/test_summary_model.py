@@ -167,7 +167,10 @@ def test_terms_are_told_from_what_stands_beside_them():
     guardrail = {"guardrailIdentifier": "g", "streamProcessingMode": "sync"}
     extra = {"thinking": {"type": "adaptive"}, "anthropic_beta": ["b"]}
     body = {"modelId": "m", "guardrailConfig": guardrail, "additionalModelRequestFields": extra}
-    assert call_terms(body | {"prompt_cache_options": {"prewarm": True}}) == {
+    assert call_terms(
+        body | {"prompt_cache_options": {"prewarm": True}, "generationConfig": {"routingConfig": 1, "topK": 2}}
+    ) == {
+        "generationConfig": {"routingConfig": 1},
         "guardrailConfig": {"guardrailIdentifier": "g"},
         "additionalModelRequestFields": {"anthropic_beta": ["b"]},
     }

@@ -45,4 +45,7 @@ def call_terms(body: JSON) -> JSON:
             value = call_terms(value) or None
         if name not in _LEFT_OUT and value is not None:
             terms[key] = value
+        elif name == "generationconfig" and isinstance(value, dict):
+            routing = {inner: each for inner, each in value.items() if _spelled_alike(inner) == "routingconfig"}
+            terms |= {key: routing} if routing else {}
     return terms

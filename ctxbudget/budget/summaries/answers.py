@@ -26,6 +26,12 @@ _DECLINES = re.compile(
     r"|извините|простите|к сожалению|(?:я )?не могу|很?抱歉|对不起|我无法|我不能|申し訳|죄송)",
     re.IGNORECASE,
 )
+_DECLINES_THE_JOB = re.compile(
+    r"[^\n\"\u201c]{0,160}?(?:\bI(?:.m| am)? (?:can.?t|cannot|won.t|will not|unable to|not (?:able|going) to) "
+    r"(?:\w+ ){0,4}(?:summar|assist|comply|fulfil|help)|can(?:not|.t) be (?:summari[sz]ed|fulfilled))",
+    re.IGNORECASE,
+)
+"""Near the start and outside any quotation, this is a refusal however long it goes on."""
 _TERMS_OF_A_SUMMARY, _CARRIED_ON = 8, 0.15
 """A summary with at least that many terms is not replaced by a short text that has less than this share of them."""
 
@@ -48,7 +54,8 @@ def summary_from(answer: str, earlier: str) -> str:
         text = wrapped["tagged"].strip()
     text = _OFFER.sub("", _PREAMBLE.sub("", text)).strip()
     text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
-    if not text or (len(text) <= _LONGEST_REFUSAL and (_DECLINES.match(text) or _forgets(text, earlier))):
+    is_short_refusal = len(text) <= _LONGEST_REFUSAL and (_DECLINES.match(text) or _forgets(text, earlier))
+    if not text or is_short_refusal or _DECLINES_THE_JOB.match(text):
         raise NoSummary
     return text
 
@@ -61,7 +68,7 @@ def _without_reasoning(answer: str) -> str:
 
 
 def _forgets(text: str, earlier: str) -> bool:
-    """This is how a refusal shows in any words and any language."""
+    """Whether a text has next to nothing of the earlier summary. That shows a refusal whose words are not known."""
     known = terms_of(earlier).keys()
     return len(known) >= _TERMS_OF_A_SUMMARY and len(known & terms_of(text).keys()) < _CARRIED_ON * min(
         len(known), len(terms_of(text)) or 1
