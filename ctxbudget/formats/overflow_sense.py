@@ -47,11 +47,11 @@ _TOO_LITTLE = re.compile(r"too (?:low|small|short|few)|must be (?:more|greater|l
 _REPLY_LIMIT = re.compile(
     r"max(?:imum)?[ _]?(?:(?:completion|output|new|gen)[ _]?)?(?:tokens|gen_len)(?! (?:allowed|per|is|of|limit))"
     r"|max(?:imum)?[ _]?(?:completion|output|response|reply)|(?:output|completion|response|reply) (?:token|length)"
-    r"|max_?tokens|num_predict|n_predict",
+    r"|max_?tokens|tokens to generate|can generate|num_predict|n_predict",
     re.IGNORECASE,
 )
 _SIZE_OF_A_PROMPT = re.compile(
-    r"(?:input|prompt|messages|conversation|history)(?![.\[]\d| request| validation| parameter| should)(?<!your input)",
+    r"(?:input|prompt|messages|conversation|history)(?![.\[]\d| request| validation| parameter| should)(?<!your input)(?<!invalid input)",
     re.IGNORECASE,
 )
 _ONE_ATTACHMENT = re.compile(
@@ -122,4 +122,7 @@ def means_too_long(message: str) -> bool:
 def means_one_thing_is_too_large(message: str) -> bool:
     """Whether the limit is on the reply or on a single attachment. A shorter history does not help with those."""
     is_about_the_reply = _REPLY_LIMIT.search(message) and not _SIZE_OF_A_PROMPT.search(message)
-    return bool(is_about_the_reply or (_ONE_ATTACHMENT.search(message) and not _ALL_TOGETHER.search(message)))
+    is_per_file = re.search(r"per[ -](?:image|file|document)", message, re.IGNORECASE)
+    return bool(
+        is_about_the_reply or is_per_file or (_ONE_ATTACHMENT.search(message) and not _ALL_TOGETHER.search(message))
+    )

@@ -100,7 +100,10 @@ def read_rejection(status: int | None, body: Any, request: JSON, max_output: int
     opening = message[:_LONGEST_MESSAGE]
     if media := media_cap_in(opening):
         return TooLong(media=media)
-    if (status == _TOO_LARGE or means_too_long(opening)) and not means_one_thing_is_too_large(opening):
+    # A message with no figures but the reply's limit and a lower one is about the reply, in whatever words.
+    sizes = sorted({*map(to_number, figures_in(opening))})
+    is_one_thing = sizes[1:] == [max_output] or means_one_thing_is_too_large(opening)
+    if (status == _TOO_LARGE or means_too_long(opening)) and not is_one_thing:
         over = _OVER_A_CAP.search(opening)
         size, cap = map(to_number, over.groups()) if over else (1, 1)
         if over and 0 < cap < size and not _occurs_in(request, over[0]):
