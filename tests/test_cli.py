@@ -141,7 +141,10 @@ def test_check_reads_a_list_of_tools_however_it_is_wrapped(run, tmp_path, model)
         ([{"role": "user", "text": "Hello"}], "messages[0] is no message"),
         ([], "no messages and no tools"),
         ([{"name": "f", "description": "Does.", "args": SCHEMA}], "the tool at [0]"),
-        ({"messages": CHAT.user("Hi"), "tools": MCP_TOOLS}, "tools[0] is no tool"),
+        ({"messages": CHAT.user("Hi"), "tools": MCP_TOOLS}, "tools[0]: openai.chat has no field 'inputSchema'"),
+        ({"messages": CHAT.user("Hi"), "tools": [prose(200)]}, "tools[0]: it is no tool"),
+        ([{"name": "f", "description": "Does.", "args": {"q": {"description": prose(200)}}}], "the tool at [0]"),
+        ({"messages": [{"role": "user", "content": "Hi", "parts": [{"text": prose(200)}]}]}, "no field 'parts'"),
         ({"messages": CHAT.user("Hi"), "system_prompt": prose(200)}, "no field 'system_prompt'"),
     ],
 )

@@ -1,15 +1,16 @@
 """Read a prompt that was saved in a file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ctxbudget.cli.unread import has_schema
+from ctxbudget.cli.unread import unread_in_tool
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.files import read_data, read_text
 from ctxbudget.core.errors import InvalidRequest
 from ctxbudget.core.parts import JSON, Tool
-from ctxbudget.core.tree import obj
+from ctxbudget.core.tree import obj, parsed, string, without
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import all_formats, format_named, usual_format
 from ctxbudget.formats.base import Format
@@ -61,10 +62,10 @@ def _only_tools(data: Any) -> list[Tool]:
 
 def _read_tool(entry: JSON, position: int) -> list[Tool]:
     """A definition in MCP's form or any provider's. The reading that finds its schema is the right one."""
-    own = entry | {"parameters": entry["inputSchema"]} if "inputSchema" in entry else entry
-    for tools in (list(fmt.tools([own])) for fmt in all_formats()):
-        if any(tool.name and not tool.builtin and (tool.schema or not has_schema(entry)) for tool in tools):
-            return tools
+    own = without(entry, "inputSchema") | {"parameters": entry["inputSchema"]} if "inputSchema" in entry else entry
+    for fmt in all_formats():
+        if not unread_in_tool(own, fmt) and not any(each.builtin for each in fmt.tools([own])):
+            return [replace(each, schema=obj(each.schema) or parsed(string(each.schema))) for each in fmt.tools([own])]
     raise InvalidRequest(f"the tool at [{position}] is in no form that ctxbudget reads.")
 
 

@@ -3,17 +3,21 @@
 A call can leave that to the provider, which rejects it. In CI, nothing else would notice.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import leaves, obj, seq, without
 from ctxbudget.counters.local import CountedRequest
+from ctxbudget.formats.base import Format
 
 _PROSE = 100
 """Characters of text with spaces from which a field is taken for a part of the prompt, and not for a setting."""
-_NEVER_READ = ("metadata", "client_metadata", "requestMetadata", "labels", "$comment")
-"""Fields for the caller's own notes, which no model sees."""
+_NEVER_READ = {
+    "metadata", "client_metadata", "requestMetadata", "labels", "$comment", "_meta", "annotations", "icons", "title",
+    "outputSchema", "output_schema", "summary", "provider_specific_fields", "reasoning", "reasoning_content",
+}  # fmt: skip
+"""Fields that are for the caller, or that repeat another. No model reads them."""
 
 
 def unread_parts(request: CountedRequest) -> Iterator[str]:
@@ -22,16 +26,32 @@ def unread_parts(request: CountedRequest) -> Iterator[str]:
     if len(request.items) == 1 and not (request.messages[0].size or request.settings.tools or request.held):
         yield "has no messages and no tools"
     for position, item in enumerate(request.items[1:]):
-        parts = fmt.read(item).parts
-        if not any(part.text or part.kind != "text" for part in parts) and _holds_words(item):
-            yield f"{key}[{position}] is no message of {fmt.api}: it has {_listed(item)}"
+        if not any(part.text or part.kind != "text" for part in fmt.read(item).parts) and _holds_words(item):
+            yield f"{key}[{position}] is no message of {fmt.api}: it has the keys {', '.join(item):.100}"
+        yield from (f"{key}[{position}]: {each}" for each in _unread_fields(item, fmt.read, fmt.api))
     for position, entry in enumerate(seq(request.settings.tools)):
-        if has_schema(entry) and not any(tool.schema or tool.builtin for tool in fmt.tools([entry])):
-            yield f"tools[{position}] is no tool of {fmt.api}: it has {_listed(obj(entry))}"
-    read = fmt.settings(body)
-    for name in (each for each in body if each not in (key, fmt.system_key_in(body), *_NEVER_READ)):
-        if (_has_prose(body[name]) or has_schema(body[name])) and fmt.settings(without(body, name)) == read:
-            yield f"{fmt.api} has no field {name!r:.40}, so its text would not be counted"
+        yield from (f"tools[{position}]: {each}" for each in unread_in_tool(entry, fmt))
+    others = {name: value for name, value in body.items() if name not in (key, fmt.system_key_in(body))}
+    yield from _unread_fields(others, fmt.settings, fmt.api)
+
+
+def unread_in_tool(entry: Any, fmt: Format) -> list[str]:
+    """Each thing in a tool's definition that a format would not count. The provider's own tools have fixed sizes."""
+    tools = list(fmt.tools([entry]))
+    if not (tools and isinstance(entry, dict) and all(each.name or each.builtin for each in tools)):
+        return [f"it is no tool of {fmt.api}"]
+    if any(each.builtin for each in tools) and ("type" in entry or not has_schema(entry)):
+        return []
+    inner = next((key for key in ("function", "toolSpec") if obj(entry.get(key))), None)
+    fields = entry[inner] if inner else entry
+    return list(_unread_fields(fields, lambda each: list(fmt.tools([{inner: each} if inner else each])), fmt.api))
+
+
+def _unread_fields(value: JSON, read: Callable[[JSON], object], api: str) -> Iterator[str]:
+    """Those with text or a schema, without which an object is read just the same."""
+    for name in (each for each in value if each not in _NEVER_READ):
+        if (_has_prose(value[name]) or has_schema(value[name])) and read(without(value, name)) == read(value):
+            yield f"{api} has no field {name!r:.40}, so its text would not be counted"
 
 
 def has_schema(value: Any) -> bool:
@@ -47,7 +67,3 @@ def _holds_words(item: JSON) -> bool:
 
 def _has_prose(value: Any) -> bool:
     return sum(len(text) for _, text in leaves(value) if " " in text or not text.isascii()) >= _PROSE
-
-
-def _listed(entry: JSON) -> str:
-    return f"the keys {', '.join(entry):.100}"
