@@ -18,7 +18,8 @@ _GIVES_THE_JOB = re.compile(
 """It has to be the prompt's first words, where an app does not put anything that its user typed."""
 _FOR_AN_AGENT = re.compile(
     r"context[ -](?:summar|compact|compress|window|aware|limit)|state[ _](?:summary|snapshot)|partial conversation"
-    r"|(?<!human )(?<!support )\b(?:agent|assistant|model|LLM)\b[^.]{0,60}\b(?:continu|resum|go on|carry on|pick up|take over|memory)"
+    r"|(?<!human )(?<!support )\b(?:agent|assistant|model|LLM)\b[^.]{0,60}"
+    r"\b(?:continu|resum|go on|carry on|pick up|take over|memory)"
     r"|(?:continu|resum)\w+ (?:the|its|this) (?:work|task|conversation|session)",
     re.IGNORECASE,
 )

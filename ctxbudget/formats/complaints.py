@@ -17,7 +17,8 @@ _OF_A_TEMPLATE = re.compile(r"jinja|chat template|roles must alternate", re.IGNO
 _OF_A_POLICY = re.compile(
     r"guardrail|content[ _-]?(?:filter|management|moderation|safety|exists risk|blocked)|polic(?:y|ies)|moderat"
     r"|violat\w+ .{0,40}(?:guideline|terms)|responsible ?ai|model ?armor|flagged|jailbreak|injection|\bpii\b|\bdlp\b"
-    r"|prohibited|inappropriate|harmful|unsafe|toxic|(?<!case.)sensitive|safety(?![ _]?(?:ack|settings|identifier|checks))"
+    r"|prohibited|inappropriate|harmful|unsafe|toxic|(?<!case.)sensitive"
+    r"|safety(?![ _]?(?:ack|settings|identifier|checks))"
     r"|\b(?:blocked|blocklist|banned|denied|disallowed|detected in)\b|invalid_prompt|data_?inspection|敏感|违规|不安全",
     re.IGNORECASE,
 )

@@ -51,7 +51,8 @@ _REPLY_LIMIT = re.compile(
     re.IGNORECASE,
 )
 _SIZE_OF_A_PROMPT = re.compile(
-    r"(?:input|prompt|messages|conversation|history)(?![.\[]\d| request| validation| parameter| should)(?<!your input)(?<!invalid input)",
+    r"(?:input|prompt|messages|conversation|history)(?![.\[]\d| request| validation| parameter| should)"
+    r"(?<!your input)(?<!invalid input)",
     re.IGNORECASE,
 )
 _ONE_ATTACHMENT = re.compile(
