@@ -3,6 +3,7 @@
 import io
 import json
 
+import httpx2
 import pytest
 
 from ctxbudget.cli import main
@@ -78,14 +79,19 @@ def test_a_rejected_form_fails_with_the_servers_words_and_no_safety_net(examine)
 
 def test_what_a_server_lacks_is_no_failure(examine):
     provider = Provider(scale=0.85)
-    provider.dislikes = {'"tools"': "This model takes no tools"}
+    provider.dislikes = {'"tools"': "This model takes no tools", '"stream": true': "No streams"}
     checks = examine(CHAT, provider, "--yes", "--json")
-    assert [checks[name]["result"] for name in ("digest", "cut thinking", "cache")] == ["lacking"] * 3
+    assert [checks[name]["result"] for name in ("stream", "digest", "cut thinking", "cache")] == ["lacking"] * 4
     assert "takes no tools" in checks["digest"]["detail"]
 
 
 def test_a_count_over_the_bound_fails(examine):
     assert "over the bound" in examine(CHAT, Provider(scale=1.5), "--yes", status=1)
+
+
+def test_an_error_with_the_status_200_is_a_failure(examine):
+    (provider := Provider()).queue.append(httpx2.Response(200, json={"error": "Unexpected endpoint or method."}))
+    assert "Unexpected endpoint" in examine(CHAT, provider, "--yes", status=1)
 
 
 def test_it_stops_if_the_first_call_fails(examine):

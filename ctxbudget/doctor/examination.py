@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from http import HTTPStatus
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from ctxbudget.clients import seam_for, wrap
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import InvalidBudget, describe, status_of
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import dump
 from ctxbudget.counters.local import count
 from ctxbudget.doctor import sdks
 from ctxbudget.doctor.probes import Probe, Probes, contains_text
@@ -18,7 +20,8 @@ from ctxbudget.doctor.samples import Samples
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.complaints import calls_it_invalid, quotation_of
 from ctxbudget.formats.output_limit import name_in, output_limit_name
-from ctxbudget.formats.rejections import TooLong, body_of
+from ctxbudget.formats.rejections import HTTPStatusError, TooLong, body_of
+from ctxbudget.formats.streams import has_text
 from ctxbudget.ledger.prices import price_list
 from ctxbudget.ledger.record import CallRecord
 
@@ -127,7 +130,8 @@ class Examination:
         outcome = self._send(probe := self._probes.streamed())
         if outcome.record and not outcome.error and not outcome.record.actual:
             return Check(probe.name, "lacking", "its streams report no usage")
-        return self._judged(probe, outcome)
+        check = self._judged(probe, outcome)  # Nothing in it was cut.
+        return check._replace(result="lacking") if check.result == "rejected" else check
 
     def _form(self, probe: Probe) -> Check:
         """A request that is rejected uncut as well shows only what the server lacks."""
@@ -200,6 +204,8 @@ class Examination:
             return _Outcome(next(iter(records), None), {}, error)
         finally:
             self.records += records
+        if not (probe.stream or has_text(reply) or (records and records[0].usage)):
+            return _Outcome(next(iter(records), None), {}, HTTPStatusError(HTTPStatus.OK, dump(reply)))
         return _Outcome(next(iter(records), None), reply)
 
     def _note_summary_error(self, error: Exception) -> None:
