@@ -33,7 +33,7 @@ def test_a_file_loads_however_it_was_saved(tmp_path, name, content, newline, enc
     (tmp_path / name).write_text(content, encoding, newline=newline)
     budget = Budget.load(tmp_path / name)
     assert budget.model_dump() == Budget(**DESIGN).model_dump()
-    assert (budget.compact_to, budget.mode, budget.keep_tool_results, budget.ask_provider) == (0.56, "trim", 3, "auto")
+    assert (budget.compact_to, budget.mode, budget.keep_tool_results, budget.ask_provider) == (0.44, "trim", 3, "auto")
 
 
 @pytest.mark.parametrize(

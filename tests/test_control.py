@@ -37,7 +37,7 @@ SHARED = Budget(
 
 def test_replace_lays_keys_over_and_derives_anew_what_was_not_given():
     changed = SHARED.replace(compact_at=0.4, budget={"system": 900, "retrieval": None}, models={"o3": {"window": 9000}})
-    assert (changed.compact_to, changed.budget) == (0.28, Ceilings(system=900, history=0.5))
+    assert (changed.compact_to, changed.budget) == (0.22, Ceilings(system=900, history=0.5))
     assert changed.models == {**SHARED.models, "o3": ModelSettings(window=9000)}
     assert SHARED.replace() == SHARED
 

@@ -81,7 +81,7 @@ def test_each_rung_is_used_up_before_the_next(dialect):
 
 
 def test_old_results_go_oldest_first_and_their_calls_stay(dialect):
-    made = plan(dialect.request(agent(dialect, 20)), room(9000, compact_to=0.5), dialect.api)
+    made = plan(dialect.request(agent(dialect, 20)), room(9000), dialect.api)
     kept = numbers("RESULT", made)
     assert kept == list(range(kept[0], 20))
     assert 3 < len(kept) < 20
@@ -91,17 +91,17 @@ def test_old_results_go_oldest_first_and_their_calls_stay(dialect):
 
 
 def test_compaction_starts_at_its_threshold_and_goes_down_to_its_target():
-    budget = room(10_000, compact_at=0.8, compact_to=0.5)
+    budget = room(10_000)
     sizes = [plan(CHAT.request(chat(CHAT, turns, 160)[:-2], tools=()), budget).after.tokens for turns in range(40, 90)]
     assert 7750 < max(sizes) <= 8000
-    assert 4600 < min(sizes) <= 5150
+    assert 4000 < min(sizes) <= 4550
 
 
 @pytest.mark.parametrize("big", ["system", "results"])
 def test_what_compaction_must_spare_does_not_wipe_the_history(big):
     results = agent(CHAT, 3, 2200)[1:] if big == "results" else []
     request = CHAT.request(chat(CHAT, 12) + results, prose(6600 if big == "system" else 1))
-    made = plan(request, room(10_000, compact_to=0.5))
+    made = plan(request, room(10_000))
     assert len(numbers("SAY", made)) >= 6
     assert numbers("RESULT", made)[-1:] == [2] * bool(results)
 
@@ -212,7 +212,7 @@ def test_gemini_keys_keep_their_case():
         "parts": [{"function_response": {"name": "f", "id": "7", "response": {"x": prose(900)}}}],
     }
     request = {"system_instruction": {"parts": {"text": "S"}}, "contents": GEMINI.user("Q") + [call, result] * 6}
-    sent = plan(request, room(5800, compact_to=0.5), model=GEMINI.model).request
+    sent = plan(request, room(5800), model=GEMINI.model).request
     assert sent.keys() == request.keys()
     assert sent["contents"][1] == call
     assert sent["contents"][2]["parts"][0]["function_response"].keys() == {"name", "id", "response"}

@@ -21,10 +21,10 @@ BUDGET = room(40_000)
 BINDING = "claude-opus-5-5"
 
 
-def assert_cache_stable(bill, room_used=0.6):
+def assert_cache_stable(bill):
     assert bill.prefix_share >= 0.92
     assert bill.relative_cost <= 0.75
-    assert bill.room_used >= room_used
+    assert bill.room_used >= 0.55
 
 
 def test_an_agents_cuts_keep_the_cache(dialect):
@@ -43,7 +43,7 @@ def test_learning_does_not_make_them_jitter(model, scale):
         return made
 
     # An unknown model's count has a wide bound, for which room is left.
-    assert_cache_stable(Bill.of(agent_calls(CHAT), learning), room_used=0.55)
+    assert_cache_stable(Bill.of(agent_calls(CHAT), learning))
 
 
 @pytest.mark.parametrize("keeps", [True, False], ids=["kept in the history", "sent once"])

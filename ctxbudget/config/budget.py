@@ -82,15 +82,15 @@ def _check_room(key: str, reserved: int, window: int | None) -> None:
 
 
 def default_compact_to(compact_at: float) -> float:
-    """It keeps the room about two thirds full, with a cut every few dozen steps."""
-    return round(compact_at * 0.7, 6)
+    """Where a cut stops. A deeper cut loses more facts, and a shallower one loses the cache too often."""
+    return round(compact_at * 0.55, 6)
 
 
 class Budget(Table):
     """Limits on what is sent to a model.
 
     >>> Budget(window=200_000, reserved_output=8_000, budget={"history": 90_000}).compact_to
-    0.56
+    0.44
     """
 
     schema_: Annotated[StrictStr | None, Field(alias="$schema", repr=False, exclude=True)] = None
@@ -103,8 +103,7 @@ class Budget(Table):
     compact_at: Share = 0.8
     """The share of the room at which compaction starts."""
     compact_to: Share = Field(default_factory=lambda keys: default_compact_to(keys.get("compact_at", 0.8)))
-    """The share of the room at which compaction stops. The default is 70% of `compact_at`, and
-    less while a conversation is too short to repay the cache that a cut loses."""
+    """The share of the room at which compaction stops. The default is 55% of `compact_at`."""
     mode: Mode = "trim"
     """`trim` cuts; `fail` raises and never cuts; `observe` only records what would happen."""
     keep_tool_results: Tokens = 3

@@ -7,7 +7,7 @@ draft.py             a conversation with cuts made in it
 working_set.py       what a cut has to spare
 rungs.py, ladder.py  what goes first, and how far a cut goes
 history.py           the lowest rungs, which drop steps
-cutter.py, bill.py   the cuts of one call
+cutter.py            the cuts of one call
 replay.py            the calls of a conversation, each cut in turn
 fresh.py             what only the last call decides
 

@@ -9,7 +9,6 @@ from ctxbudget.core.cut import Reason
 from ctxbudget.core.message import Placed
 from ctxbudget.core.size import NOTHING, TOKENS, UPPER, Caps, Size
 from ctxbudget.policies import shares
-from ctxbudget.policies.bill import Bill
 from ctxbudget.policies.draft import Draft, Item
 from ctxbudget.policies.fresh import shorten_evenly
 from ctxbudget.policies.ladder import Ladder
@@ -31,14 +30,13 @@ class Overflow(NamedTuple):
 class Cutter:
     """Brings a draft within its limits at one call."""
 
-    def __init__(self, draft: Draft, work: WorkingSet, ladder: Ladder, thresholds: Thresholds, bill: Bill) -> None:
+    def __init__(self, draft: Draft, work: WorkingSet, ladder: Ladder, thresholds: Thresholds) -> None:
         self._draft, self._work, self._ladder, self._thresholds = draft, work, ladder, thresholds
         self._hard, self._floor = thresholds.hard, work.floor_with()
         self._space = thresholds.space_beside(self._floor)
         # A large request does not take the share of earlier words, which would then be lost for good.
         self._words = thresholds.space_beside(self._floor - draft.total(work.asked())) * shares.WORDS
-        self._bill = bill
-        self._usual_recap_room = self._kept(self._space, 0, 0)
+        self._usual_recap_room = draft.rules.compact_to * self._space
 
     @functools.cached_property
     def _holds(self) -> set[Item]:
@@ -80,15 +78,6 @@ class Cutter:
         reason: Reason = "compaction" if measure == TOKENS else reason_for(measure)
         return Goal(measure, limit, target, reason, self._space, self._words, spared)
 
-    def _kept(self, limit: float, spared: int, floor: int) -> float:
-        """What a cut leaves beside the spared steps. Those too are written to the cache again."""
-        rules, free = self._draft.rules, limit - spared
-        if not rules.minds_bill:
-            return rules.compact_to * free
-        repaid = self._bill.affordable(self._floor.tokens) - (spared - floor)
-        lasting = rules.compact_at * free - self._bill.growth_between_cuts(self._floor.tokens)
-        return min(rules.compact_to * free, max(min(repaid, lasting), shares.DEEPEST * free))
-
     def _restore(self) -> None:
         """Bring back what is needed again, and what gave way to a large request that is now over."""
         draft, work, ladder = self._draft, self._work, self._ladder
@@ -111,7 +100,7 @@ class Cutter:
         # Both shares are of what is not spared, so that a cut lasts however much that is.
         # It also waits for as long as the last few results are what fills the room, though it will not spare them all.
         recent = min(self._work.floor_with(self._working | self._work.recent(math.inf)).tokens, room)
-        start, kept = recent + at * (room - recent), self._kept(room, spared, self._floor.tokens)
+        start, kept = recent + at * (room - recent), self._draft.rules.compact_to * (room - spared)
         self._ladder.descend(self._goal(TOKENS, self._spared, limit=start, target=spared + kept), recap_room=kept)
 
     def _meet_all(self) -> None:
@@ -128,7 +117,7 @@ class Cutter:
                 rung.take(self._goal(measure, self._working))
             self._cut_newest(measure, newest_share, self._holds)
         spared = min(self._work.floor_with(self._spared)[measure], limit)
-        kept = self._kept(limit, spared, self._floor[measure])
+        kept = draft.rules.compact_to * (limit - spared)
         if measure == UPPER:
             recap_room = kept * draft.rules.notes.excerpt.tokens / draft.rules.notes.excerpt.upper
         else:

@@ -55,7 +55,7 @@ class Draft:
         summary, recap: What is set aside for those. `host` is the result that the recap heads.
         cut_points: Each time that history was dropped.
         revision: A hash of the cuts, under which what is written from them can be cached.
-        last_changed: The index of the last message that they touch. `touched` has those of the cuts of this call.
+        last_changed: The index of the last message that they touch.
         changed_at_call: The `position` of the latest cut. What is written may depend on any message before it.
         refitted: The pieces that `fresh.py` has edited. None of the above covers them.
     """
@@ -90,7 +90,6 @@ class Draft:
     last_changed: int = 0
     changed_at_call: int = 0
     first_dropped: int = 0
-    touched: set[int] = field(default_factory=set)
     refitted: list[Placed] = field(default_factory=list)
 
     def copy(self) -> "Draft":
@@ -251,7 +250,6 @@ class Draft:
         self.revision, self.last_changed = hash((self.revision, index)), max(self.last_changed, index)
 
     def _changed(self, index: int, *how: object) -> None:
-        self.touched.add(index)
         self.revision, self.last_changed = hash((self.revision, index, how)), max(self.last_changed, index)
         self.changed_at_call = self.position
         self.unsign_after(index)
@@ -260,7 +258,6 @@ class Draft:
         """The recap is spread over all gaps, so it changes from the first on."""
         self.revision = hash((self.revision, how))
         if self.dropped:
-            self.touched.add(self.first_dropped)
             self.changed_at_call = self.position
             self.unsign_after(self.first_dropped - 1)
 

@@ -13,7 +13,6 @@ from ctxbudget.core.message import Placed
 from ctxbudget.core.size import UPPER, Size
 from ctxbudget.core.steps import Step, StepReader
 from ctxbudget.policies import shares
-from ctxbudget.policies.bill import Bill
 from ctxbudget.policies.cutter import Cutter, Overflow
 from ctxbudget.policies.draft import Draft, Question
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
@@ -47,7 +46,7 @@ class Replay:
         self.draft, self.thresholds = Draft(rules, head), Thresholds(rules)
         self.overflow: Overflow | None = None
         self.room_wanted: int | None = None
-        self._rules, self._reader, self._bill = rules, StepReader(), Bill(head.tokens)
+        self._rules, self._reader = rules, StepReader()
         self._work, self._ladder = WorkingSet(self.draft), Ladder(self.draft)
         self._patterns: set[bytes] = set()  # Those of the captions and reminders so far.
         self._chunks: dict[str, list[Placed]] = {"user": [], "model": []}  # The fresh ones, by their kind of step.
@@ -97,7 +96,6 @@ class Replay:
             if step.locked or message.role in ("system", "fixed"):
                 work.fixed += message.core
             self._since_pins += message.size.tokens
-            self._bill.whole += message.size.tokens - message.size["retrieval"]
             for piece in message.pieces:
                 if (index, piece) in never_cut or (message.role == "system" and piece.kind != "chunk"):
                     work.fix((index, piece))
@@ -184,7 +182,6 @@ class Replay:
                 draft.unsign_after(after)
         if rules.cut_point and previous < rules.cut_point.position:
             if position < rules.cut_point.position:
-                self._bill.calls += 1
                 return
             self._cutter().repeat_cut(rules.cut_point.end)
         over = self.thresholds.hard.passed_by(draft.size)
@@ -193,13 +190,12 @@ class Replay:
         if not is_quiet or work.wanted_back or (self._ladder.history.gave_way and not work.responses):
             self._limit_pins()
             self.overflow = self._cutter().run()
-        self._bill.add_call(draft, previous)
         self._remind()
         self._follow_question()
         self._follow_fresh([] if is_quiet else self.oversized())
 
     def _cutter(self) -> Cutter:
-        return Cutter(self.draft, self._work, self._ladder, self.thresholds, self._bill)
+        return Cutter(self.draft, self._work, self._ladder, self.thresholds)
 
     def _limit_pins(self) -> None:
         """Pins and memory of earlier messages that pass their share or their ceiling become ordinary words."""

@@ -55,7 +55,6 @@ class Rules:
 
     Attributes:
         ceilings: Pairs of a measure and its cap.
-        minds_bill: A cut may go below `compact_to`, as that is the default. See `bill.py`.
         compacts: False where the server has been asked to do that.
         remind_every: The tokens after which pinned text is repeated, or 0.
         recall_tokens: The most that a new question may bring back.
@@ -73,7 +72,6 @@ class Rules:
     keep_results: int
     compacts: bool
     notes: NoteSizes
-    minds_bill: bool = True
     protected_tools: tuple[str, ...] = ()
     remind_every: int = 0
     recall_tokens: int = 0

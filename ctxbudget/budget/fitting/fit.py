@@ -12,7 +12,7 @@ from ctxbudget.budget.fitting.signatures import first_invalid_thinking
 from ctxbudget.budget.writing.arrange import arrange, with_recall_tool, without_citations
 from ctxbudget.budget.writing.rewrite import Outgoing, note_sizes, rewrite
 from ctxbudget.budget.writing.texts import Texts
-from ctxbudget.config.budget import Budget, default_compact_to
+from ctxbudget.config.budget import Budget
 from ctxbudget.core import notes
 from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
@@ -250,7 +250,6 @@ class _Fitter:
             ceilings=tuple(self._limits.ceilings.items()),
             compact_at=budget.compact_at,
             compact_to=budget.compact_to,
-            minds_bill=budget.compact_to == default_compact_to(budget.compact_at),
             keep_results=budget.keep_tool_results,
             compacts=not request.settings.managed,
             notes=note_sizes(request.fmt, request.profile, request.recall_tool),
