@@ -31,11 +31,10 @@ def writing(dialect, number, content, result="ok"):
     return dialect.step(f"w{number}", result, "write_file", {"path": f"billing/part{number}.py", "content": content})
 
 
-def digest_of(result, later=()):
+def digest_of(result):
     messages = (
         CHAT.user("TASK")
         + CHAT.step("a", result)
-        + list(later)
         + CHAT.step("b", prose(6000))
         + CHAT.step("d", "ok")
         + CHAT.step("e", prose(200))
@@ -108,7 +107,7 @@ def test_tool_output_that_comes_as_user_messages_is_cut_as_such(form):
     kept = text(plan(CHAT.request(messages, tools=()), room(5000)).request)
     assert prose(900) in kept
     assert "src/file_20.py" in kept
-    assert "cat src/file_36.py" in kept
+    assert "cat src/file_38.py" in kept
 
 
 def test_a_person_who_pastes_a_log_after_code_is_still_the_person():
@@ -150,12 +149,13 @@ def test_messages_of_different_people_are_not_joined():
 # Digests
 
 
-def test_a_digest_says_how_big_it_was_and_keeps_errors_and_what_the_model_used():
+def test_a_digest_says_how_big_it_was_and_keeps_errors():
     lines = [f"2026-01-01 worker ready to take job number {'x' * (n % 7)}" for n in range(400)]
     lines[150], lines[250] = "ERROR: disk quota exceeded on /var/spool", "lease granted: lease_7f3a9 for tenant blue"
-    digest = digest_of("\n".join(lines), CHAT.reply("Renewing lease_7f3a9.") + CHAT.user("Go on."))
+    digest = digest_of("\n".join(lines))
     assert re.match(r"\[Result of \d,\d{3} tokens", digest)
-    assert {lines[150], lines[250]} <= set(digest.splitlines())
+    assert lines[150] in digest.splitlines()
+    assert "lease_7f3a9" in digest
 
 
 def test_code_is_never_rewritten():
@@ -347,11 +347,3 @@ def test_a_result_that_a_later_one_only_points_to_stays(dialect):
     first = dialect.step("first", CODE[:2500], "read")
     again = dialect.step("again", "File unchanged since the last read.", "read", {"query": "orders", "offset": 1})
     assert text(first)[1:-1] in sent(dialect, dialect.user("TASK") + first + working(dialect) + again, 7000)
-
-
-def test_an_earlier_read_of_the_same_thing_goes_before_an_older_current_one():
-    reads = [("a.py", CODE[:3000]), ("b.py", CODE[3000:6000]), ("b.py", CODE[3100:6100])]
-    steps = [CHAT.step(f"r{n}", code, "read", {"path": path}) for n, (path, code) in enumerate(reads)]
-    request = CHAT.request(CHAT.user("TASK") + list(itertools.chain(*steps)) + CHAT.step("last", "ok"))
-    made = plan(request, room(count(request).tokens, compact_at=0.95, compact_to=0.9))
-    assert [step[1] in made.request["messages"] for step in steps] == [True, False, True]

@@ -171,12 +171,11 @@ def test_for_a_hard_limit_kept_results_go_before_any_history():
     assert (numbers("RESULT", made), numbers("SAY", made)) == ([2], [0, 1])
 
 
-def test_the_first_message_goes_last_and_comes_back():
+def test_the_first_message_goes_last():
     messages = CHAT.user(f"TASK {prose(300)}") + chat(CHAT, 4)[1:-1]
     assert "TASK" in text(plan(CHAT.request(messages + CHAT.user(prose(1400))), room(2000)).request)
     messages += CHAT.user(prose(1750))
     assert "TASK" not in text(plan(CHAT.request(messages), room(2000)).request)
-    assert "TASK" in text(plan(CHAT.request(messages + CHAT.reply("A") + CHAT.user("Q")), room(2000)).request)
 
 
 @pytest.mark.parametrize("then", [[], ["And?"]])

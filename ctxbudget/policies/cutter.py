@@ -79,16 +79,13 @@ class Cutter:
         return Goal(measure, limit, target, reason, self._space, self._words, spared)
 
     def _restore(self) -> None:
-        """Bring back what is needed again, and what gave way to a large request that is now over."""
-        draft, work, ladder = self._draft, self._work, self._ladder
+        """Bring back what is needed again."""
+        work, ladder = self._work, self._ladder
         wanted, work.wanted_back = work.wanted_back, []
         ties = work.response.tied if work.response else []
         for item in wanted:
             if item in ties or item in self._working:
                 ladder.restore(item)
-        if ladder.history.gave_way and not work.responses:
-            ladder.history.restore_words()
-            ladder.history.reserve_notes(self._goal(TOKENS, set()), self._usual_recap_room if draft.dropped else 0)
 
     def _compact(self) -> None:
         """Go down the ladder early, if all but fresh retrieval has passed `compact_at`."""
@@ -138,11 +135,10 @@ class Cutter:
             "what is old": lambda: ladder.descend(sparing(self._spared, spared + kept), recap_room=recap_room),
             "recent results": lambda: ladder.descend(sparing(self._working), recap_room=recap_room),
             "the newest results, down to their share": lambda: cut_newest(newest_share, self._holds),
-            "the recap": lambda: history.drop_recap(sparing(self._working)),
+            "the recap": lambda: draft.reserve(draft.summary, NOTHING),
             "the working set": lambda: ladder.descend(sparing(needed), recap_room=0),
             "the rest of the newest results": lambda: cut_newest(0, set()),
             "steps that others need": lambda: ladder.descend(sparing(request), recap_room=0),
-            "the recap's host": lambda: history.drop_recap(sparing(request)),
             "the summary": lambda: draft.reserve(NOTHING, NOTHING),
             "the person's earlier words": lambda: history.cut_words(sparing(request)),
         }

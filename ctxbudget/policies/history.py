@@ -19,8 +19,6 @@ _BRIEF = 50
 """Tokens up to which a message is dropped last. Rules and corrections are brief, and cost little."""
 _SMALLEST_RECAP = 100
 """Tokens. Less would hold little but the heading."""
-_REGROWN = 2
-"""A recap that was squeezed is written again once it could be this many times as large."""
 _STEPS_TO_A_HOST = 20
 """How far beyond the dropped steps a result is looked for that can hold the recap."""
 
@@ -30,7 +28,6 @@ class History:
 
     Attributes:
         pastes: Long messages of the person's, wherever they stand.
-        gave_way: Messages of the person's that were dropped only for a very large request.
     """
 
     def __init__(self, draft: Draft) -> None:
@@ -43,12 +40,10 @@ class History:
         self._words = Rung(draft, self._drop_words)
         self._brief_words = Rung(draft, self._drop_words)
         self._first_words = Rung(draft, self._drop_words)
-        self.gave_way: list[Step] = []
         self.has_shortened_words = self._has_dropped_calls = False
         self._through = 0  # The message up to which steps have been dropped.
         self._words_left = 0  # The tokens of the person's words before that.
         self._worth_recapping = 0.0
-        self._kept_as_host: Step | None = None
 
     def drop(self, goal: Goal, recap_room: float, end: int | None = None) -> None:
         """The model's steps, oldest first, and the person's words among them once those outgrow their share.
@@ -90,9 +85,7 @@ class History:
             if each.kind == "model":
                 self._worth_recapping += self._recap_worth_of(each, goal)
                 self._has_dropped_calls |= bool(each.uses)
-        if self._can_stay_as_host(step, goal):
-            self._replace_host(step, goal)
-        elif not (step.kind == "user" and self._size_of_words(step)):
+        if not (step.kind == "user" and self._size_of_words(step)):
             for each in together:
                 draft.drop(each, goal.reason)
         return DONE
@@ -102,22 +95,12 @@ class History:
     def reserve_notes(self, goal: Goal, room: float) -> None:
         """Set aside the summary, and as much of some room as the recap can use. Half of that is for tools' words."""
         draft, tokens = self._draft, self._recap_tokens(goal, room)
-        if tokens and self._has_dropped_calls and not draft.host:  # No old step was small enough to stay.
+        if tokens and self._has_dropped_calls and not draft.host:
             later = (each for each in itertools.islice(self.steps.queue, _STEPS_TO_A_HOST) if not each.locked)
             draft.set_host(next(filter(None, map(self._result_in, later)), None))
         in_result, text = tokens // 2 if draft.host else 0, draft.rules.notes.excerpt
         recap = text.shrunk_to("tool_results", in_result) + text.shrunk_to("history", tokens - in_result)
         draft.reserve(draft.rules.summary if draft.dropped else NOTHING, recap)
-
-    def regrow_recap(self, goal: Goal, room: float) -> None:
-        """Give the recap its room back, if an earlier cut had to take most of that."""
-        if self._recap_tokens(goal, room) > _REGROWN * self._draft.recap.tokens:
-            self.reserve_notes(goal, room)
-
-    def drop_recap(self, goal: Goal) -> None:
-        """Give up the recap, and the step that stayed for it."""
-        self._replace_host(None, goal)
-        self._draft.reserve(self._draft.summary, NOTHING)
 
     def _recap_worth_of(self, step: Step, goal: Goal) -> float:
         draft = self._draft
@@ -135,22 +118,6 @@ class History:
         results = (each for each in pieces if each[1].section == "tool_results" and each[1].takes_preface)
         return None if any(piece.has_recap for _, piece in pieces) else next(results, None)
 
-    def _can_stay_as_host(self, step: Step, goal: Goal) -> bool:
-        """What tools said stays in a result, so the last step to be dropped stays to hold the recap of the others."""
-        draft, earlier = self._draft, self._kept_as_host
-        if step.tied or draft.messages[step.start].role != "model" or (earlier and earlier.start > step.start):
-            return False
-        return bool(self._result_in(step)) and draft.whole_size_of(step).tokens <= goal.space * shares.HOST
-
-    def _replace_host(self, step: Step | None, goal: Goal) -> None:
-        """The step that stayed until now goes, or gets back in line if it is spared."""
-        earlier, self._kept_as_host = self._kept_as_host, step
-        self._draft.set_host(self._result_in(step) if step else None)
-        if earlier and earlier in goal.spared:
-            self.steps.queue.append(earlier)
-        elif earlier and earlier not in self._draft.dropped:
-            self._draft.drop(earlier, goal.reason)
-
     # The person's words
 
     def cut_words(self, goal: Goal, is_done: Callable[[], bool] | None = None) -> None:
@@ -158,13 +125,6 @@ class History:
         if goal.measure in WITH_HISTORY:
             for rung in (self._reminders, self._long_words, self._words, self._brief_words, self._first_words):
                 rung.take(goal, is_done)
-
-    def restore_words(self) -> None:
-        """Bring back what gave way to a large request."""
-        for step in sorted(self.gave_way, key=lambda step: step.start):
-            self._draft.restore(step)
-            self._queue_words(step)
-        self.gave_way = []
 
     def _shorten_paste(self, placed: Placed, goal: Goal) -> bool:
         """So that one large paste goes alone, and takes no history with it."""
@@ -223,6 +183,4 @@ class History:
                 draft.release(placed)
         if step.kind == "user" and step not in draft.dropped:
             draft.drop(step, goal.reason)
-            if self._words_left + tokens <= goal.words:
-                self.gave_way.append(step)
         return DONE

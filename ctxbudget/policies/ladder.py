@@ -27,7 +27,6 @@ class Ladder:
         self.superseded: list[Placed] = []
         # The rungs from the top. Those of `history` follow.
         self.retrieval = Rung(draft, self.digest)
-        self.stale = Rung(draft, self.digest)
         self.results = Rung(draft, self.digest)
         self.arguments = Rung(draft, self.digest)
         self._digests = Rung(draft, self._leave_only_a_note)
@@ -44,10 +43,9 @@ class Ladder:
         if goal.now(draft) <= goal.limit:  # Otherwise every few turns of retrieval would move the history.
             return
         self._release_superseded(goal)
-        for rung in (self.stale, self.results, self.arguments, self._digests, self.history.pastes):
+        for rung in (self.results, self.arguments, self._digests, self.history.pastes):
             rung.take(goal)
-        self.history.regrow_recap(goal, recap_room)
-        least = max(goal.space * shares.WORTH_A_DROP, 0 if draft.dropped else _WORTH_A_FIRST_DROP)
+        least = 0 if draft.dropped else _WORTH_A_FIRST_DROP
         if goal.now(draft) > goal.limit or (goal.measure in WITH_HISTORY and goal.now(draft) - goal.target > least):
             self.history.drop(goal, recap_room)
 
@@ -91,7 +89,7 @@ class Ladder:
             if excess > 0:
                 excess -= placed[1].size.tokens
                 draft.release(placed)
-                self.stale.queue.append(placed)
+                self.results.queue.appendleft(placed)
         self.superseded = [each for each in self.superseded if each in draft.lasting]
 
 

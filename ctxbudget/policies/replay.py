@@ -83,7 +83,7 @@ class Replay:
         opens_with_reminder = message.appearance == "reminder" and not work.request
         if step.kind == "model":
             self._age_chunks("model")
-            ladder.stale.queue.extend(each for each in work.add_response(step) if not step.locked)
+            work.add_response(step)
         elif step.kind == "user" and (message.appearance not in NOT_A_QUESTION or opens_with_reminder):
             if work.responses:
                 self._age_chunks("user")
@@ -167,7 +167,7 @@ class Replay:
         else:  # A pin that repeats an earlier one.
             draft.demote((index, piece))
             draft.release((index, piece))
-            self._ladder.stale.queue.append((index, piece))
+            self._ladder.results.queue.appendleft((index, piece))
 
     # One call
 
@@ -187,7 +187,7 @@ class Replay:
         over = self.thresholds.hard.passed_by(draft.size)
         self.room_wanted = draft.size.upper if UPPER in over else None
         is_quiet = self.thresholds.quiet.allow(draft.settled) and not (over and self._ladder.retrieval.queue)
-        if not is_quiet or work.wanted_back or (self._ladder.history.gave_way and not work.responses):
+        if not is_quiet or work.wanted_back:
             self._limit_pins()
             self.overflow = self._cutter().run()
         self._remind()

@@ -31,6 +31,3 @@ PINS = 0.5
 limit they could have every later call refused."""
 SUPERSEDED_MEMORY = 1 / 16
 """For memory that a later message has replaced. That too may only have been typed, so the earlier does not just go."""
-
-WORTH_A_DROP = 0.03
-"""History is dropped ahead of need only if that frees this share of the space."""

@@ -4,7 +4,7 @@ Each of these takes in the one before it, and a hard limit gives them up from th
 `never_dropped`, `needed`, the holds of `keep_within`, and `recent`.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from ctxbudget.core.message import Placed
@@ -97,8 +97,8 @@ class WorkingSet:
         """Take in words of the person's that stand beside a result."""
         self._words = words
 
-    def add_response(self, step: Step) -> Iterator[Placed]:
-        """Take in a step of the model's, and give the earlier pieces that it makes stale."""
+    def add_response(self, step: Step) -> None:
+        """Take in a step of the model's."""
         messages, first = self._draft.messages, self.response if self.responses == 1 else None
         thinks_only_once = first and messages[first.start].traits.thinking and not messages[step.start].traits.thinking
         if first and thinks_only_once and self._draft.rules.keeps_first_thinking:
@@ -114,29 +114,28 @@ class WorkingSet:
                 self._hold(("tool", use.call.name), [loader])
         self.wanted_back += step.tied
         for use in step.answers:
-            yield from self._add_result(use)
+            self._add_result(use)
         for use in (*step.uses, *step.answers):
             if not use.is_open:
                 self._open.pop(use, None)
 
-    def _add_result(self, use: ToolUse) -> list[Placed]:
+    def _add_result(self, use: ToolUse) -> None:
         call, result = use.call, use.result
         subject = call.name if call.purpose == "plan" else call.subject
         earlier, pointed_to = self._latest.get(subject), self._latest.get(subject) or self._on_target.get(call.target)
         if result and result.points_back and pointed_to and pointed_to is not use and call.purpose != "plan":
             self._hold(("pointed to", call.target), [pointed_to.step, *pointed_to.pieces])
-            return []
+            return
         if earlier and earlier is not use and result and result.piece and result.piece.failed:
             # What the earlier call gave or set still holds. But a list that is echoed may only mention a failure.
             if call.purpose:
                 self._hold((call.purpose, (subject, "failed")), [use.step, *use.pieces])
-            return []
+            return
         self._latest[subject] = self._on_target[call.target] = use
         self._holds.pop(("pointed to", call.target), None)
         self._holds.pop((call.purpose, (subject, "failed")), None)
         if call.purpose:
             self._hold((call.purpose, use if call.purpose == "answer" else subject), [use.step, *use.pieces])
-        return earlier.pieces if earlier and earlier is not use else []
 
     def _hold(self, key: tuple[str, Hashable], items: list[Item], share: float = shares.WORKING_SET) -> None:
         self._holds.pop(key, None)

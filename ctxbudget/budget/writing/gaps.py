@@ -18,8 +18,6 @@ from ctxbudget.policies.forms.recap import DroppedStep, Recap, RecapWriter, Turn
 
 _STEPS_RECAPPED = 1000
 """So that the work of one cut is bounded however long the conversation is."""
-_LATER_MESSAGES = 40
-"""Those after the last dropped step whose names count as having been used."""
 
 
 class Gap(NamedTuple):
@@ -144,7 +142,6 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
     if not (draft.recap and steps):
         return Recap("", {})
     request, end = texts.request, steps[-1][1].end
-    later_end = min(draft.cut_points[-1].position if draft.cut_points else end, end + _LATER_MESSAGES)
     has_own_ceiling = "tool_results" in dict(draft.rules.ceilings)
     measures = (TOKENS, UPPER, "tool_results", "history") if has_own_ceiling else (TOKENS, UPPER)
 
@@ -160,14 +157,13 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
         for gap, step in reversed(steps):
             dropped += reversed(read_step(texts, step, gap, since, has_host=bool(draft.host)))
             since += sum(request.messages[index].size.tokens for index in step.indexes)
-        later = texts.names_used(end, max(later_end, end))
         if not dropped:
             return Recap("", {})
-        return RecapWriter(dropped[::-1], later, texts.recall_tool, draft.recap, numbers_all=texts.for_storing).write(
+        return RecapWriter(dropped[::-1], texts.recall_tool, draft.recap, numbers_all=texts.for_storing).write(
             measure, measures
         )
 
     which = hash(tuple((gap, step.start) for gap, step in steps))
-    read = texts.hash_of(request.conversation.dialogue_start, max(later_end, end))  # Refs count earlier messages.
+    read = texts.hash_of(request.conversation.dialogue_start, end)  # Refs count earlier messages.
     key = read, which, draft.recap, bool(draft.host), measures, texts.for_storing
     return remembered(key, write, lambda _: 8 * draft.recap.tokens)

@@ -17,8 +17,6 @@ from ctxbudget.policies.draft import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
 from ctxbudget.policies.forms.selection import largest_that_fits
 
-_USE_WINDOW = 40
-"""Messages after a result in which its names count as having been used."""
 _NAMED_ARGUMENTS = 40
 """Characters of the removed arguments' names that their note gives."""
 
@@ -96,11 +94,8 @@ class MessageWriter:
     def _ref(self, piece: Piece) -> str:
         return self._texts.ref_note(self._index, self._positions.get(piece.path))
 
-    def _used_until(self, edit: Edit) -> int:
-        return min(edit.position, self._index + _USE_WINDOW)
-
     def _remembered(self, piece: Piece, edit: Edit, write: Callable[[], str]) -> str:
-        context = self._texts.hash_of(self._index, self._used_until(edit))
+        context = self._texts.hash_of(self._index, self._index + 1)
         return remembered((context, piece.path, piece.span, piece.size, edit[:2], self._ref(piece)), write, len)
 
     def _text(self, piece: Piece, edit: Edit, text: str, measure: Measure) -> str:
@@ -115,8 +110,7 @@ class MessageWriter:
             fields = sum(each.size.tokens for each in (piece, *piece.chunks)), self._ref(piece)
             if piece.section == "retrieval":
                 return notes.RESULT.format(*fields)
-            used = self._texts.names_used(self._index + 1, self._used_until(edit))
-            return result_digest(text, fields, used, size, measure)
+            return result_digest(text, fields, size, measure)
 
         return "" if edit.action == "dropped" else self._remembered(piece, edit, write)
 

@@ -11,7 +11,6 @@ from ctxbudget.core.cache import Cache
 from ctxbudget.core.parts import JSON, Part
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.counters.local import CountedRequest
-from ctxbudget.policies.forms.priorities import names_in
 
 T = TypeVar("T")
 _REF_BYTES, _NEIGHBOURS = 4, 4
@@ -39,7 +38,6 @@ class Texts:
         self.for_storing, self.recall_tool = for_storing, "" if for_storing else request.recall_tool
         self.request, self._messages = request, request.messages
         self._parts: dict[int, list[Part]] = {}
-        self._names: dict[int, list[str]] = {}
 
     def parts(self, index: int) -> list[Part]:
         """A message's parts, with their markers."""
@@ -60,14 +58,6 @@ class Texts:
     def has_own_notes(self) -> bool:
         """Whether the history was stored with notes of ours in it."""
         return any(each.appearance in ("note", "summary", "excerpts") for each in self._messages)
-
-    def names_used(self, start: int, end: int) -> set[str]:
-        """The names that the model wrote in some messages."""
-        for index in range(start, end):
-            if index not in self._names:
-                parts = self.parts(index) if self._messages[index].role == "model" else ()
-                self._names[index] = names_in("\n".join(part.text for part in parts if part.kind in ("text", "call")))
-        return {name for index in range(start, end) for name in self._names[index]}
 
     def hash_of(self, start: int, end: int) -> int:
         """A hash of some messages, and of how they are read, counted and referred to."""

@@ -1,6 +1,6 @@
 """What is left of one result, one call's arguments or one long text."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 
 from ctxbudget.core import notes
 from ctxbudget.core.size import Size
@@ -16,15 +16,14 @@ _FOR_NAMES = 0.6
 _START_SHARE = 3 / 5
 
 
-def result_digest(text: str, fields: tuple[int, str], used: Collection[str], size: Size, measure: Measure) -> str:
+def result_digest(text: str, fields: tuple[int, str], size: Size, measure: Measure) -> str:
     """A heading that says how large a result was, its outcome, its best lines, and names from the rest.
 
     Args:
         fields: Its tokens, and `notes.REF` or "".
-        used: The names that the model or the person has used since.
     """
-    names = sorted(priorities.names_in(text), key=lambda name: (name not in used, not priorities.is_id(name)))
-    outline = Outline(text, size.tokens * _REACH, [name for name in names if name in used])
+    names = sorted(priorities.names_in(text), key=lambda name: not priorities.is_id(name))
+    outline = Outline(text, size.tokens * _REACH)
     outcome = priorities.rank_result(outline)
     priorities.rank_definitions(outline)
     ranked, first = by_priority(outline.excerpts), sum(len(each.text) for each in outcome)

@@ -53,7 +53,6 @@ class Excerpt:
         needs: What has to be shown with it.
         parts: Those that were read, of `total` of this `unit`.
         is_code: It is divided code, which is shown as a quotation, so that it cannot pass for a whole command.
-        mentions: How many of the names that were looked for first occur in it.
         priority: The highest are shown first.
     """
 
@@ -67,7 +66,6 @@ class Excerpt:
     closing: str = ""
     is_code: bool = False
     fails: bool = False
-    mentions: int = 0
     priority: float = 0
 
 
@@ -75,8 +73,7 @@ class Outline:
     """The excerpts of one text.
 
     Args:
-        reach: The characters at each end that are read. Between those, only failures and `names` are.
-        names: Names to look for.
+        reach: The characters at each end that are read. Between those, only failures are.
         kind: A short `result` is not divided. In a `reply`, a block of code may be a command, and is kept apart.
         divides_words: A line with no better place to divide it is divided between any two words.
 
@@ -84,17 +81,14 @@ class Outline:
         root: What stands for the whole. `excerpts` has all others, in order.
     """
 
-    def __init__(
-        self, text: str, reach: int, names: Iterable[str] = (), *, kind: Kind = "result", divides_words: bool = False
-    ) -> None:
+    def __init__(self, text: str, reach: int, *, kind: Kind = "result", divides_words: bool = False) -> None:
         self._reach, self._tail, self._divides_words = reach, len(text) - reach, divides_words
         self.root, self.excerpts = Excerpt(text), list[Excerpt]()
         if not text or (len(text) <= SHORT and kind == "result" and not divides_words):
             return
         self._has_gaps = " omitted" in text
-        self._mentions = sorted(_found(text, names, 1))
         self._failures = sorted(_found(text.lower(), FAILURE_WORDS, _MOST_FOUND))
-        self._wanted = sorted(self._mentions + self._failures[-max(reach // _REACH_PER_FAILURE, 1) :])
+        self._wanted = self._failures[-max(reach // _REACH_PER_FAILURE, 1) :]
         if kind == "reply":
             blocks = enumerate(CODE_BLOCK.split(text))
             units = [unit for n, block in blocks for unit in ([block] if n % 2 else block.splitlines(keepends=True))]
@@ -117,8 +111,7 @@ class Outline:
     def _note_finds(self, excerpt: Excerpt, start: int) -> None:
         end = start + len(excerpt.text)
         if _count(self._wanted, start, end):
-            excerpt.mentions = _count(self._mentions, start, end)
-            excerpt.fails = _count(self._failures, start, end) > 0 and reports_failure(excerpt.text)
+            excerpt.fails = reports_failure(excerpt.text)
 
     def _add_lines(self, container: Excerpt, lines: list[str], start: int, depth: int, has_code: bool = False) -> None:
         """Add the lines that are read. Each needs the less indented one above it, which says what it is part of."""
@@ -296,5 +289,5 @@ def _found(text: str, words: Iterable[str], most: int) -> Iterator[int]:
         while position >= 0 and (left := left - 1):
             yield position
             position = text.find(word, position + 1)
-        if position >= 0 and most > 1:
+        if position >= 0:
             yield text.rfind(word)

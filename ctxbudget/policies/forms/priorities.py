@@ -10,8 +10,6 @@ from ctxbudget.policies.forms.outline import SHORT, Excerpt, Outline
 OUTCOME = 3.0
 FAILURE, LATER_FAILURE = 1.8, 0.5
 """For the first few lines that report a failure, and for the rest."""
-USED_NAME = 1.2
-"""For the line from which the model took a name."""
 LAST_LINES = 0.8
 RESULT_LINE = 0.9
 """For the first line of a short result. It falls with the length of the result, and with the place in it."""
@@ -81,7 +79,7 @@ def rank_result(outline: Outline) -> list[Excerpt]:
     leaves = [each for each in outline.excerpts if not each.total]
     base = RESULT_LINE * min(_SHORT_RESULT / max(outline.root.total, len(leaves), 1), 1) ** 0.5
     for position, excerpt in enumerate(leaves):
-        excerpt.priority = USED_NAME if excerpt.mentions else base / (1 + position / _SHORT_RESULT)
+        excerpt.priority = base / (1 + position / _SHORT_RESULT)
     for excerpt in leaves[-_FEW_LINES:] if outline.root.unit == "line" else ():
         excerpt.priority = max(excerpt.priority, LAST_LINES)
     failures = [each for each in leaves if each.fails and not _HANDLES_AN_ERROR.match(each.text)]

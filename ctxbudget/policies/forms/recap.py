@@ -118,14 +118,11 @@ class RecapWriter:
     """Ranks all that could be shown of some steps.
 
     Args:
-        later: The names that the model used after them.
         refs_tool: The name of the recall tool, or "".
         numbers_all: Even a step that is alone in its gap is given its number.
     """
 
-    def __init__(
-        self, steps: list[DroppedStep], later: set[str], refs_tool: str, size: Size, *, numbers_all: bool = False
-    ) -> None:
+    def __init__(self, steps: list[DroppedStep], refs_tool: str, size: Size, *, numbers_all: bool = False) -> None:
         self._size, self._refs_tool, self._numbers_all = size, refs_tool, numbers_all
         self._reach = _REACH * size.tokens // max(len(steps), 1)
         self._reach_of_written = _REACH_OF_WRITTEN + _WRITTEN_FACTOR * self._reach
@@ -138,7 +135,7 @@ class RecapWriter:
         self._of_tool = Counter(call.tool for call in calls)
         self._tool_calls = sum(call.alike for call in calls if call.tool) + sum(step.unlisted for step in steps)
         self._steps_in = Counter(step.gap for step in steps)
-        self._used_later, self._repeated = set(later), set[object]()
+        self._repeated = set[object]()
         self._name_worth: dict[str, float] = defaultdict(float)
         self._in_results: set[str] = set()
         self._excerpts: list[Excerpt] = []
@@ -173,7 +170,6 @@ class RecapWriter:
         for name in dict.fromkeys(used + said):
             self._name_worth[name] += recency**2
         self._in_results.update(used if any(call.tool for call in step.calls) else ())
-        self._used_later.update(used, said)
         return ranked
 
     def _entry(self, call: DroppedCall, ranked: _RankedStep, recency: float) -> list[_Entry]:
@@ -192,7 +188,7 @@ class RecapWriter:
                 _NAMES_IN_A_SHORT_RESULT / len(names), _ONLY_NAME_FACTOR
             )
         reach = _LEAST_REACH + int(self._reach * recency)
-        result = Outline(call.result, reach, [name for name in names if name in self._used_later])
+        result = Outline(call.result, reach)
         outcome = priorities.rank_result(result)
         notes_on_it = [f"step {ranked.number}"] * bool(call.tool) + ["failed"] * call.failed
         if (times := self._made[subject]) > 1:
