@@ -58,7 +58,7 @@ def a_run(dialect, steps):
 def test_a_stored_history_stays_bounded_and_changes_only_at_cuts(dialect):
     sent, history = played(dialect, a_run(dialect, 120))
     cuts = sum(later[: len(earlier)] != earlier for earlier, later in itertools.pairwise(sent))
-    assert 5 < cuts < 22
+    assert 5 < cuts < 31  # A cut frees 36% of the room, which is four of these steps.
     assert count(dialect.request(history), dialect.api).upper <= 6000
 
 

@@ -21,10 +21,10 @@ BUDGET = room(40_000)
 BINDING = "claude-opus-5-5"
 
 
-def assert_cache_stable(bill):
+def assert_cache_stable(bill, room_used=0.55):
     assert bill.prefix_share >= 0.92
     assert bill.relative_cost <= 0.75
-    assert bill.room_used >= 0.55
+    assert bill.room_used >= room_used
 
 
 def test_an_agents_cuts_keep_the_cache(dialect):
@@ -43,7 +43,7 @@ def test_learning_does_not_make_them_jitter(model, scale):
         return made
 
     # An unknown model's count has a wide bound, for which room is left.
-    assert_cache_stable(Bill.of(agent_calls(CHAT), learning))
+    assert_cache_stable(Bill.of(agent_calls(CHAT), learning), room_used=0.5)
 
 
 @pytest.mark.parametrize("keeps", [True, False], ids=["kept in the history", "sent once"])
@@ -170,7 +170,9 @@ def test_only_thinking_after_the_first_edit_is_removed():
     made = plan(ANTHROPIC.request(messages + ANTHROPIC.step("c9", prose(900)), model=BINDING), room(3300))
     assert [f"SIGNED{number}" in text(made.request) for number in range(4)] == [True, True, False, False]
     assert {cut.action for cut in made.cuts} == {"cleared", "thinking_removed"}
-    assert "SIGNED3" in text(plan(ANTHROPIC.request(messages + ANTHROPIC.step("c9", prose(900))), room(2300)).request)
+    unbound = plan(ANTHROPIC.request(messages + ANTHROPIC.step("c9", prose(900))), room(2600))
+    assert {cut.action for cut in unbound.cuts} == {"cleared"}
+    assert "SIGNED3" in text(unbound.request)
 
 
 def test_thinking_written_behind_a_trimmed_prefix_is_removed_when_the_budget_grows():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ctxbudget import Budget, Enforcer, Summary, Usage, retrieval
+from ctxbudget import Budget, Enforcer, Summary, Usage, plan, retrieval
 from tests.conftest import room
 from tests.support.caching import play
 from tests.support.dialects import ANTHROPIC, CHAT, agent, prose
@@ -51,7 +51,9 @@ def test_the_saving_is_the_difference_between_the_bills(run, tmp_path, dialect, 
         run("report", tmp_path / f"{name}.jsonl", "--json")["saving"] for name in ("enforced", "observed")
     )
     assert float(enforced["saved"]) == pytest.approx(whole - cut, abs=0.01 * whole)
-    assert float(observed["would_save"]) == pytest.approx(whole - cut, abs=0.02 * whole)
+    # An observer sends nothing that is cut, so it foresees the cuts of local counts, which true ones may move.
+    local = play(Enforcer(room(10**6)), [plan(each, room(6000)).request for each in traffic(dialect)], caches=caches)
+    assert float(observed["would_save"]) == pytest.approx(whole - local, abs=0.02 * whole)
     assert enforced["would_save"] is observed["saved"] is None
 
 
