@@ -30,7 +30,7 @@ from ctxbudget.counters.media_caps import media_caps
 from ctxbudget.formats.base import Sourced
 from ctxbudget.ledger.diff import Rewrite
 from ctxbudget.policies import shares
-from ctxbudget.policies.draft import Edit
+from ctxbudget.policies.cuts import Edit
 
 _SHARES_OF_THE_LIMITS = (1, 0.9, 0.75, 0.6, 0.4)
 """Cuts are chosen on local counts. Each of these is tried in turn, until the best count fits too."""
@@ -198,7 +198,7 @@ def _kept(choice: _Choice, *, without_thinking: bool) -> list[Sourced]:
     texts, placed = Texts(choice.request, for_storing=True), list[Sourced]()
     for index, (item, message) in enumerate(zip(choice.request.items, choice.request.messages, strict=True)):
         pieces = (each for piece in message.pieces for each in (piece, *piece.chunks))
-        edits = {each: Edit("dropped", NOTHING, "room", 0) for each in pieces if (index, each) in choice.chunks}
+        edits = {each: Edit("dropped", NOTHING, "room") for each in pieces if (index, each) in choice.chunks}
         if index not in choice.dropped:
             is_edited = edits or (without_thinking and message.traits.thinking)
             edited = (

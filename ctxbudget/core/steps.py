@@ -40,6 +40,7 @@ class Step:
 
     Attributes:
         kind: `fixed` is a message that stands alone and is never dropped.
+        place: Its position among the steps that are not `fixed`.
         uses: The calls that it makes.
         answers: The calls that it answers. Nearly always they are its own.
         tied: All the steps that a late result, or shared reasoning, binds together, the newest last. They share this
@@ -51,6 +52,7 @@ class Step:
     kind: Literal["user", "model", "fixed"]
     start: int
     end: int
+    place: int = 0
     uses: list[ToolUse] = field(default_factory=list)
     answers: list[ToolUse] = field(default_factory=list)
     tied: list["Step"] = field(default_factory=list)
@@ -59,7 +61,7 @@ class Step:
 
     @property
     def indexes(self) -> range:
-        """Those of its messages."""
+        """The indexes of its messages."""
         return range(self.start, self.end)
 
 
@@ -67,7 +69,7 @@ class StepReader:
     """Reads a conversation's steps, and goes on from there once it has grown."""
 
     def __init__(self) -> None:
-        self._position = 0
+        self._position = self._places = 0
         self._reasoned: Step | None = None  # The latest with reasoning, while its response may still go on.
         self._waiting: dict[tuple[str, str], deque[ToolUse]] = {}
 
@@ -85,6 +87,7 @@ class StepReader:
                 yield from filter(None, [step])
                 is_models = is_result or message.role == "model"
                 step = Step("model" if is_models else "user" if message.role == "user" else "fixed", index, index)
+                step.place, self._places = self._places, self._places + (step.kind != "fixed")
             step.end, step.has_results = index + 1, step.has_results or is_result
             step.locked |= message.locked
             if message.traits is not ORDINARY or message.role == "user":

@@ -6,30 +6,39 @@ that is sent. They stand at its end, so that the next call, which fits them anew
 
 import bisect
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from ctxbudget.core.cut import Reason
 from ctxbudget.core.message import Placed
-from ctxbudget.core.size import NOTHING, Caps, Size
-from ctxbudget.policies.draft import Draft
+from ctxbudget.core.size import Caps, Size
+from ctxbudget.policies.cuts import Cuts, Edit, Move, editing, fresh_chunks, size_of, size_of_items, size_of_piece
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
+from ctxbudget.policies.prompt import Prompt, chunks_in
 from ctxbudget.policies.rules import reason_for
 
 
-def fit_fresh(draft: Draft, oversized: list[Placed], caps: Caps) -> None:
-    """Fit a copy of the replay's draft. Its `revision` stays that of the cuts that last."""
-    if not oversized and caps.allow(draft.size):
-        return
-    lasting, edits = (draft.revision, draft.last_changed, draft.changed_at_call), draft.edits.copy()
-    draft.signed = []  # The replay has already taken out all reasoning that this could make invalid.
-    if over := caps.passed_by(draft.size):
-        _choose_chunks(draft, caps, reason_for(over[0]))
-    draft.aside = NOTHING
-    draft.fresh.clear()
+def fit_fresh(prompt: Prompt, cuts: Cuts, oversized: list[Placed], caps: Caps, added: Size) -> Cuts:
+    """The cuts of the call that is sent. The replay has already taken out all reasoning that these could make invalid.
+
+    Args:
+        added: What the call's question brings back.
+    """
+    fresh = fresh_chunks(prompt, cuts)
+    if not (fresh or oversized):
+        return cuts
+    settled = size_of(prompt, cuts) + added
+    if over := caps.passed_by(settled + Size.total(fresh.values())):
+        cuts = _with(cuts, _choose_chunks(prompt, fresh, settled, caps, reason_for(over[0])))
     if oversized:
-        shorten_evenly(draft, oversized, caps, draft.edits[oversized[0]].reason)
-    draft.refitted = [each for each in edits | draft.edits if edits.get(each) != draft.edits.get(each)]
-    draft.revision, draft.last_changed, draft.changed_at_call = lasting
+        size = size_of(prompt, cuts) + added + Size.total(fresh_chunks(prompt, cuts).values())
+        cuts = _with(cuts, shorten_evenly(prompt, cuts, size, oversized, caps, cuts.edits[oversized[0]].reason))
+    return cuts
+
+
+def _with(cuts: Cuts, moves: Iterator[Move]) -> Cuts:
+    changes = {placed: edit for move in moves for placed, edit in move.edits.items()}
+    return replace(cuts, edits={placed: edit for placed, edit in {**cuts.edits, **changes}.items() if edit})
 
 
 def most_tokens(most: int, fits: Callable[[int], bool]) -> int:
@@ -37,44 +46,43 @@ def most_tokens(most: int, fits: Callable[[int], bool]) -> int:
     return SHORTEST - 1 + bisect.bisect_left(range(SHORTEST, most + 1), True, key=lambda tokens: not fits(tokens))
 
 
-def shorten_evenly(draft: Draft, pieces: list[Placed], caps: Caps, reason: Reason) -> None:
-    """Give pieces the greatest common length that fits. Shorter ones are sent whole."""
-    chunks = [(index, chunk) for index, piece in pieces for chunk in piece.chunks if (index, chunk) not in draft.fresh]
-    rest = draft.settled - draft.total([*pieces, *chunks])
-    wholes = [Size.total(each.size for each in (piece, *piece.chunks)) for _, piece in pieces]
+def shorten_evenly(
+    prompt: Prompt, cuts: Cuts, size: Size, pieces: list[Placed], caps: Caps, reason: Reason
+) -> Iterator[Move]:
+    """Give pieces the greatest common length at which a prompt that now has some size fits. Shorter ones are whole."""
+    rest = size - size_of_items(prompt, cuts, [each for placed in pieces for each in (placed, *chunks_in(placed))])
+    wholes = {placed: Size.total(each.size for each in (placed[1], *placed[1].chunks)) for placed in pieces}
 
-    def sizes(tokens: int) -> list[Size]:
-        sections = (piece.section for _, piece in pieces)
-        return [
-            whole.shrunk_to(section, tokens) if whole.tokens > tokens else whole
-            for whole, section in zip(wholes, sections, strict=True)
-        ]
+    def at_most(tokens: int, placed: Placed) -> Size:
+        whole = wholes[placed]
+        return whole.shrunk_to(placed[1].section, tokens) if whole.tokens > tokens else whole
 
-    longest = max((whole.tokens for whole in wholes), default=0)
-    most = most_tokens(longest, lambda tokens: caps.allow(rest + Size.total(sizes(tokens))))
-    for placed, whole, size in zip(pieces, wholes, sizes(max(most, SHORTEST)), strict=True):
-        if size == whole:
-            draft.restore(placed)
-        elif size != draft.size_of(placed):
-            draft.edit(placed, "shortened", size, reason)
+    longest = max((whole.tokens for whole in wholes.values()), default=0)
+    most = most_tokens(longest, lambda tokens: caps.allow(rest + Size.total(at_most(tokens, each) for each in pieces)))
+    for placed in pieces:
+        if (shortened := at_most(max(most, SHORTEST), placed)) == wholes[placed]:
+            yield from [editing(placed, None)] if placed in cuts.edits else []
+        elif shortened != size_of_piece(prompt, cuts, placed):
+            yield editing(placed, Edit("shortened", shortened, reason))
 
 
-def _choose_chunks(draft: Draft, caps: Caps, reason: Reason) -> None:
+def _choose_chunks(
+    prompt: Prompt, fresh: dict[Placed, Size], settled: Size, caps: Caps, reason: Reason
+) -> Iterator[Move]:
     """Keep the best chunks, whole, that fit. If none does, shorten the best."""
-    ranked = sorted(draft.fresh, key=lambda each: float("inf") if each[1].score is None else -each[1].score)
-    kept, empty = set(), draft.settled
-    total = empty
+    ranked = sorted(fresh, key=lambda each: float("inf") if each[1].score is None else -each[1].score)
+    kept, total = set(), settled
     for placed in ranked:
-        if caps.allow(empty + draft.fresh[placed]):  # One that would not fit even alone does not end the choice.
-            if not caps.allow(total + draft.fresh[placed]):
+        if caps.allow(settled + fresh[placed]):  # One that would not fit even alone does not end the choice.
+            if not caps.allow(total + fresh[placed]):
                 break
             kept.add(placed)
-            total += draft.fresh[placed]
+            total += fresh[placed]
     for placed in ranked:
         if placed not in kept:
-            draft.edit(placed, *least_size(placed[1], draft.rules.notes), reason)
-    if ranked and not kept:
-        rest, piece = draft.size - draft.size_of(ranked[0]), ranked[0][1]
+            yield editing(placed, Edit(*least_size(placed[1], prompt.rules.notes), reason))
+    if not kept:
+        rest, piece = settled - prompt.size_of(ranked[0]), ranked[0][1]
         sized = functools.partial(piece.size.shrunk_to, piece.section)
         if (tokens := most_tokens(piece.size.tokens - 1, lambda n: caps.allow(rest + sized(n)))) >= SHORTEST:
-            draft.edit(ranked[0], "shortened", sized(tokens), reason)
+            yield editing(ranked[0], Edit("shortened", sized(tokens), reason))

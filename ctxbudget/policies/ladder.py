@@ -1,98 +1,138 @@
-"""The ladder: what is cut first, and how far a cut goes."""
+"""The ladder: what is cut first. Each rung lists its moves in order, and changes nothing.
 
+To add a rung, write a function with the signature of `Rung`, and put it into `PIECE_RUNGS` where it belongs.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from ctxbudget.core.cut import Reason
 from ctxbudget.core.message import Placed
-from ctxbudget.core.size import CAPPED
-from ctxbudget.core.steps import Step
+from ctxbudget.core.size import CAPPED, DIALOGUE, TOKENS, UPPER, Size
 from ctxbudget.policies import shares
-from ctxbudget.policies.draft import Draft, Item
-from ctxbudget.policies.forms.sizes import cut_size, least_size
-from ctxbudget.policies.history import History
-from ctxbudget.policies.rungs import DONE, LATER, WITH_HISTORY, Goal, Rung
+from ctxbudget.policies.cuts import Cuts, Edit, Move, editing, size_of_piece, steps_sent
+from ctxbudget.policies.forms.sizes import LONG_WORDS, cut_size, least_size, shortened_words
+from ctxbudget.policies.prompt import Item, Prompt, chunks_in
 
+WITH_HISTORY = (TOKENS, UPPER, DIALOGUE, "history")
+"""The measures that dropping any message brings down."""
 _WORTH_A_DIGEST = 2
 """A piece is cut only if it is this many times the size of its digest."""
-_WORTH_A_FIRST_DROP = 250
-"""Tokens. The first drop adds notes and a heading, which would take back much of a smaller gain."""
 
 
-class Ladder:
-    """Cuts a draft. The replay fills its queues.
+class Goal(NamedTuple):
+    """To bring a measure under a limit, and on down to a target so that the cut lasts.
 
     Attributes:
-        superseded: Memory that later memory has replaced.
+        space: The tokens that there are for all that can be cut. See `shares.py`.
+        words: The tokens for the person's earlier words.
+        spared: What must be left as it is.
+        summary: What to set aside for a summary, if steps are dropped.
+        recap_room: The tokens that the target leaves beside what is spared.
     """
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self.history = draft, History(draft)
-        self.superseded: list[Placed] = []
-        # The rungs from the top. Those of `history` follow.
-        self.retrieval = Rung(draft, self.digest)
-        self.results = Rung(draft, self.digest)
-        self.arguments = Rung(draft, self.digest)
-        self._digests = Rung(draft, self._leave_only_a_note)
+    measure: str
+    limit: float
+    target: float
+    reason: Reason
+    space: float
+    words: float
+    spared: Collection[Item]
+    summary: Size
+    recap_room: float = 0
 
-    def descend(self, goal: Goal, *, recap_room: float) -> None:
-        """Take the rungs in order, if the limit is passed.
 
-        Args:
-            recap_room: The tokens that the target leaves beside what is spared.
-        """
-        draft = self._draft
-        if goal.now(draft) > goal.limit:
-            self.retrieval.take(goal)
-        if goal.now(draft) <= goal.limit:  # Otherwise every few turns of retrieval would move the history.
-            return
-        self._release_superseded(goal)
-        for rung in (self.results, self.arguments, self._digests, self.history.pastes):
-            rung.take(goal)
-        least = 0 if draft.dropped else _WORTH_A_FIRST_DROP
-        if goal.now(draft) > goal.limit or (goal.measure in WITH_HISTORY and goal.now(draft) - goal.target > least):
-            self.history.drop(goal, recap_room)
+Rung = Callable[[Prompt, Cuts, Goal, list[Placed]], Iterator[Move]]
+"""Its last argument is what `cuttable_pieces` gives."""
 
-    def restore(self, item: Item) -> None:
-        """Undo a cut, and put its item at the back of its queue."""
-        self._draft.restore(item)
-        if isinstance(item, Step):
-            self.history.steps.queue.append(item)
-        else:
-            (self.arguments if item[1].kind == "arguments" else self.results).queue.append(item)
 
-    def digest(self, placed: Placed, goal: Goal) -> bool:
-        """Leave of a piece only its digest or its note, if that is worthwhile."""
-        draft, piece = self._draft, placed[1]
-        if not draft.is_sent(placed) or placed in draft.lasting or piece.is_cut:
-            return DONE
-        now, (action, size) = draft.size_of(placed), cut_size(piece, draft.rules.notes, goal.space)
-        if not (now + draft.total((placed[0], chunk) for chunk in piece.chunks))[goal.measure]:
-            return LATER
+def cuttable_pieces(prompt: Prompt, cuts: Cuts, spared: Collection[Item]) -> list[Placed]:
+    """The pieces that are sent and neither spared nor protected, oldest first."""
+    pieces = [each for step in steps_sent(prompt, cuts) for each in prompt.pieces_of(step)]
+    if others := [*cuts.carried, *(each for each in prompt.fixed_pieces if not prompt.is_hidden(each[0]))]:
+        pieces = sorted(pieces + others, key=lambda placed: placed[0])
+    return [each for each in pieces if each not in prompt.protected and (each not in spared or each[1].chunks)]
+
+
+def old_retrieval(prompt: Prompt, cuts: Cuts, goal: Goal, pieces: list[Placed]) -> Iterator[Move]:
+    """The chunks that have been answered."""
+    chunks = (chunk for each in pieces for chunk in chunks_in(each) or [each] if chunk[1].section == "retrieval")
+    return digests(prompt, cuts, goal, [each for each in chunks if each not in prompt.fresh])
+
+
+def expired_marks(prompt: Prompt, cuts: Cuts, goal: Goal, pieces: list[Placed]) -> Iterator[Move]:
+    """Repeated pins, and replaced memory beyond its share. A cut that goes only as far as it must gives it no share."""
+    expired = [each for each in pieces if prompt.is_expired_mark(each) and each not in cuts.edits]
+    yield from digests(prompt, cuts, goal, [each for each in expired if each[1].kind == "pinned"])
+    memories = [each for each in expired if each[1].kind == "memory"]
+    share = shares.SUPERSEDED_MEMORY if goal.target < goal.limit else 0
+    excess = sum(piece.size.tokens for _, piece in memories) - goal.space * share
+    for placed in largest_first(memories):
+        if excess > 0:
+            excess -= placed[1].size.tokens
+            yield from digests(prompt, cuts, goal, [placed])
+
+
+def results(prompt: Prompt, cuts: Cuts, goal: Goal, pieces: list[Placed]) -> Iterator[Move]:
+    """What tools returned, and attachments."""
+    return digests(prompt, cuts, goal, [each for each in pieces if _is_output(prompt, each)])
+
+
+def arguments(prompt: Prompt, cuts: Cuts, goal: Goal, pieces: list[Placed]) -> Iterator[Move]:
+    """The large arguments of calls."""
+    return digests(prompt, cuts, goal, [each for each in pieces if each[1].kind == "arguments"])
+
+
+def only_notes(prompt: Prompt, cuts: Cuts, goal: Goal, pieces: list[Placed]) -> Iterator[Move]:
+    """When digests alone fill the ceiling of tool results, they go, and their calls still stay."""
+    for placed in pieces if goal.measure == "tool_results" else ():
+        piece = placed[1]
+        if piece.section == "tool_results" and not (piece.failed or piece.is_cut or placed in goal.spared):
+            action, size = least_size(piece, prompt.rules.notes)
+            if size_of_piece(prompt, cuts, placed).tokens > size.tokens:
+                yield editing(placed, Edit(action, size, goal.reason))
+
+
+def pastes(prompt: Prompt, cuts: Cuts, goal: Goal, pieces: list[Placed]) -> Iterator[Move]:
+    """Messages of the person's that alone pass the share of all their words, so that those take no history along."""
+    for placed in pieces if goal.measure in WITH_HISTORY else ():
+        size = size_of_piece(prompt, cuts, placed)
+        if size.tokens > max(goal.words, LONG_WORDS) and is_persons(prompt, cuts, placed):
+            yield editing(placed, Edit("shortened", shortened_words(size, goal.words * shares.OF_A_PASTE), goal.reason))
+
+
+PIECE_RUNGS: tuple[Rung, ...] = (expired_marks, results, arguments, only_notes, pastes)
+"""The rungs between `old_retrieval` at the top and `history.py` at the bottom."""
+
+
+def digests(prompt: Prompt, cuts: Cuts, goal: Goal, pieces: list[Placed]) -> Iterator[Move]:
+    """Leave of each piece only its digest or its note, if that is worthwhile."""
+    for placed in pieces:
+        piece, now = placed[1], size_of_piece(prompt, cuts, placed)
+        inside = Size.total([size_of_piece(prompt, cuts, each) for each in chunks_in(placed)])
+        if piece.is_cut or placed in goal.spared or not (now + inside)[goal.measure]:
+            continue
+        action, size = cut_size(piece, prompt.rules.notes, goal.space)
         factor = _WORTH_A_DIGEST if piece.section != "retrieval" and action != "dropped" else 1
         if now.tokens > factor * size.tokens or goal.measure in CAPPED:
-            draft.edit(placed, action, size, goal.reason)
-        if piece.section == "tool_results" and not piece.failed and "tool_results" in dict(draft.rules.ceilings):
-            self._digests.queue.append(placed)
-        return DONE
+            yield editing(placed, Edit(action, size, goal.reason))
 
-    def _leave_only_a_note(self, placed: Placed, goal: Goal) -> bool:
-        """When digests alone fill the ceiling of tool results, their calls still stay."""
-        draft, (action, size) = self._draft, least_size(placed[1], self._draft.rules.notes)
-        if draft.is_sent(placed) and goal.measure != "tool_results":
-            return LATER
-        if draft.is_sent(placed) and draft.size_of(placed).tokens > size.tokens:
-            draft.edit(placed, action, size, goal.reason)
-        return DONE
 
-    def _release_superseded(self, goal: Goal) -> None:
-        """Superseded memory is stale beyond its share, and all of it is when a cut goes only as far as it must."""
-        draft, share = self._draft, shares.SUPERSEDED_MEMORY if goal.target < goal.limit else 0
-        excess = draft.total(self.superseded).tokens - goal.space * share
-        for placed in largest_first(self.superseded):
-            if excess > 0:
-                excess -= placed[1].size.tokens
-                draft.release(placed)
-                self.results.queue.appendleft(placed)
-        self.superseded = [each for each in self.superseded if each in draft.lasting]
+def is_persons(prompt: Prompt, cuts: Cuts, placed: Placed) -> bool:
+    """Whether a piece is the person's words. A pin that has lost its hold counts as such."""
+    if placed[1].kind == "words":
+        return not _is_output(prompt, placed)
+    return placed[1].kind in ("pinned", "memory") and placed in cuts.edits
+
+
+def _is_output(prompt: Prompt, placed: Placed) -> bool:
+    piece = placed[1]
+    if piece.kind == "words":  # The output of a command that the model wrote as text.
+        step = prompt.step_at(placed[0])
+        return bool(step and step.kind == "model") and not piece.key and placed not in prompt.outlives_step
+    return piece.kind in ("result", "attachment") and (piece.section != "retrieval" or bool(piece.chunks))
 
 
 def largest_first(pieces: list[Placed]) -> list[Placed]:
-    """Pieces within a factor of two in size count as equal, and then the oldest is first."""
+    """Pieces by size. Those within a factor of two count as equal, and then the oldest is first."""
     return sorted(pieces, key=lambda placed: (-placed[1].size.tokens.bit_length(), placed[0]))

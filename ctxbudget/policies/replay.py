@@ -5,22 +5,47 @@ therefore made again in the same places, in any process and with nothing stored.
 """
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
-from ctxbudget.core.authorship import NOT_A_QUESTION
-from ctxbudget.core.conversation import Conversation, Expiry
+from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.message import Placed
-from ctxbudget.core.size import UPPER, Size
+from ctxbudget.core.size import NOTHING, UPPER, Caps, Size
 from ctxbudget.core.steps import Step, StepReader
-from ctxbudget.policies import shares
+from ctxbudget.policies.cuts import Cuts, Edit, after, editing, fresh_chunks, is_sent, size_of, without_thinking_after
 from ctxbudget.policies.cutter import Cutter, Overflow
-from ctxbudget.policies.draft import Draft, Question
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
 from ctxbudget.policies.fresh import most_tokens
-from ctxbudget.policies.history import LONG_WORDS
-from ctxbudget.policies.ladder import Ladder, largest_first
+from ctxbudget.policies.intake import Intake
+from ctxbudget.policies.prompt import Item, Prompt
+from ctxbudget.policies.reminders import Reminders
 from ctxbudget.policies.rules import Rules, Thresholds, reason_for
-from ctxbudget.policies.working_set import WorkingSet
+
+
+class Question(NamedTuple):
+    """A user message, and the free room into which it may bring back what was cut.
+
+    Attributes:
+        ended: The call at which what it brought back went again, or 0 while that is sent.
+    """
+
+    message: int
+    room: Size
+    ended: int = 0
+
+
+class Outcome(NamedTuple):
+    """What a call came to, besides its cuts.
+
+    Attributes:
+        position: The number of its messages.
+        overflow: The limit that it cannot meet.
+        room_wanted: The upper bound that it would have had, if the room as a hard limit made it cut.
+    """
+
+    position: int = 0
+    overflow: Overflow | None = None
+    room_wanted: int | None = None
 
 
 class _FreshFit(NamedTuple):
@@ -31,6 +56,15 @@ class _FreshFit(NamedTuple):
     pieces: list[Placed]
 
 
+class _Measured(NamedTuple):
+    """The settled size of the prompt when it was last added up, with which cuts, and how far it had grown by then."""
+
+    size: Size
+    cuts: Cuts
+    position: int
+    growth: Size
+
+
 class Replay:
     """Takes in one step at a time, and cuts wherever a call was made.
 
@@ -38,214 +72,142 @@ class Replay:
         head: The size of all that stands before the messages.
 
     Attributes:
-        overflow: The limit that the latest call cannot meet.
-        room_wanted: The upper bound that the latest call would have had, if the room as a hard limit made it cut.
+        cuts, outcome, thresholds: Those of the latest call.
+        questions: The current question, after the earlier ones that signed reasoning may have been written behind.
     """
 
     def __init__(self, rules: Rules, head: Size) -> None:
-        self.draft, self.thresholds = Draft(rules, head), Thresholds(rules)
-        self.overflow: Overflow | None = None
-        self.room_wanted: int | None = None
-        self._rules, self._reader = rules, StepReader()
-        self._work, self._ladder = WorkingSet(self.draft), Ladder(self.draft)
-        self._patterns: set[bytes] = set()  # Those of the captions and reminders so far.
-        self._chunks: dict[str, list[Placed]] = {"user": [], "model": []}  # The fresh ones, by their kind of step.
+        self._reader, self._intake, self._reminders = StepReader(), Intake(rules, head), Reminders()
+        self.cuts, self.outcome, self.thresholds = Cuts(), Outcome(), Thresholds(rules)
+        self.questions: list[Question] = []
+        self._measured = _Measured(head, self.cuts, 0, head)
         self._fresh_fit: _FreshFit | None = None
-        self._pins: dict[bytes, Size] = {}
-        self._since_pins = 0
+        self._has_old_retrieval = False
+
+    @property
+    def prompt(self) -> Prompt:
+        """The conversation so far."""
+        return self._intake.prompt
 
     def advance(self, conversation: Conversation, end: int) -> None:
         """Replay the calls up to that with `end` messages."""
-        self.draft.messages += conversation.messages[len(self.draft.messages) : end]
         for step in self._reader.read(conversation, end):
-            if step.start > self.draft.position and conversation.response_starts_at(step.start):
-                self._call(step.start)
-            self._admit(step, conversation)
-            for index in step.indexes if conversation.expiries else ():
-                for expiry in conversation.expiries.get(index, ()):
-                    self._expire(expiry)
-        self._call(end)
+            if step.start > self.outcome.position and conversation.response_starts_at(step.start):
+                self._call(conversation, step.start)
+            if answered := self._intake.add(step, conversation):
+                self._age(answered)
+            self._reminders.add(self.prompt, step)
+        self._call(conversation, end)
 
     def oversized(self) -> list[Placed]:
         """The newest results that have been shortened. They may grow into the room that is left."""
-        edits = self.draft.edits
-        newest = (each for each in self._work.newest() if each in edits and each[1].kind != "reply")
-        return [each for each in newest if edits[each].action == "shortened"]
+        edits = self.cuts.edits
+        newest = (each for each in self._intake.work.newest() if each in edits and each[1].kind != "reply")
+        return [each for each in newest if edits[each].action == "shortened"] if edits else []
 
-    # Taking in a step
-
-    def _admit(self, step: Step, conversation: Conversation) -> None:
-        draft, work, ladder = self.draft, self._work, self._ladder
-        message = draft.messages[step.start]
-        protected = [use for use in (*step.uses, *step.answers) if use.call.name in self._rules.protected_tools]
-        step.locked |= bool(protected)
-        draft.admit(step)
-        opens_with_reminder = message.appearance == "reminder" and not work.request
-        if step.kind == "model":
-            self._age_chunks("model")
-            work.add_response(step)
-        elif step.kind == "user" and (message.appearance not in NOT_A_QUESTION or opens_with_reminder):
-            if work.responses:
-                self._age_chunks("user")
-            work.add_question(step)
-        if step.kind != "fixed":
-            ladder.history.steps.queue.append(step)
-        never_cut = {placed for use in protected for placed in use.pieces}
-        for index in step.indexes:
-            message = draft.messages[index]
-            if step.locked or message.role in ("system", "fixed"):
-                work.fixed += message.core
-            self._since_pins += message.size.tokens
-            for piece in message.pieces:
-                if (index, piece) in never_cut or (message.role == "system" and piece.kind != "chunk"):
-                    work.fix((index, piece))
-                else:
-                    self._admit_piece((index, piece), step, conversation.is_tool_output(index))
-                if piece.kind == "pinned":
-                    self._pins[piece.key], self._since_pins = piece.size, 0
-
-    def _admit_piece(self, placed: Placed, step: Step, is_output: bool) -> None:
-        """Put a piece in line on its rung."""
-        draft, ladder, (index, piece) = self.draft, self._ladder, placed
-        chunks = [(index, chunk) for chunk in piece.chunks] or ([placed] if piece.section == "retrieval" else [])
-        for chunk in chunks:
-            self._add_chunk(chunk, step)
-        if piece.kind in ("pinned", "memory"):
-            draft.lasting[placed] = None
-        elif piece.kind == "arguments":
-            ladder.arguments.queue.append(placed)
-        elif piece.kind == "words" and (piece.key or not is_output):
-            self._admit_words(placed, step)
-        elif placed not in chunks and piece.kind != "reply":
-            ladder.results.queue.append(placed)
-
-    def _admit_words(self, placed: Placed, step: Step) -> None:
-        """The person's words outlive their step. So does a caption or a reminder, the first time that it comes."""
-        key = placed[1].key
-        if key in self._patterns:
-            return
-        if key:
-            self._patterns.add(key)
-        elif step.kind == "model":
-            self._work.add_words(placed)
-        if key or step.kind == "model":
-            self.draft.lasting[placed] = None
-        if placed[1].size.tokens > LONG_WORDS:
-            self._ladder.history.pastes.queue.append(placed)
-
-    def _add_chunk(self, placed: Placed, step: Step) -> None:
-        """Those of the system prompt are fresh for good. One that is smaller than its note is never cut."""
-        draft, least = self.draft, least_size(placed[1], self._rules.notes)[1]
-        if least.tokens <= placed[1].size.tokens:
-            draft.fresh[placed] = placed[1].size - least
-            draft.aside += draft.fresh[placed]
-        if draft.order:
-            self._chunks["model" if step.kind == "model" else "user"].append(placed)
-
-    def _age_chunks(self, kind: str) -> None:
-        """Chunks that have been answered are old. If they did not all fit while they were fresh, they go at once."""
-        draft, chunks, self._chunks[kind] = self.draft, self._chunks[kind], []
-        for placed in chunks:
-            if self._fresh_fit and self._fresh_fit.measures and placed in draft.fresh:
-                draft.edit(placed, *least_size(placed[1], self._rules.notes), reason_for(self._fresh_fit.measures[0]))
-            else:
-                draft.settle(placed)
-                self._ladder.retrieval.queue.append(placed)
-
-    def _expire(self, expiry: Expiry) -> None:
-        """Apply a change that the conversation itself brings about."""
-        draft, index, piece = self.draft, expiry.message, expiry.piece
-        if piece is None:
-            message = draft.messages[index]
-            pins = Size.total(each.size for each in message.pieces if each.kind != "chunk")
-            if expiry.hidden:
-                self._work.fixed -= message.core + pins
-            draft.expire(expiry)
-        elif piece.kind == "memory":
-            draft.demote((index, piece))
-            self._ladder.superseded.append((index, piece))
-        else:  # A pin that repeats an earlier one.
-            draft.demote((index, piece))
-            draft.release((index, piece))
-            self._ladder.results.queue.appendleft((index, piece))
-
-    # One call
-
-    def _call(self, position: int) -> None:
-        draft, rules, work, previous = self.draft, self._rules, self._work, self.draft.position
-        draft.position, self.overflow = position, None
+    def _call(self, conversation: Conversation, position: int) -> None:
+        prompt, rules, previous = self.prompt, self.prompt.rules, self.outcome.position
+        prompt.messages += conversation.messages[prompt.position : position]
+        self.outcome = Outcome(position)
         for change in rules.room_changes:
             if previous < max(change.position, 1) <= position:
                 self.thresholds = Thresholds(rules, change)
-        for after, before in rules.invalid_thinking:
+        for changed, before in rules.invalid_thinking:
             if previous < before <= position:
-                draft.unsign_after(after)
+                self.cuts = without_thinking_after(prompt, self.cuts, changed)
         if rules.cut_point and previous < rules.cut_point.position:
             if position < rules.cut_point.position:
                 return
-            self._cutter().repeat_cut(rules.cut_point.end)
-        over = self.thresholds.hard.passed_by(draft.size)
-        self.room_wanted = draft.size.upper if UPPER in over else None
-        is_quiet = self.thresholds.quiet.allow(draft.settled) and not (over and self._ladder.retrieval.queue)
-        if not is_quiet or work.wanted_back:
-            self._limit_pins()
-            self.overflow = self._cutter().run()
-        self._remind()
+            (cutter := self._cutter([])).repeat_cut(rules.cut_point.end)
+            self.cuts = cutter.cuts
+        has_cut = self._cut_if_due()
+        if (due := self._reminders.due(prompt)) and not self._passed(self.thresholds.hard, due[1]):
+            self.cuts = replace(self.cuts, reminders={**self.cuts.reminders, due[0]: due[1]})
+            self._reminders.tokens_since = 0
         self._follow_question()
-        self._follow_fresh([] if is_quiet else self.oversized())
+        self._follow_fresh(self.oversized() if has_cut else [])
 
-    def _cutter(self) -> Cutter:
-        return Cutter(self.draft, self._work, self._ladder, self.thresholds)
+    def _cut_if_due(self) -> bool:
+        """Run the cutter, if a threshold is passed or something that was cut is needed again."""
+        work, fresh = self._intake.work, self._fresh_size()
+        wanted_back, work.newly_held = [each for each in work.newly_held if self._is_cut(each)], []
+        over = self._passed(self.thresholds.hard, fresh)
+        if UPPER in over:
+            self.outcome = self.outcome._replace(room_wanted=(self._size() + fresh).upper)
+        if not (wanted_back or (over and self._has_old_retrieval) or self._passed(self.thresholds.no_cut_below)):
+            return False
+        cutter = self._cutter(wanted_back)
+        self.outcome = self.outcome._replace(overflow=cutter.run())
+        self.cuts, self._has_old_retrieval = cutter.cuts, self._has_old_retrieval and not (over and fresh)
+        self._measured = _Measured(cutter.size, self.cuts, self.prompt.position, self._intake.growth)
+        return True
 
-    def _limit_pins(self) -> None:
-        """Pins and memory of earlier messages that pass their share or their ceiling become ordinary words."""
-        draft, request = self.draft, self._work.request
-        earlier = [each for each in self._work.pins() if request and each[0] < request[0].start]
-        tokens, most = draft.total(earlier).tokens, self.thresholds.soft_room * shares.PINS
-        goal = most / 2 if tokens > most else most  # Well below, so that this is rare.
-        for placed in largest_first(earlier):
-            if tokens > goal or placed[1].section in self.thresholds.hard.passed_by(draft.size):
-                tokens -= placed[1].size.tokens
-                draft.release(placed)
-                draft.demote(placed)
-                self._ladder.history.pastes.queue.append(placed)
+    def _cutter(self, wanted_back: list[Item]) -> Cutter:
+        return Cutter(self.prompt, self._intake.work, self.thresholds, self.cuts, self._size(), wanted_back)
 
-    def _remind(self) -> None:
-        """Repeat pinned text at the end of a call, once enough has followed its last copy and if there is room."""
-        draft, every = self.draft, self._rules.remind_every
-        if not (every and self._pins and draft.order) or self._since_pins < every:
+    def _is_cut(self, item: Item) -> bool:
+        return self.cuts.has_dropped(item) if isinstance(item, Step) else item in self.cuts.edits
+
+    def _age(self, chunks: list[Placed]) -> None:
+        """Chunks that have been answered are old. If they did not all fit while they were fresh, they go at once."""
+        prompt, cuts = self.prompt, self.cuts
+        if not (self._fresh_fit and self._fresh_fit.measures):
+            self._has_old_retrieval = True
             return
-        newest = draft.order[-1]
-        is_programs = any(draft.messages[index].traits.programs_calls for index in newest.indexes)
-        if is_programs or any(use.is_open for use in newest.uses):  # A server's tool waits, and takes only results.
-            return
-        index, size = newest.end - 1, Size.total(self._pins.values()).moved_to("history")
-        size += self._rules.notes.history + self._rules.notes.further_gap * len(self._pins)
-        if draft.messages[index].role in ("user", "results") and self.thresholds.hard.allow(draft.settled + size):
-            draft.grow(index, size)
-            draft.reminders[index], self._since_pins = size, 0
+        reason = reason_for(self._fresh_fit.measures[0])
+        whole = [each for each in chunks if each not in cuts.edits and is_sent(prompt, cuts, each)]
+        moves = [editing(each, Edit(*least_size(each[1], prompt.rules.notes), reason)) for each in whole]
+        self.cuts = after(prompt, cuts, moves, reason)
+
+    # The size of the prompt. Most calls are far from any limit, and need not add it up.
+
+    def _passed(self, caps: Caps, more: Size = NOTHING) -> list[str]:
+        """The measures in which the settled prompt, with some more, is over."""
+        last = self._measured
+        if last.cuts is self.cuts and caps.allow(last.size + self._intake.growth - last.growth + more):
+            return []
+        return caps.passed_by(self._size() + more)
+
+    def _size(self) -> Size:
+        prompt, last = self.prompt, self._measured
+        if last.cuts is not self.cuts or last.position != prompt.position:
+            self._measured = _Measured(size_of(prompt, self.cuts), self.cuts, prompt.position, self._intake.growth)
+        return self._measured.size
+
+    def _fresh_size(self) -> Size:
+        return Size.total(fresh_chunks(self.prompt, self.cuts).values()) if self.prompt.fresh else NOTHING
+
+    # What only the call that is sent decides. Signed reasoning after it is valid only while that stays the same.
+
+    @property
+    def question(self) -> Question | None:
+        """The request, while it may bring something back."""
+        return self.questions[-1] if self.questions and not self.questions[-1].ended else None
 
     def _follow_question(self) -> None:
         """A new question may bring back dropped messages into the room that is free, for as long as it is free."""
-        draft, work, hard = self.draft, self._work, self.thresholds.hard
-        if draft.question and not (work.responses and hard.allow(draft.settled + draft.question.room)):
-            # What it brought back goes now, and the reasoning that was written behind that is then invalid.
-            ended = (*draft.past_questions, (draft.question, draft.position))
-            draft.past_questions = [each for each in ended if draft.signed and draft.signed[0] < each[1]]
-            draft.question = None
-        if work.request and not work.responses and (draft.dropped or self._ladder.history.has_shortened_words):
-            sized = functools.partial(self._rules.notes.excerpt.shrunk_to, "history")
-            if not hard.allow(draft.settled + sized(tokens := self._rules.recall_tokens)):
-                tokens = most_tokens(tokens, lambda tokens: hard.allow(draft.settled + sized(tokens)))
-            draft.question = Question(work.request[-1].start, sized(tokens)) if tokens >= SHORTEST else None
+        prompt, work, hard, cuts = self.prompt, self._intake.work, self.thresholds.hard, self.cuts
+        if (question := self.question) and (not work.responses or self._passed(hard, question.room)):
+            self.questions[-1:] = [question._replace(ended=prompt.position)] if prompt.rules.binds_thinking else []
+        if (
+            work.request
+            and not work.responses
+            and (cuts.drops or any(piece.kind == "words" for _, piece in cuts.edits))
+        ):
+            sized = functools.partial(prompt.rules.notes.excerpt.shrunk_to, "history")
+            if self._passed(hard, sized(tokens := prompt.rules.recall_tokens)):
+                tokens = most_tokens(tokens, lambda tokens: hard.allow(self._size() + sized(tokens)))
+            self.questions += [Question(work.request[-1].start, sized(tokens))] if tokens >= SHORTEST else []
 
     def _follow_fresh(self, oversized: list[Placed]) -> None:
         """Take out the reasoning after what `fresh.py` may have fitted otherwise at this call than at the last."""
-        draft, before = self.draft, self._fresh_fit
-        size = draft.size + draft.question.room if draft.question else draft.size
-        over = self.thresholds.hard.passed_by(size) if draft.fresh else []
-        pieces = [next(iter(draft.fresh)), next(reversed(draft.fresh)), *oversized] if over else oversized
-        left = [draft.settled[measure] for measure in over] + ([draft.position] if oversized else [])
-        self._fresh_fit = _FreshFit(over, left, pieces) if pieces else None
+        prompt, before = self.prompt, self._fresh_fit
+        fresh = fresh_chunks(prompt, self.cuts) if prompt.fresh else {}
+        more = Size.total([*fresh.values(), self.question.room if self.question else NOTHING])
+        over = self._passed(self.thresholds.hard, more) if fresh else []
+        pieces = [next(iter(fresh)), next(reversed(fresh)), *oversized] if over else oversized
+        taken = [self._size()[measure] for measure in over] + ([prompt.position] if oversized else [])
+        self._fresh_fit = _FreshFit(over, taken, pieces) if pieces else None
         if self._fresh_fit != before:
-            draft.unsign_after(min(index for each in (before, self._fresh_fit) if each for index, _ in each.pieces))
+            first = min(index for each in (before, self._fresh_fit) if each for index, _ in each.pieces)
+            self.cuts = without_thinking_after(prompt, self.cuts, first)

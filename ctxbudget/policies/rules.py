@@ -88,7 +88,7 @@ class Thresholds:
 
     Attributes:
         hard: What may not be passed.
-        quiet: Within these, a call needs no look at all: they are `hard` and the start of compaction.
+        no_cut_below: Within these, a call needs no look at all: they are `hard` and the start of compaction.
         soft_room: The room of which compaction takes its shares.
         near: The upper bound at which compaction starts.
     """
@@ -100,9 +100,9 @@ class Thresholds:
         }
         self.soft_room = min(room, rules.room)
         self.near = max(rules.compact_at, NEAR_THE_ROOM) * room
-        self.hard = self.quiet = Caps(caps)
+        self.hard = self.no_cut_below = Caps(caps)
         if rules.compacts:
-            self.quiet = Caps({**caps, TOKENS: int(rules.compact_at * self.soft_room), UPPER: int(self.near)})
+            self.no_cut_below = Caps({**caps, TOKENS: int(rules.compact_at * self.soft_room), UPPER: int(self.near)})
 
     def space_beside(self, floor: Size) -> int:
         """The tokens that the room, and the history's ceiling, leave beside what cannot be cut."""

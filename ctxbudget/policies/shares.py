@@ -16,12 +16,14 @@ TASK = 0.8
 WORDS = 1 / 3
 """For what the person wrote among the messages that have been dropped. An earlier message that is larger than this
 on its own is a paste, and is shortened before any history is dropped."""
+OF_A_PASTE, OF_LONG_WORDS = 1 / 2, 1 / 4
+"""A paste is cut to the first of the share for the person's words, and a long message to the second of its length."""
 RECAP, LEAST_RECAP = 0.95, 0.2
 """Of what a cut leaves beside the spared steps, for the recap of dropped ones. The person's words come first."""
 RECAP_OF_WORK, RECAP_OF_TALK = 0.9, 0.15
 """The most that the recap takes of a dropped step with tools or of the report after it, and of other replies."""
 HOST = 1 / 8
-"""The most for an old step that stays so that its result can hold the recap."""
+"""The most for the core of the last step with a result, which stays so that the recap has a result to head."""
 RESULT_DIGEST = 0.33, 0.06
 ARGUMENTS_DIGEST = 0.3, 0.08
 """The share of the original that a digest may take, and that of the space. What the model wrote itself is far more

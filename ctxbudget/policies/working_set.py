@@ -1,17 +1,19 @@
 """What a cut has to spare: the person's request, the newest step, and what the agent is working from.
 
 Each of these takes in the one before it, and a hard limit gives them up from the last:
-`never_dropped`, `needed`, the holds of `keep_within`, and `recent`.
+`never_dropped`, `needed`, the holds of `holds_within`, and `recent`.
 """
 
-from collections.abc import Hashable, Iterable
+import itertools
+from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from ctxbudget.core.message import Placed
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.steps import Step, ToolUse
 from ctxbudget.policies import shares
-from ctxbudget.policies.draft import Draft, Item
+from ctxbudget.policies.cuts import Cuts, size_of_items, steps_sent
+from ctxbudget.policies.prompt import Item, Prompt
 
 _SHORT_REPLY = 80
 """Tokens up to which a user message is taken to answer the model, and not to begin other work."""
@@ -32,36 +34,35 @@ class _Hold(NamedTuple):
 
 
 class WorkingSet:
-    """Follows a conversation step by step.
+    """Follows a conversation step by step. What it holds depends on no cut.
 
     Attributes:
         request: The newest message of the person's, with any documents sent just before it. It is never cut.
         response: The model's newest.
         responses: How many there have been since the request.
-        fixed: The size of all else that is never cut, besides pins in user messages.
-        wanted_back: Items that are needed again, and may have been cut.
+        uncuttable: The size of all else that is never cut, besides pins in user messages.
+        newly_held: Items that have become needed since the last call, and may have been cut.
     """
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
         self.request: list[Step] = []
         self.response: Step | None = None
         self.responses = 0
-        self.fixed = draft.size
-        self.wanted_back: list[Item] = []
+        self.uncuttable = prompt.fixed
+        self.newly_held: list[Item] = []
         self._words: Placed | None = None  # The person's newest beside a result, which are part of the request.
         self._holds: dict[tuple[str, Hashable], _Hold] = {}
         self._open: dict[ToolUse, None] = {}
         self._latest: dict[Hashable, ToolUse] = {}
         self._on_target: dict[int, ToolUse] = {}
         self._loaders: dict[str, Step] = {}
-        self._fixed_pieces: set[Placed] = set()
 
     # Taking in the conversation
 
     def add_question(self, step: Step) -> None:
         """Take in a message of the person's. Unless it begins other work, the task before it stays."""
-        messages, earlier, response = self._draft.messages, self.request, self.response
+        messages, earlier, response = self._prompt.messages, self.request, self.response
         message = messages[step.start]
         if not self.responses:  # Documents belong to the question before or after them.
             self.request = [each for each in earlier if not (message.has_own_text and messages[each.start].has_words)]
@@ -99,12 +100,12 @@ class WorkingSet:
 
     def add_response(self, step: Step) -> None:
         """Take in a step of the model's."""
-        messages, first = self._draft.messages, self.response if self.responses == 1 else None
+        messages, first = self._prompt.messages, self.response if self.responses == 1 else None
         thinks_only_once = first and messages[first.start].traits.thinking and not messages[step.start].traits.thinking
-        if first and thinks_only_once and self._draft.rules.keeps_first_thinking:
-            self._draft.openers[first] = 0
-        if (opener := next(reversed(self._draft.openers), None)) and self._is_in_request(opener):
-            self._draft.openers[opener] = step.end
+        if first and thinks_only_once and self._prompt.rules.keeps_first_thinking:
+            self._prompt.openers[first] = 0
+        if (opener := next(reversed(self._prompt.openers), None)) and self._is_in_request(opener):
+            self._prompt.openers[opener] = step.end
         self.response, self.responses = step, self.responses + 1
         for traits in (messages[index].traits for index in step.indexes):
             self._loaders.update(dict.fromkeys(traits.loads + traits.defines, step))
@@ -112,7 +113,7 @@ class WorkingSet:
             self._open[use] = None
             if loader := self._loaders.get(use.call.name):
                 self._hold(("tool", use.call.name), [loader])
-        self.wanted_back += step.tied
+        self.newly_held += step.tied
         for use in step.answers:
             self._add_result(use)
         for use in (*step.uses, *step.answers):
@@ -140,28 +141,34 @@ class WorkingSet:
     def _hold(self, key: tuple[str, Hashable], items: list[Item], share: float = shares.WORKING_SET) -> None:
         self._holds.pop(key, None)
         self._holds[key] = _Hold(items, share)
-        self.wanted_back += [each for each in items if each in self._draft.dropped or each in self._draft.edits]
+        self.newly_held += items
 
     # What is spared
 
-    def fix(self, placed: Placed) -> None:
-        """Never cut a piece."""
-        self._fixed_pieces.add(placed)
-        self.fixed += Size.total(each.size for each in (placed[1], *placed[1].chunks))
-
-    def floor_with(self, items: Iterable[Item] = ()) -> Size:
+    def floor(self, cuts: Cuts, items: Iterable[Item] = ()) -> Size:
         """What nothing can cut, together with some items. No request with these messages is below the floor alone."""
-        counted = {*self.never_dropped(), *self.pins(), *items} - self._fixed_pieces
-        return self.fixed + self._draft.total(each for each in counted if not (isinstance(each, Step) and each.locked))
+        counted = {*self.never_dropped(), *self.pins(cuts), *items} - self._prompt.protected
+        cuttable = (each for each in counted if not (isinstance(each, Step) and each.locked))
+        return self.uncuttable + size_of_items(self._prompt, cuts, cuttable)
 
-    def pins(self) -> list[Placed]:
-        """The pinned text and memory of user messages."""
-        return [each for each in self._draft.lasting if each[1].kind != "words" and each not in self._draft.demoted]
+    def pins(self, cuts: Cuts) -> list[Placed]:
+        """The pinned text and memory of user messages that still hold."""
+        prompt = self._prompt
+        marked = (
+            step for step in steps_sent(prompt, cuts) if any(prompt.messages[i].traits.marked for i in step.indexes)
+        )
+        pieces = (
+            [*cuts.carried, *(each for step in marked for each in prompt.pieces_of(step))]
+            if prompt.outlives_step
+            else []
+        )
+        marks = (each for each in pieces if each[1].kind in ("pinned", "memory"))
+        return [each for each in marks if each not in cuts.edits and not prompt.is_expired_mark(each)]
 
     def never_dropped(self) -> set[Item]:
         """The request, and the step that ends the call."""
         response = self.response if self.responses else None
-        return {*self.asked(), *(response.tied or [response] if response else ())}
+        return {*self.asked(), *(self._prompt.tied_to(response) if response else ())}
 
     def asked(self) -> list[Item]:
         """The request's steps, words and attachments."""
@@ -169,43 +176,45 @@ class WorkingSet:
 
     def newest(self) -> list[Placed]:
         """The pieces of the newest step, unless it only talked and has been answered."""
-        draft, response = self._draft, self.response
+        prompt, response = self._prompt, self.response
         if not response or not (response.has_results or self.responses):
             return []
-        others = draft.lasting, draft.fresh, self._fixed_pieces
-        return [each for each in draft.pieces_of(response) if not any(each in kind for kind in others)]
+        others = prompt.outlives_step, prompt.fresh, prompt.protected
+        return [each for each in prompt.pieces_of(response) if not any(each in kind for kind in others)]
 
     def needed(self) -> set[Item]:
         """What goes only when nothing else is left: the newest step and all after it, and steps that others need."""
-        draft, response = self._draft, self.response
-        last = draft.order[draft.steps[response] :] if response and (response.has_results or self.responses) else []
-        openers = [each for each in list(draft.openers)[-1:] if self._is_in_request(each)]
+        prompt, response = self._prompt, self.response
+        last = prompt.steps[response.place :] if response and (response.has_results or self.responses) else []
+        openers = [each for each in itertools.islice(reversed(prompt.openers), 1) if self._is_in_request(each)]
         return {*self.never_dropped(), *last, *self.newest(), *openers, *(use.step for use in self._open)}
 
-    def keep_within(self, space: float) -> set[Item]:
-        """What the agent is working from, newest first and as far as it fits. What does not is let go for good."""
+    def holds_within(self, cuts: Cuts, space: float, wanted_back: Collection[Item] = ()) -> set[Item]:
+        """What the agent is working from, newest first and as far as it fits. What has been dropped is let go."""
         held: set[Item] = set()
         taken = 0
-        for key, (items, share) in reversed(list(self._holds.items())):
+        for key, (items, share) in reversed(self._holds.items()):
+            if any(isinstance(each, Step) and cuts.has_dropped(each) and each not in wanted_back for each in items):
+                continue
             more = [each for each in items if each not in held]
             tokens = self._tokens_of(more)
-            if (tokens if key == _TASK else taken + tokens) > space * share:
-                del self._holds[key]
-            else:
+            if (tokens if key == _TASK else taken + tokens) <= space * share:
                 held.update(more)
                 taken += 0 if key == _TASK else tokens
         return held
 
-    def recent(self, space: float) -> set[Item]:
-        """The last few results with their steps, as far as they fit their share."""
-        draft, recent = self._draft, set[Item]()
-        results, size = draft.rules.keep_results, NOTHING
-        for step in (each for each in reversed(draft.order[-_STEPS_LOOKED_BACK:]) if each.has_results):
+    def recent(self, cuts: Cuts, space: float) -> set[Item]:
+        """The last few results with their steps, as far as they fit their share. One step stays to hold the recap."""
+        prompt, results, size = self._prompt, self._prompt.rules.keep_results, NOTHING
+        steps = [each for each in reversed(prompt.steps[-_STEPS_LOOKED_BACK:]) if each.has_results]
+        hosts = itertools.islice((each for each in steps if not each.locked and prompt.host_in(each)), 1)
+        recent: set[Item] = {each for each in hosts if prompt.size_of(each).tokens <= space * shares.HOST}
+        for step in steps:
             items = self._with_pieces([step])
-            size += draft.total(items)
-            if step in draft.dropped or results <= 0 or size.tokens > space * shares.RECENT:
+            size += size_of_items(prompt, cuts, items)
+            if cuts.has_dropped(step) or results <= 0 or size.tokens > space * shares.RECENT:
                 break
-            if not draft.edits.keys().isdisjoint(items):
+            if any(each in cuts.edits for each in items):
                 break
             recent.update(items)
             results -= len(step.answers) or 1
@@ -213,12 +222,12 @@ class WorkingSet:
 
     def _with_pieces(self, steps: list[Step]) -> list[Item]:
         """Steps with their own pieces. Retrieval and pins follow other rules."""
-        pieces = (placed for step in steps for placed in self._draft.pieces_of(step))
+        pieces = (placed for step in steps for placed in self._prompt.pieces_of(step))
         return [*steps, *(each for each in pieces if each[1].section in ("history", "tool_results"))]
 
     def _tokens_of(self, items: list[Item]) -> int:
-        """What they take uncut."""
-        return sum((self._draft.core_of(each) if isinstance(each, Step) else each[1].size).tokens for each in items)
+        """The tokens that some items take uncut."""
+        return sum(self._prompt.size_of(each).tokens for each in items)
 
     def _is_in_request(self, step: Step) -> bool:
         return not self.request or step.start > self.request[-1].start

@@ -11,10 +11,10 @@ from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.message import Message
 from ctxbudget.core.size import Size
-from ctxbudget.policies.cuts import Change, by_kind, changes_in, in_order, measured, new_changes
 from ctxbudget.policies.cutter import Overflow
-from ctxbudget.policies.draft import Draft
+from ctxbudget.policies.draft import Draft, as_draft
 from ctxbudget.policies.fresh import fit_fresh
+from ctxbudget.policies.listing import Change, by_kind, changes_in, in_order, measured, new_changes
 from ctxbudget.policies.replay import Replay
 from ctxbudget.policies.rules import Rules, Thresholds
 
@@ -50,7 +50,7 @@ def decide(texts: Texts, rules: Rules) -> Decision | None:
     """The cuts for a request, or None if it needs none."""
     conversation, head = texts.request.conversation, texts.request.overhead
     as_budgeted = not (rules.room_changes or rules.invalid_thinking or rules.cut_point or rules.remind_every)
-    if as_budgeted and Thresholds(rules).quiet.allow(conversation.size + head):
+    if as_budgeted and Thresholds(rules).no_cut_below.allow(conversation.size + head):
         return None
     length, context = len(conversation.messages), (rules, head, conversation.start, conversation.carries_thinking)
     calls = [
@@ -61,11 +61,11 @@ def decide(texts: Texts, rules: Rules) -> Decision | None:
     keys = (hash((context, texts.hash_of(conversation.dialogue_start, end))) for end in calls)
     found = next(filter(None, map(replays.take, keys)), None)
     replay, decision = (
-        found if found and _leads_to(found[0].draft.messages, conversation) else (Replay(rules, head), None)
+        found if found and _leads_to(found[0].prompt.messages, conversation) else (Replay(rules, head), None)
     )
     previous = next((end for end in range(length - 1, 1, -1) if conversation.response_starts_at(end)), 0)
     for end in (previous, length):
-        if replay.draft.position < end:
+        if replay.outcome.position < end:
             replay.advance(conversation, end)
             decision = _finished(texts, replay, decision)
     assert decision
@@ -77,15 +77,18 @@ def decide(texts: Texts, rules: Rules) -> Decision | None:
 
 def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
     """A replay's latest call, with what only that call decides."""
-    draft = replay.draft.copy()
-    if not replay.overflow:
-        bring_back(texts, draft)
-        fit_fresh(draft, replay.oversized(), replay.thresholds.hard)
+    prompt, lasting, brought_back, added = replay.prompt.snapshot(), replay.cuts, dict[int, str](), Size()
+    fitted = lasting
+    if not replay.outcome.overflow:
+        lasting, brought_back, added = bring_back(texts, prompt, lasting, replay.questions)
+        fitted = fit_fresh(prompt, lasting, replay.oversized(), replay.thresholds.hard, added)
+    draft = as_draft(prompt, lasting, fitted, replay.question)
+    draft.brought_back, draft.size = brought_back, draft.size + added
     is_same = (
         last and draft.has_cuts_of(last.draft) and (draft.gone, draft.demoted) == (last.draft.gone, last.draft.demoted)
     )
     cuts = last.cuts if last and is_same else by_kind(changes_in(draft).values())
-    return Decision(draft, last.draft if last else None, cuts, replay.overflow, replay.room_wanted)
+    return Decision(draft, last.draft if last else None, cuts, replay.outcome.overflow, replay.outcome.room_wanted)
 
 
 def _leads_to(old: list[Message], conversation: Conversation) -> bool:

@@ -4,12 +4,18 @@ No history is cut to make room for them, and nothing comes back without a real m
 question, so only the current one is searched for.
 """
 
+import itertools
+from dataclasses import replace
+
 from ctxbudget.budget.writing.gaps import merged
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import notes
 from ctxbudget.core.size import NOTHING, Size
-from ctxbudget.policies.draft import Draft, Question
+from ctxbudget.policies.cuts import Cuts, gaps_in, signed_after
+from ctxbudget.policies.draft import Draft
 from ctxbudget.policies.forms.recap import Turn
+from ctxbudget.policies.prompt import Prompt
+from ctxbudget.policies.replay import Question
 from ctxbudget.policies.search import Index, best_passage, terms_of
 
 _MIN_OF_BEST = 0.5
@@ -21,17 +27,18 @@ _LONGEST_SEARCHED = 20_000
 """Characters of a message by which it is found."""
 
 
-def bring_back(texts: Texts, draft: Draft) -> None:
-    """Add to a draft what its question brings back, and take out reasoning that was written behind earlier ones."""
-    for question, end in draft.past_questions:
-        if (signed := [index for index in draft.signed if question.message < index < end]) and _chosen(
-            texts, draft, question
-        )[0]:
-            for index in signed:
-                draft.unsign(index)
-    if draft.question:
-        draft.brought_back, size = _chosen(texts, draft, draft.question)
-        draft.size += size
+def bring_back(
+    texts: Texts, prompt: Prompt, cuts: Cuts, questions: list[Question]
+) -> tuple[Cuts, dict[int, str], Size]:
+    """What the current question brings back, and the cuts without reasoning that was written behind earlier ones'."""
+    signed, void = signed_after(prompt, cuts, 0) if questions else [], set[int]()
+    for question in itertools.takewhile(
+        lambda each: signed and min(signed) < each.ended, reversed([q for q in questions if q.ended])
+    ):
+        behind = [index for index in signed if question.message < index < question.ended]
+        void.update(behind if behind and _chosen(texts, prompt, cuts, question)[0] else ())
+    found = _chosen(texts, prompt, cuts, questions[-1]) if questions and not questions[-1].ended else ({}, NOTHING)
+    return replace(cuts, unsigned=cuts.unsigned | void) if void else cuts, *found
 
 
 def turns_brought_back(draft: Draft) -> list[Turn]:
@@ -40,27 +47,28 @@ def turns_brought_back(draft: Draft) -> list[Turn]:
     return merged([Turn(False, notes.BROUGHT_BACK), *turns, turns[-1]._replace(text=notes.BROUGHT_BACK_END)])
 
 
-def _chosen(texts: Texts, draft: Draft, question: Question) -> tuple[dict[int, str], Size]:
-    shortened = [index for index, piece in draft.edits if piece.kind == "words"]
-    missing = frozenset(index for index in (*draft.gone, *shortened) if index < question.message)
+def _chosen(texts: Texts, prompt: Prompt, cuts: Cuts, question: Question) -> tuple[dict[int, str], Size]:
+    shortened = [index for index, piece in cuts.edits if piece.kind == "words"]
+    dropped = [index for gap in gaps_in(cuts) for place in gap for index in prompt.steps[place].indexes]
+    missing = frozenset(index for index in (*dropped, *shortened) if index < question.message)
     key = texts.hash_of(texts.request.conversation.dialogue_start, question.message + 1), hash(missing), question
-    return remembered(key, lambda: _choose(texts, draft, question, missing), lambda found: 8 * found[1].tokens)
+    return remembered(key, lambda: _choose(texts, prompt, question, missing), lambda found: 8 * found[1].tokens)
 
 
-def _choose(texts: Texts, draft: Draft, question: Question, missing: frozenset[int]) -> tuple[dict[int, str], Size]:
-    messages, count, room = draft.messages, texts.request.counter.text, question.room
+def _choose(texts: Texts, prompt: Prompt, question: Question, missing: frozenset[int]) -> tuple[dict[int, str], Size]:
+    messages, count, room = prompt.messages, texts.request.counter.text, question.room
     terms = terms_of(texts.words(question.message)[:_LONGEST_SEARCHED])
     matches = _index(texts, max(missing, default=0) + 1).search(terms)[:_MOST_MATCHES]
     wanted = [each.key for each in matches if each.is_real and each.score >= _MIN_OF_BEST * matches[0].score]
     if wanted and messages[wanted[0]].role == "user" and messages[wanted[0] + 1].is_plain_reply:
         wanted.insert(1, wanted[0] + 1)  # The answer need not repeat the words of its question.
-    chosen, size = {}, count(f"{notes.BROUGHT_BACK}\n\n{notes.BROUGHT_BACK_END}") + draft.rules.notes.turn
+    chosen, size = {}, count(f"{notes.BROUGHT_BACK}\n\n{notes.BROUGHT_BACK_END}") + prompt.rules.notes.turn
     for index in filter(missing.__contains__, dict.fromkeys(wanted)):
         if messages[index].size["history"] > room.tokens * _MOST_WHOLE:
             text = _passage(texts.words(index), terms)
         else:
             text = texts.words(index)
-        larger = size + count(text) + draft.rules.notes.turn
+        larger = size + count(text) + prompt.rules.notes.turn
         if text and larger.tokens <= room.tokens and larger.upper <= room.upper:
             chosen[index], size = text, larger
     return chosen, size if chosen else NOTHING

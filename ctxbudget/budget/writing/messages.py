@@ -13,7 +13,7 @@ from ctxbudget.core.tree import at
 from ctxbudget.counters.pieces import SEAM_TOKENS
 from ctxbudget.formats.edits import MessageEditor
 from ctxbudget.formats.opaque import unmarked_json
-from ctxbudget.policies.draft import Edit
+from ctxbudget.policies.cuts import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
 from ctxbudget.policies.forms.selection import largest_that_fits
 

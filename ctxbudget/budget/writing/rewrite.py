@@ -28,7 +28,8 @@ from ctxbudget.counters.messages import MARKER_BYTES, MessageCounter
 from ctxbudget.counters.profile import Profile
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.opaque import unmarked_json
-from ctxbudget.policies.draft import Draft, Edit
+from ctxbudget.policies.cuts import Edit
+from ctxbudget.policies.draft import Draft
 from ctxbudget.policies.rules import NoteSizes
 
 _BYTES_PER_ORIGINAL, _BYTES_PER_ITEM = 100, 900

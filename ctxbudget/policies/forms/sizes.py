@@ -11,6 +11,8 @@ from ctxbudget.policies.rules import NoteSizes
 
 SHORTEST = 40
 """The fewest tokens that are worth keeping of a text, with the note of what is missing."""
+LONG_WORDS, _SHORTEST_WORDS = 200, 100
+"""Tokens from which a person's message may be shortened, and to which. That is enough for what stood around a paste."""
 _FOR_AN_OUTCOME, _FOR_A_FAILURE = 24, 100
 """The fewest tokens of excerpts in a digest. An error is quoted whole, so it gets more."""
 
@@ -44,3 +46,8 @@ def cut_size(piece: Piece, notes: NoteSizes, space: float) -> tuple[Action, Size
     quotable = 0 if piece.is_one_line else piece.size.tokens
     tokens = max(int(min(quotable * of_original, space * of_space)), fewest)
     return action, least + piece.size.shrunk_to(piece.section, tokens)
+
+
+def shortened_words(size: Size, tokens: float) -> Size:
+    """The size of a person's text that is shortened to about some tokens."""
+    return size.shrunk_to("history", max(int(tokens), _SHORTEST_WORDS))
