@@ -6,6 +6,8 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from ctxbudget import Budget, BudgetExceeded, InvalidRequest, count, memory, plan, retrieval
+from ctxbudget.budget.fitting.fit import fit
+from ctxbudget.counters.local import read_request
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, agent, chat, prose, text
 from tests.support.rules import CHECKS
@@ -237,3 +239,17 @@ def test_shorthand_input_stays_shorthand():
 def test_what_is_not_a_request_is_named(request_, message):
     with pytest.raises(InvalidRequest, match=message):
         plan(request_, room(100))
+
+
+@pytest.mark.parametrize("run", [agent, chat], ids=["agent", "chat"])
+def test_the_recount_agrees_with_the_decision(dialect, run):
+    for steps in range(20, 90, 7):
+        budget = room(3000 if run is chat else 6000)
+        outgoing = fit(read_request(dialect.request(run(dialect, steps)), dialect.api, None, budget), budget).outgoing
+        if outgoing.choice:
+            cuts, decided = outgoing.choice.cuts, outgoing.choice.size
+            # A digest or a recap may use less than was set aside for it, and a note is sized at its longest.
+            unused = cuts.stand_in.recap.tokens + sum(edit.size.tokens for edit in cuts.edits.values())
+            unused += outgoing.choice.prompt.rules.notes.history.tokens * (len(cuts.gaps) + 1)
+            assert 0 <= decided.tokens - outgoing.count.tokens <= unused
+            assert sum(outgoing.count.sections.values()) == outgoing.count.tokens

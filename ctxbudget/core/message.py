@@ -25,6 +25,7 @@ class Piece:
         note_section: For the chunk that is the last to go from content that may not be left empty: the section
             in which the note that it leaves is counted.
         chunks: For a result, the marked chunks inside it. Its own size is without them.
+        is_marked: It is in its section only by its markers.
         failed: It is a result that reports a failure.
         is_one_line: It is a long result with no lines, sentences or rows, so no excerpt can be taken from it.
         is_cut: It comes from a stored history, and holds a digest or a recap.
@@ -44,6 +45,7 @@ class Piece:
     seam: Size = NOTHING
     note_section: str = ""
     chunks: "tuple[Piece, ...]" = ()
+    is_marked: bool = False
     failed: bool = False
     is_one_line: bool = False
     is_cut: bool = False

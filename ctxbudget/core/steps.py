@@ -41,6 +41,8 @@ class Step:
     Attributes:
         kind: `fixed` is a message that stands alone and is never dropped.
         place: Its position among the steps that are not `fixed`.
+        own: The indexes of the messages that go with it. A `fixed` message inside it stays.
+        pieces: Those of its own messages. The chunks inside a result are not listed apart.
         uses: The calls that it makes.
         answers: The calls that it answers. Nearly always they are its own.
         tied: All the steps that a late result, or shared reasoning, binds together, the newest last. They share this
@@ -53,6 +55,8 @@ class Step:
     start: int
     end: int
     place: int = 0
+    own: list[int] = field(default_factory=list)
+    pieces: list[Placed] = field(default_factory=list)
     uses: list[ToolUse] = field(default_factory=list)
     answers: list[ToolUse] = field(default_factory=list)
     tied: list["Step"] = field(default_factory=list)
@@ -90,6 +94,9 @@ class StepReader:
                 step.place, self._places = self._places, self._places + (step.kind != "fixed")
             step.end, step.has_results = index + 1, step.has_results or is_result
             step.locked |= message.locked
+            if message.role not in ("system", "fixed"):
+                step.own.append(index)
+                step.pieces += [(index, piece) for piece in message.pieces]
             if message.traits is not ORDINARY or message.role == "user":
                 self._follow_reasoning(message, step)
             for call in message.calls:

@@ -84,7 +84,9 @@ class PieceFinder:
             self.pieces.append(Piece("attachment", "history", size, block, block))
         elif any(part.name == CITATIONS for part in parts):
             score = max((each for each in scores if each is not None), default=None)
-            self.pieces.append(Piece("chunk", "retrieval", size.moved_to("retrieval"), block, block, score=score))
+            self.pieces.append(
+                Piece("chunk", "retrieval", size.moved_to("retrieval"), block, block, score=score, is_marked=True)
+            )
         else:
             for part in marked:
                 size = self._spans(part, size, "history", self.pieces, ("retrieval",))
@@ -193,9 +195,10 @@ class PieceFinder:
             place = section, own.moved_to(section), part.path, part.block, number, score
             if mark == "retrieval":
                 seam = Size.of(host, 0, min(SEAM_TOKENS, own.upper)) if len(pieces) < _SEAMS else NOTHING
-                pieces.append(Piece("chunk", *place, seam=seam))
+                pieces.append(Piece("chunk", *place, seam=seam, is_marked=True))
             else:
-                pieces.append(Piece(mark or "words", *place, key=fingerprint(dump(text)) if mark else b""))
+                key = fingerprint(dump(text)) if mark else b""
+                pieces.append(Piece(mark or "words", *place, key=key, is_marked=bool(mark)))
         return size.moved_to(host)
 
 

@@ -1,15 +1,14 @@
-"""The cuts of a conversation as a value, and the size of a prompt with them.
+"""The cuts of a conversation as a value, and a prompt with them.
 
-Nothing here is kept up to date. `after` makes new cuts from old ones and some moves, and `size_of` adds up a prompt
-from scratch. A try that fails is just a value that is not used.
+Nothing here is kept up to date. `after` makes new cuts from old ones and some moves, and `size` adds up a prompt from
+scratch. A try that fails is just a value that is not used.
 """
 
-import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from ctxbudget.core.cut import Action, Reason
 from ctxbudget.core.message import Placed
@@ -78,22 +77,20 @@ class Cuts:
     unsigned: frozenset[int] = frozenset()
     reminders: Mapping[int, Size] = field(default_factory=dict)
 
-    def __bool__(self) -> bool:
-        return bool(self.edits or self.drops or self.unsigned or self.reminders)
-
     def has_dropped(self, step: Step | None) -> bool:
         """Whether a step is no longer sent."""
         return step is not None and step.place < self.seen and step not in self.kept
 
     @property
-    def dropped_through(self) -> int:
-        """The message before which history has been dropped, or 0."""
-        return self.drops[-1].point.end if self.drops else 0
+    def point(self) -> CutPoint:
+        """How far history has been dropped, and at which call. Both are 0 if none has."""
+        return self.drops[-1].point if self.drops else CutPoint(0, 0)
 
-    @functools.cached_property
-    def cut_points(self) -> list[CutPoint]:
-        """Each time that history was dropped further."""
-        return list(dict.fromkeys(each.point for each in self.drops))
+    @cached_property
+    def gaps(self) -> list[range]:
+        """The places of each run of dropped steps."""
+        places = [-1, *[step.place for step in self.kept], self.seen]
+        return [range(before + 1, after) for before, after in itertools.pairwise(places) if after > before + 1]
 
 
 class Move(NamedTuple):
@@ -106,130 +103,119 @@ class Move(NamedTuple):
 
 def editing(placed: Placed, edit: Edit | None) -> Move:
     """The move that edits a piece. The chunks inside a result go with it, and come back with it."""
-    inside = edit and Edit(None, NOTHING, edit.reason)
-    return Move(edits={placed: edit, **dict.fromkeys(chunks_in(placed), inside)})
+    return Move(edits={placed: edit, **dict.fromkeys(chunks_in(placed), edit and Edit(None, NOTHING, edit.reason))})
 
 
-# What is sent
+@dataclass(frozen=True)
+class CutPrompt:
+    """A prompt with some cuts: what one call would send."""
 
+    prompt: Prompt
+    cuts: Cuts
 
-def size_of(prompt: Prompt, cuts: Cuts) -> Size:
-    """The settled size of a prompt with its cuts. This is the only place that knows what a cut saves."""
-    notes, stand_in = prompt.rules.notes, cuts.stand_in
-    sizes = [prompt.fixed, *[prompt.sizes[step.place] for step in cuts.kept], *prompt.sizes[cuts.seen :]]
-    sizes += [edit.size - prompt.size_of(each) for each, edit in cuts.edits.items() if not prompt.is_hidden(each[0])]
-    sizes += [prompt.size_of(each) + _SEPARATOR for each in cuts.carried]
-    sizes += [-prompt.messages[index].traits.thinking for index in cuts.unsigned - prompt.expired]
-    sizes += cuts.reminders.values()
-    if gaps := gaps_in(cuts):
-        # A note can share the user message before it, unless that opens the conversation. The last gap never does.
-        shared = sum(gap.start == 0 or (gap.start > 1 and prompt.steps[gap.start - 1].kind == "user") for gap in gaps)
-        sizes += [notes.further_gap * shared, notes.history * (len(gaps) - shared + 1)]
-        sizes += [stand_in.recap, stand_in.summary, stand_in.stubs]
-    return Size.total(sizes)
+    @cached_property
+    def size(self) -> Size:
+        """Its settled size. This is the only place that knows what a cut saves."""
+        prompt, cuts, notes = self.prompt, self.cuts, self.prompt.rules.notes
+        sizes = [prompt.fixed, *[prompt.sizes[step.place] for step in self.steps], *cuts.reminders.values()]
+        sizes += [edit.size - prompt.size_of(each) for each, edit in cuts.edits.items() if not prompt.hides(each[0])]
+        sizes += [prompt.size_of(each) + _SEPARATOR for each in cuts.carried]
+        sizes += [-prompt.messages[index].traits.thinking for index in cuts.unsigned - prompt.expired]
+        if starts := [gap.start for gap in cuts.gaps]:
+            # A note can share the user message before it, unless that opens the conversation. The last never does.
+            shared = sum(start == 0 or (start > 1 and prompt.steps[start - 1].kind == "user") for start in starts)
+            sizes += [notes.further_gap * shared, notes.history * (len(starts) - shared + 1)]
+            sizes += [cuts.stand_in.recap, cuts.stand_in.summary, cuts.stand_in.stubs]
+        return Size.total(sizes)
 
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The steps that are sent, in order."""
+        return [*self.cuts.kept, *self.prompt.steps[self.cuts.seen :]]
 
-def gaps_in(cuts: Cuts) -> list[range]:
-    """The places of each run of dropped steps."""
-    places = [-1, *[step.place for step in cuts.kept], cuts.seen]
-    return [range(before + 1, after) for before, after in itertools.pairwise(places) if after > before + 1]
+    @cached_property
+    def pieces(self) -> list[Placed]:
+        """The pieces that are sent and not protected, oldest first."""
+        prompt = self.prompt
+        pieces = [*(each for step in self.steps for each in step.pieces), *self.cuts.carried]
+        pieces += [each for each in prompt.fixed_pieces if not prompt.hides(each[0])]
+        return sorted((each for each in pieces if each not in prompt.protected), key=lambda placed: placed[0])
 
+    @cached_property
+    def fresh(self) -> dict[Placed, Size]:
+        """The fresh chunks that are still whole, each with what it takes beyond the settled size."""
+        whole = ((each, size) for each, size in self.prompt.fresh.items() if each not in self.cuts.edits)
+        return {each: size for each, size in whole if self.sends(each)}
 
-def steps_sent(prompt: Prompt, cuts: Cuts) -> list[Step]:
-    """The steps that have not been dropped, in order."""
-    return [*cuts.kept, *prompt.steps[cuts.seen :]]
+    def sends(self, item: Item) -> bool:
+        """Whether a step or a piece is still there, cut or not."""
+        if isinstance(item, Step):
+            return not self.cuts.has_dropped(item)
+        is_gone = self.cuts.has_dropped(self.prompt.step_at(item[0])) or self.prompt.hides(item[0])
+        return not is_gone or item in self.cuts.carried
 
+    def size_of(self, item: Item) -> Size:
+        """The size of a piece with its edit, or of a step's core."""
+        edit = None if isinstance(item, Step) else self.cuts.edits.get(item)
+        return edit.size if edit else self.prompt.size_of(item)
 
-def is_sent(prompt: Prompt, cuts: Cuts, item: Item) -> bool:
-    """Whether a step or a piece is still there, cut or not."""
-    if isinstance(item, Step):
-        return not cuts.has_dropped(item)
-    return item in cuts.carried or not (cuts.has_dropped(prompt.step_at(item[0])) or prompt.is_hidden(item[0]))
+    def total(self, items: Iterable[Item]) -> Size:
+        """The size of those of some items that are sent."""
+        return Size.total([self.size_of(each) for each in items if self.sends(each)])
 
+    def with_pieces(self, step: Step) -> Size:
+        """The size of a step's core and its pieces, which is all but its reasoning."""
+        pieces = [each for placed in step.pieces for each in (placed, *chunks_in(placed))]
+        return self.size_of(step) + Size.total(map(self.size_of, pieces))
 
-def size_of_piece(prompt: Prompt, cuts: Cuts, placed: Placed) -> Size:
-    """The size of a piece with its edit."""
-    edit = cuts.edits.get(placed)
-    return edit.size if edit else prompt.size_of(placed)
+    def signed_after(self, index: int) -> list[int]:
+        """The messages after one that are sent with reasoning which is bound to all before it."""
+        steps = reversed(self.steps) if self.prompt.rules.binds_thinking else ()
+        later = (each for step in itertools.takewhile(lambda step: step.end > index, steps) for each in step.indexes)
+        thinking = (each for each in later if each > index and self.prompt.messages[each].traits.thinking)
+        return [each for each in thinking if each not in self.cuts.unsigned]
 
+    # New cuts
 
-def size_of_step(prompt: Prompt, cuts: Cuts, step: Step) -> Size:
-    """The size of a step with the edits of its pieces."""
-    pieces = (each for placed in prompt.pieces_of(step) for each in (placed, *chunks_in(placed)))
-    changes = [cuts.edits[each].size - prompt.size_of(each) for each in pieces if each in cuts.edits]
-    return prompt.sizes[step.place] + Size.total(changes)
+    def changed(self, **fields: Any) -> "CutPrompt":
+        """The same prompt, with some fields of its cuts replaced."""
+        return CutPrompt(self.prompt, replace(self.cuts, **fields))
 
+    def without_thinking_after(self, index: int) -> "CutPrompt":
+        """The prompt without the signed reasoning after a message that has changed, as that is now invalid."""
+        void = self.signed_after(index)
+        return self.changed(unsigned=self.cuts.unsigned.union(void)) if void else self
 
-def size_of_items(prompt: Prompt, cuts: Cuts, items: Iterable[Item]) -> Size:
-    """The size of those of some items that are sent."""
-    sent = [each for each in items if is_sent(prompt, cuts, each)]
-    return Size.total(
-        [prompt.size_of(each) if isinstance(each, Step) else size_of_piece(prompt, cuts, each) for each in sent]
-    )
-
-
-def fresh_chunks(prompt: Prompt, cuts: Cuts) -> dict[Placed, Size]:
-    """The fresh chunks that are still whole, each with what it takes beyond the settled size."""
-    return {each: size for each, size in prompt.fresh.items() if each not in cuts.edits and is_sent(prompt, cuts, each)}
-
-
-# Making new cuts
-
-
-def after(prompt: Prompt, cuts: Cuts, moves: Collection[Move], reason: Reason) -> Cuts:
-    """The cuts with some more moves. Where steps go, `stand_in.py` then sets aside what replaces them."""
-    gone = {step: None for move in moves for step in move.drops}
-    back = [step for move in moves for step in move.returns]
-    changes = {placed: edit for move in moves for placed, edit in move.edits.items()}
-    kept = [step for step in steps_sent(prompt, cuts) if step not in gone]
-    edits = {placed: edit for placed, edit in {**cuts.edits, **changes}.items() if edit}
-    outliving = [each for step in gone for each in prompt.pieces_of(step) if each in prompt.outlives_step]
-    candidates = [each for each in (*cuts.carried, *outliving) if not any(each[0] in step.indexes for step in back)]
-    carried = dict.fromkeys(each for each in candidates if _is_carried(each, edits.get(each)))
-    lost = {index for step in gone for index in prompt.droppable(step)}
-    released = cuts.carried.keys() - carried.keys()
-    made = Cuts(
-        len(prompt.steps),
-        dict.fromkeys(sorted(kept + back, key=attrgetter("place")) if back else kept),
-        {each: edit for each, edit in edits.items() if each in carried or not (each[0] in lost or each in released)},
-        carried,
-        cuts.drops + _drop(prompt, cuts, tuple(gone), reason),
-        cuts.stand_in._replace(stubs=cuts.stand_in.stubs + _stubs(prompt, gone) - _stubs(prompt, back)),
-        cuts.unsigned - lost,
-        {index: size for index, size in cuts.reminders.items() if index not in lost},
-    )
-    changed = [placed[0] for placed in changes] + [step.start - 1 for step in (*gone, *back)]
-    return without_thinking_after(prompt, made, min(changed, default=prompt.position))
-
-
-def without_thinking_after(prompt: Prompt, cuts: Cuts, index: int) -> Cuts:
-    """The cuts without the signed reasoning after a message that has changed, as that is now invalid."""
-    void = signed_after(prompt, cuts, index)
-    return replace(cuts, unsigned=cuts.unsigned.union(void)) if void else cuts
-
-
-def signed_after(prompt: Prompt, cuts: Cuts, index: int) -> list[int]:
-    """The messages after one that are sent with reasoning which is bound to all before it."""
-    if not prompt.rules.binds_thinking:
-        return []
-    later = itertools.takewhile(lambda step: step.end > index, reversed(steps_sent(prompt, cuts)))
-    thinking = (each for step in later for each in step.indexes if prompt.messages[each].traits.thinking)
-    return [each for each in thinking if each > index and each not in cuts.unsigned]
+    def after(self, moves: Collection[Move], reason: Reason) -> "CutPrompt":
+        """The prompt after some more moves. Where steps go, `stand_in.py` then sets aside what replaces them."""
+        if not moves:
+            return self
+        prompt, cuts = self.prompt, self.cuts
+        gone, back = {s: None for move in moves for s in move.drops}, [s for move in moves for s in move.returns]
+        lost, found = ({index for step in steps for index in step.own} for steps in (gone, back))
+        changes = {placed: edit for move in moves for placed, edit in move.edits.items()}
+        edits = {placed: edit for placed, edit in {**cuts.edits, **changes}.items() if edit}
+        outliving = [each for step in gone for each in step.pieces if each in prompt.outlives_step]
+        adrift = {
+            each: _is_carried(each, edits.get(each)) for each in (*cuts.carried, *outliving) if each[0] not in found
+        }
+        stubs = [prompt.messages[index].traits.stubs * (1 if index in lost else -1) for index in lost | found]
+        end = max((step.end for step in gone), default=0)
+        drop = Drop(CutPoint(prompt.position, end) if end > cuts.point.end else cuts.point, tuple(gone), reason)
+        made = Cuts(
+            seen=len(prompt.steps),
+            kept=dict.fromkeys(sorted([s for s in self.steps if s not in gone] + back, key=lambda step: step.place)),
+            edits={each: edit for each, edit in edits.items() if adrift.get(each, each[0] not in lost)},
+            carried=dict.fromkeys(each for each, is_carried in adrift.items() if is_carried),
+            drops=(*cuts.drops, drop) if gone else cuts.drops,
+            stand_in=cuts.stand_in._replace(stubs=cuts.stand_in.stubs + Size.total(stubs)),
+            unsigned=cuts.unsigned - lost,
+            reminders={index: size for index, size in cuts.reminders.items() if index not in lost},
+        )
+        first = min([placed[0] for placed in changes] + [step.start - 1 for step in (*gone, *back)])
+        return CutPrompt(prompt, made).without_thinking_after(first)
 
 
 def _is_carried(placed: Placed, edit: Edit | None) -> bool:
     """Words are carried also when they are shortened. Marked text that has been edited has lost its hold."""
     return edit is None or (placed[1].kind == "words" and edit.action == "shortened")
-
-
-def _drop(prompt: Prompt, cuts: Cuts, steps: tuple[Step, ...], reason: Reason) -> tuple[Drop, ...]:
-    if not steps:
-        return ()
-    end = max(step.end for step in steps)
-    return (
-        Drop(CutPoint(prompt.position, end) if end > cuts.dropped_through else cuts.drops[-1].point, steps, reason),
-    )
-
-
-def _stubs(prompt: Prompt, steps: Iterable[Step]) -> Size:
-    return Size.total([prompt.messages[index].traits.stubs for step in steps for index in prompt.droppable(step)])

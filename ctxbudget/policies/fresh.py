@@ -7,38 +7,33 @@ that is sent. They stand at its end, so that the next call, which fits them anew
 import bisect
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from ctxbudget.core.cut import Reason
 from ctxbudget.core.message import Placed
 from ctxbudget.core.size import Caps, Size
-from ctxbudget.policies.cuts import Cuts, Edit, Move, editing, fresh_chunks, size_of, size_of_items, size_of_piece
+from ctxbudget.policies.cuts import CutPrompt, Edit, Move, editing
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
-from ctxbudget.policies.prompt import Prompt, chunks_in
+from ctxbudget.policies.prompt import chunks_in
 from ctxbudget.policies.rules import reason_for
 
 
-def fit_fresh(prompt: Prompt, cuts: Cuts, oversized: list[Placed], caps: Caps, added: Size) -> Cuts:
-    """The cuts of the call that is sent. The replay has already taken out all reasoning that these could make invalid.
+def fit_fresh(now: CutPrompt, oversized: list[Placed], caps: Caps, added: Size) -> CutPrompt:
+    """The prompt that is sent. The replay has already taken out all reasoning that this could make invalid.
 
     Args:
         added: What the call's question brings back.
     """
-    fresh = fresh_chunks(prompt, cuts)
-    if not (fresh or oversized):
-        return cuts
-    settled = size_of(prompt, cuts) + added
-    if over := caps.passed_by(settled + Size.total(fresh.values())):
-        cuts = _with(cuts, _choose_chunks(prompt, fresh, settled, caps, reason_for(over[0])))
+    if now.fresh and (over := caps.passed_by(now.size + added + Size.total(now.fresh.values()))):
+        now = _with(now, _choose_chunks(now, now.size + added, caps, reason_for(over[0])))
     if oversized:
-        size = size_of(prompt, cuts) + added + Size.total(fresh_chunks(prompt, cuts).values())
-        cuts = _with(cuts, shorten_evenly(prompt, cuts, size, oversized, caps, cuts.edits[oversized[0]].reason))
-    return cuts
+        size = now.size + added + Size.total(now.fresh.values())
+        now = _with(now, shorten_evenly(now, size, oversized, caps, now.cuts.edits[oversized[0]].reason))
+    return now
 
 
-def _with(cuts: Cuts, moves: Iterator[Move]) -> Cuts:
-    changes = {placed: edit for move in moves for placed, edit in move.edits.items()}
-    return replace(cuts, edits={placed: edit for placed, edit in {**cuts.edits, **changes}.items() if edit})
+def _with(now: CutPrompt, moves: Iterator[Move]) -> CutPrompt:
+    edits = {**now.cuts.edits, **{placed: edit for move in moves for placed, edit in move.edits.items()}}
+    return now.changed(edits={placed: edit for placed, edit in edits.items() if edit})
 
 
 def most_tokens(most: int, fits: Callable[[int], bool]) -> int:
@@ -46,11 +41,9 @@ def most_tokens(most: int, fits: Callable[[int], bool]) -> int:
     return SHORTEST - 1 + bisect.bisect_left(range(SHORTEST, most + 1), True, key=lambda tokens: not fits(tokens))
 
 
-def shorten_evenly(
-    prompt: Prompt, cuts: Cuts, size: Size, pieces: list[Placed], caps: Caps, reason: Reason
-) -> Iterator[Move]:
+def shorten_evenly(now: CutPrompt, size: Size, pieces: list[Placed], caps: Caps, reason: Reason) -> Iterator[Move]:
     """Give pieces the greatest common length at which a prompt that now has some size fits. Shorter ones are whole."""
-    rest = size - size_of_items(prompt, cuts, [each for placed in pieces for each in (placed, *chunks_in(placed))])
+    rest = size - now.total(each for placed in pieces for each in (placed, *chunks_in(placed)))
     wholes = {placed: Size.total(each.size for each in (placed[1], *placed[1].chunks)) for placed in pieces}
 
     def at_most(tokens: int, placed: Placed) -> Size:
@@ -61,15 +54,14 @@ def shorten_evenly(
     most = most_tokens(longest, lambda tokens: caps.allow(rest + Size.total(at_most(tokens, each) for each in pieces)))
     for placed in pieces:
         if (shortened := at_most(max(most, SHORTEST), placed)) == wholes[placed]:
-            yield from [editing(placed, None)] if placed in cuts.edits else []
-        elif shortened != size_of_piece(prompt, cuts, placed):
+            yield from [editing(placed, None)] if placed in now.cuts.edits else []
+        elif shortened != now.size_of(placed):
             yield editing(placed, Edit("shortened", shortened, reason))
 
 
-def _choose_chunks(
-    prompt: Prompt, fresh: dict[Placed, Size], settled: Size, caps: Caps, reason: Reason
-) -> Iterator[Move]:
+def _choose_chunks(now: CutPrompt, settled: Size, caps: Caps, reason: Reason) -> Iterator[Move]:
     """Keep the best chunks, whole, that fit. If none does, shorten the best."""
+    prompt, fresh = now.prompt, now.fresh
     ranked = sorted(fresh, key=lambda each: float("inf") if each[1].score is None else -each[1].score)
     kept, total = set(), settled
     for placed in ranked:

@@ -58,39 +58,34 @@ class Prompt:
 
     def step_at(self, index: int) -> Step | None:
         """The step with which a message would be dropped, or None if it is never dropped."""
-        if self.messages[index].role in _NEVER_DROPPED:
-            return None
-        return self.steps[bisect.bisect_right(self.steps, index, key=attrgetter("start")) - 1]
+        steps_before = bisect.bisect_right(self.steps, index, key=attrgetter("start"))
+        return (
+            self.steps[steps_before - 1] if steps_before and self.messages[index].role not in _NEVER_DROPPED else None
+        )
 
     def tied_to(self, step: Step) -> list[Step]:
         """A step and those that must stay or go with it, the newest last. One that is yet to come does not count."""
         return [each for each in step.tied if each.place < len(self.steps)] or [step]
 
-    def droppable(self, step: Step) -> list[int]:
-        """The indexes of the messages that go with a step."""
-        return [index for index in step.indexes if self.messages[index].role not in _NEVER_DROPPED]
-
-    def pieces_of(self, step: Step) -> list[Placed]:
-        """The pieces of the messages that go with a step. The chunks inside a result are not listed apart."""
-        return [(index, piece) for index in self.droppable(step) for piece in self.messages[index].pieces]
-
-    def host_in(self, step: Step) -> Placed | None:
-        """The result of a step that a recap could head."""
-        pieces = self.pieces_of(step)
-        results = (each for each in pieces if each[1].section == "tool_results" and each[1].takes_preface)
-        return None if any(piece.has_recap for _, piece in pieces) else next(results, None)
-
     def size_of(self, item: Item) -> Size:
         """The uncut size of a piece, or of a step's core."""
         if isinstance(item, Step):
-            return Size.total([self.messages[index].core for index in self.droppable(item)])
+            return Size.total([self.messages[index].core for index in item.own])
         return self.piece_sizes.get(item, item[1].size)
 
     def is_expired_mark(self, placed: Placed) -> bool:
         """Whether a piece is a pin that repeats an earlier one, or memory that later memory has replaced."""
         return placed[1].kind in ("pinned", "memory") and placed in self.piece_sizes
 
-    def is_hidden(self, index: int) -> bool:
+    def is_output(self, placed: Placed) -> bool:
+        """Whether a piece is a tool's result or an attachment, or the output of a command that the model wrote."""
+        piece = placed[1]
+        if piece.kind == "words":
+            step = self.step_at(placed[0])
+            return bool(step and step.kind == "model") and not piece.key and placed not in self.outlives_step
+        return piece.kind in ("result", "attachment") and (piece.section != "retrieval" or bool(piece.chunks))
+
+    def hides(self, index: int) -> bool:
         """Whether the server no longer shows a message to the model."""
         return index in self.expired and self.messages[index].role == "system"
 
@@ -98,3 +93,9 @@ class Prompt:
 def chunks_in(placed: Placed) -> list[Placed]:
     """The marked chunks inside a result."""
     return [(placed[0], chunk) for chunk in placed[1].chunks]
+
+
+def host_in(step: Step) -> Placed | None:
+    """The result of a step that a recap could head."""
+    results = (each for each in step.pieces if each[1].section == "tool_results" and each[1].takes_preface)
+    return None if any(piece.has_recap for _, piece in step.pieces) else next(results, None)

@@ -5,19 +5,23 @@ therefore made again in the same places, in any process and with nothing stored.
 """
 
 import functools
-from dataclasses import replace
 from typing import NamedTuple
 
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.message import Placed
 from ctxbudget.core.size import NOTHING, UPPER, Caps, Size
 from ctxbudget.core.steps import Step, StepReader
-from ctxbudget.policies.cuts import Cuts, Edit, after, editing, fresh_chunks, is_sent, size_of, without_thinking_after
+from ctxbudget.policies.cuts import (
+    CutPrompt,
+    Cuts,
+    Edit,
+    editing,
+)
 from ctxbudget.policies.cutter import Cutter, Overflow
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
 from ctxbudget.policies.fresh import most_tokens
 from ctxbudget.policies.intake import Intake
-from ctxbudget.policies.prompt import Item, Prompt
+from ctxbudget.policies.prompt import Item
 from ctxbudget.policies.reminders import Reminders
 from ctxbudget.policies.rules import Rules, Thresholds, reason_for
 
@@ -56,15 +60,6 @@ class _FreshFit(NamedTuple):
     pieces: list[Placed]
 
 
-class _Measured(NamedTuple):
-    """The settled size of the prompt when it was last added up, with which cuts, and how far it had grown by then."""
-
-    size: Size
-    cuts: Cuts
-    position: int
-    growth: Size
-
-
 class Replay:
     """Takes in one step at a time, and cuts wherever a call was made.
 
@@ -72,41 +67,37 @@ class Replay:
         head: The size of all that stands before the messages.
 
     Attributes:
-        cuts, outcome, thresholds: Those of the latest call.
+        now, outcome, thresholds: The prompt of the latest call, what that came to, and its limits.
         questions: The current question, after the earlier ones that signed reasoning may have been written behind.
     """
 
     def __init__(self, rules: Rules, head: Size) -> None:
         self._reader, self._intake, self._reminders = StepReader(), Intake(rules, head), Reminders()
-        self.cuts, self.outcome, self.thresholds = Cuts(), Outcome(), Thresholds(rules)
+        self.now, self.outcome, self.thresholds = CutPrompt(self._intake.prompt, Cuts()), Outcome(), Thresholds(rules)
         self.questions: list[Question] = []
-        self._measured = _Measured(head, self.cuts, 0, head)
+        self._measured = self.now.cuts, NOTHING  # The last cuts whose size was added up, and that less the growth.
         self._fresh_fit: _FreshFit | None = None
         self._has_old_retrieval = False
-
-    @property
-    def prompt(self) -> Prompt:
-        """The conversation so far."""
-        return self._intake.prompt
 
     def advance(self, conversation: Conversation, end: int) -> None:
         """Replay the calls up to that with `end` messages."""
         for step in self._reader.read(conversation, end):
             if step.start > self.outcome.position and conversation.response_starts_at(step.start):
                 self._call(conversation, step.start)
-            if answered := self._intake.add(step, conversation):
-                self._age(answered)
-            self._reminders.add(self.prompt, step)
+            answered = self._intake.add(step, conversation)
+            self.now = CutPrompt(self.now.prompt, self.now.cuts)  # The prompt has grown, so its sums are made anew.
+            self._age(answered)
+            self._reminders.add(self.now.prompt, step)
         self._call(conversation, end)
 
     def oversized(self) -> list[Placed]:
         """The newest results that have been shortened. They may grow into the room that is left."""
-        edits = self.cuts.edits
+        edits = self.now.cuts.edits
         newest = (each for each in self._intake.work.newest() if each in edits and each[1].kind != "reply")
-        return [each for each in newest if edits[each].action == "shortened"] if edits else []
+        return [each for each in newest if edits[each].action == "shortened"]
 
     def _call(self, conversation: Conversation, position: int) -> None:
-        prompt, rules, previous = self.prompt, self.prompt.rules, self.outcome.position
+        prompt, rules, previous = self.now.prompt, self.now.prompt.rules, self.outcome.position
         prompt.messages += conversation.messages[prompt.position : position]
         self.outcome = Outcome(position)
         for change in rules.room_changes:
@@ -114,68 +105,48 @@ class Replay:
                 self.thresholds = Thresholds(rules, change)
         for changed, before in rules.invalid_thinking:
             if previous < before <= position:
-                self.cuts = without_thinking_after(prompt, self.cuts, changed)
+                self.now = self.now.without_thinking_after(changed)
         if rules.cut_point and previous < rules.cut_point.position:
             if position < rules.cut_point.position:
                 return
-            (cutter := self._cutter([])).repeat_cut(rules.cut_point.end)
-            self.cuts = cutter.cuts
+            self.now = Cutter(self.now, self._intake.work, self.thresholds, []).repeat(rules.cut_point)
         has_cut = self._cut_if_due()
         if (due := self._reminders.due(prompt)) and not self._passed(self.thresholds.hard, due[1]):
-            self.cuts = replace(self.cuts, reminders={**self.cuts.reminders, due[0]: due[1]})
+            self.now = self.now.changed(reminders={**self.now.cuts.reminders, due[0]: due[1]})
             self._reminders.tokens_since = 0
         self._follow_question()
         self._follow_fresh(self.oversized() if has_cut else [])
 
     def _cut_if_due(self) -> bool:
         """Run the cutter, if a threshold is passed or something that was cut is needed again."""
-        work, fresh = self._intake.work, self._fresh_size()
-        wanted_back, work.newly_held = [each for each in work.newly_held if self._is_cut(each)], []
-        over = self._passed(self.thresholds.hard, fresh)
-        if UPPER in over:
-            self.outcome = self.outcome._replace(room_wanted=(self._size() + fresh).upper)
+        now, work, fresh = self.now, self._intake.work, Size.total(self.now.fresh.values())
+        wanted_back = [each for each in work.newly_held if each in now.cuts.edits or _is_dropped(now, each)]
+        over, work.newly_held = self._passed(self.thresholds.hard, fresh), []
         if not (wanted_back or (over and self._has_old_retrieval) or self._passed(self.thresholds.no_cut_below)):
-            return False
-        cutter = self._cutter(wanted_back)
-        self.outcome = self.outcome._replace(overflow=cutter.run())
-        self.cuts, self._has_old_retrieval = cutter.cuts, self._has_old_retrieval and not (over and fresh)
-        self._measured = _Measured(cutter.size, self.cuts, self.prompt.position, self._intake.growth)
-        return True
+            cut, overflow = None, None
+        else:
+            cut, overflow = Cutter(now, work, self.thresholds, wanted_back).run()
+            self.now, self._has_old_retrieval = cut, self._has_old_retrieval and not (over and fresh)
+        self.outcome = Outcome(now.prompt.position, overflow, (now.size + fresh).upper if UPPER in over else None)
+        return cut is not None
 
-    def _cutter(self, wanted_back: list[Item]) -> Cutter:
-        return Cutter(self.prompt, self._intake.work, self.thresholds, self.cuts, self._size(), wanted_back)
-
-    def _is_cut(self, item: Item) -> bool:
-        return self.cuts.has_dropped(item) if isinstance(item, Step) else item in self.cuts.edits
+    def _passed(self, caps: Caps, more: Size = NOTHING) -> list[str]:
+        """The measures in which the settled prompt, with some more, is over. Most calls need not add it up."""
+        cuts, size = self._measured
+        if cuts is self.now.cuts and caps.allow(size + self._intake.growth + more):
+            return []
+        self._measured = self.now.cuts, self.now.size - self._intake.growth
+        return caps.passed_by(self.now.size + more)
 
     def _age(self, chunks: list[Placed]) -> None:
         """Chunks that have been answered are old. If they did not all fit while they were fresh, they go at once."""
-        prompt, cuts = self.prompt, self.cuts
-        if not (self._fresh_fit and self._fresh_fit.measures):
+        if chunks and self._fresh_fit and self._fresh_fit.measures:
+            now, reason = self.now, reason_for(self._fresh_fit.measures[0])
+            whole = [each for each in chunks if each not in now.cuts.edits and now.sends(each)]
+            edits = [editing(each, Edit(*least_size(each[1], now.prompt.rules.notes), reason)) for each in whole]
+            self.now = now.after(edits, reason)
+        elif chunks:
             self._has_old_retrieval = True
-            return
-        reason = reason_for(self._fresh_fit.measures[0])
-        whole = [each for each in chunks if each not in cuts.edits and is_sent(prompt, cuts, each)]
-        moves = [editing(each, Edit(*least_size(each[1], prompt.rules.notes), reason)) for each in whole]
-        self.cuts = after(prompt, cuts, moves, reason)
-
-    # The size of the prompt. Most calls are far from any limit, and need not add it up.
-
-    def _passed(self, caps: Caps, more: Size = NOTHING) -> list[str]:
-        """The measures in which the settled prompt, with some more, is over."""
-        last = self._measured
-        if last.cuts is self.cuts and caps.allow(last.size + self._intake.growth - last.growth + more):
-            return []
-        return caps.passed_by(self._size() + more)
-
-    def _size(self) -> Size:
-        prompt, last = self.prompt, self._measured
-        if last.cuts is not self.cuts or last.position != prompt.position:
-            self._measured = _Measured(size_of(prompt, self.cuts), self.cuts, prompt.position, self._intake.growth)
-        return self._measured.size
-
-    def _fresh_size(self) -> Size:
-        return Size.total(fresh_chunks(self.prompt, self.cuts).values()) if self.prompt.fresh else NOTHING
 
     # What only the call that is sent decides. Signed reasoning after it is valid only while that stays the same.
 
@@ -186,28 +157,28 @@ class Replay:
 
     def _follow_question(self) -> None:
         """A new question may bring back dropped messages into the room that is free, for as long as it is free."""
-        prompt, work, hard, cuts = self.prompt, self._intake.work, self.thresholds.hard, self.cuts
+        now, work, hard, rules = self.now, self._intake.work, self.thresholds.hard, self.now.prompt.rules
         if (question := self.question) and (not work.responses or self._passed(hard, question.room)):
-            self.questions[-1:] = [question._replace(ended=prompt.position)] if prompt.rules.binds_thinking else []
-        if (
-            work.request
-            and not work.responses
-            and (cuts.drops or any(piece.kind == "words" for _, piece in cuts.edits))
-        ):
-            sized = functools.partial(prompt.rules.notes.excerpt.shrunk_to, "history")
-            if self._passed(hard, sized(tokens := prompt.rules.recall_tokens)):
-                tokens = most_tokens(tokens, lambda tokens: hard.allow(self._size() + sized(tokens)))
+            self.questions[-1:] = [question._replace(ended=now.prompt.position)] if rules.binds_thinking else []
+        is_new = work.request and not work.responses
+        if is_new and (now.cuts.drops or any(piece.kind == "words" for _, piece in now.cuts.edits)):
+            sized = functools.partial(rules.notes.excerpt.shrunk_to, "history")
+            if self._passed(hard, sized(tokens := rules.recall_tokens)):
+                tokens = most_tokens(tokens, lambda tokens: hard.allow(now.size + sized(tokens)))
             self.questions += [Question(work.request[-1].start, sized(tokens))] if tokens >= SHORTEST else []
 
     def _follow_fresh(self, oversized: list[Placed]) -> None:
         """Take out the reasoning after what `fresh.py` may have fitted otherwise at this call than at the last."""
-        prompt, before = self.prompt, self._fresh_fit
-        fresh = fresh_chunks(prompt, self.cuts) if prompt.fresh else {}
+        now, fresh, before = self.now, self.now.fresh, self._fresh_fit
         more = Size.total([*fresh.values(), self.question.room if self.question else NOTHING])
         over = self._passed(self.thresholds.hard, more) if fresh else []
         pieces = [next(iter(fresh)), next(reversed(fresh)), *oversized] if over else oversized
-        taken = [self._size()[measure] for measure in over] + ([prompt.position] if oversized else [])
+        taken = [now.size[measure] for measure in over] + ([now.prompt.position] if oversized else [])
         self._fresh_fit = _FreshFit(over, taken, pieces) if pieces else None
         if self._fresh_fit != before:
-            first = min(index for each in (before, self._fresh_fit) if each for index, _ in each.pieces)
-            self.cuts = without_thinking_after(prompt, self.cuts, first)
+            changed = [index for each in (before, self._fresh_fit) if each for index, _ in each.pieces]
+            self.now = now.without_thinking_after(min(changed))
+
+
+def _is_dropped(now: CutPrompt, item: Item) -> bool:
+    return isinstance(item, Step) and not now.sends(item)

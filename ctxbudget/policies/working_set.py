@@ -12,8 +12,8 @@ from ctxbudget.core.message import Placed
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.steps import Step, ToolUse
 from ctxbudget.policies import shares
-from ctxbudget.policies.cuts import Cuts, size_of_items, steps_sent
-from ctxbudget.policies.prompt import Item, Prompt
+from ctxbudget.policies.cuts import CutPrompt
+from ctxbudget.policies.prompt import Item, Prompt, host_in
 
 _SHORT_REPLY = 80
 """Tokens up to which a user message is taken to answer the model, and not to begin other work."""
@@ -145,30 +145,25 @@ class WorkingSet:
 
     # What is spared
 
-    def floor(self, cuts: Cuts, items: Iterable[Item] = ()) -> Size:
+    def floor(self, now: CutPrompt, items: Iterable[Item] = ()) -> Size:
         """What nothing can cut, together with some items. No request with these messages is below the floor alone."""
-        counted = {*self.never_dropped(), *self.pins(cuts), *items} - self._prompt.protected
-        cuttable = (each for each in counted if not (isinstance(each, Step) and each.locked))
-        return self.uncuttable + size_of_items(self._prompt, cuts, cuttable)
+        counted = {*self.never_dropped(), *self.pins(now), *items} - self._prompt.protected
+        return self.uncuttable + now.total(each for each in counted if not (isinstance(each, Step) and each.locked))
 
-    def pins(self, cuts: Cuts) -> list[Placed]:
+    def pins(self, now: CutPrompt) -> list[Placed]:
         """The pinned text and memory of user messages that still hold."""
-        prompt = self._prompt
-        marked = (
-            step for step in steps_sent(prompt, cuts) if any(prompt.messages[i].traits.marked for i in step.indexes)
+        marks = (
+            (each for each in now.pieces if each[1].kind in ("pinned", "memory")) if now.prompt.outlives_step else ()
         )
-        pieces = (
-            [*cuts.carried, *(each for step in marked for each in prompt.pieces_of(step))]
-            if prompt.outlives_step
-            else []
-        )
-        marks = (each for each in pieces if each[1].kind in ("pinned", "memory"))
-        return [each for each in marks if each not in cuts.edits and not prompt.is_expired_mark(each)]
+        return [each for each in marks if each not in now.cuts.edits and not now.prompt.is_expired_mark(each)]
 
     def never_dropped(self) -> set[Item]:
         """The request, and the step that ends the call."""
-        response = self.response if self.responses else None
-        return {*self.asked(), *(self._prompt.tied_to(response) if response else ())}
+        return {*self.asked(), *(self.tied() if self.responses else ())}
+
+    def tied(self) -> list[Step]:
+        """The newest response, and the steps that must stay with it."""
+        return self._prompt.tied_to(self.response) if self.response else []
 
     def asked(self) -> list[Item]:
         """The request's steps, words and attachments."""
@@ -180,7 +175,7 @@ class WorkingSet:
         if not response or not (response.has_results or self.responses):
             return []
         others = prompt.outlives_step, prompt.fresh, prompt.protected
-        return [each for each in prompt.pieces_of(response) if not any(each in kind for kind in others)]
+        return [each for each in response.pieces if not any(each in kind for kind in others)]
 
     def needed(self) -> set[Item]:
         """What goes only when nothing else is left: the newest step and all after it, and steps that others need."""
@@ -189,12 +184,12 @@ class WorkingSet:
         openers = [each for each in itertools.islice(reversed(prompt.openers), 1) if self._is_in_request(each)]
         return {*self.never_dropped(), *last, *self.newest(), *openers, *(use.step for use in self._open)}
 
-    def holds_within(self, cuts: Cuts, space: float, wanted_back: Collection[Item] = ()) -> set[Item]:
+    def holds_within(self, now: CutPrompt, space: float, wanted_back: Collection[Item]) -> set[Item]:
         """What the agent is working from, newest first and as far as it fits. What has been dropped is let go."""
         held: set[Item] = set()
         taken = 0
         for key, (items, share) in reversed(self._holds.items()):
-            if any(isinstance(each, Step) and cuts.has_dropped(each) and each not in wanted_back for each in items):
+            if any(isinstance(each, Step) and not now.sends(each) and each not in wanted_back for each in items):
                 continue
             more = [each for each in items if each not in held]
             tokens = self._tokens_of(more)
@@ -203,18 +198,17 @@ class WorkingSet:
                 taken += 0 if key == _TASK else tokens
         return held
 
-    def recent(self, cuts: Cuts, space: float) -> set[Item]:
+    def recent(self, now: CutPrompt, space: float) -> set[Item]:
         """The last few results with their steps, as far as they fit their share. One step stays to hold the recap."""
         prompt, results, size = self._prompt, self._prompt.rules.keep_results, NOTHING
         steps = [each for each in reversed(prompt.steps[-_STEPS_LOOKED_BACK:]) if each.has_results]
-        hosts = itertools.islice((each for each in steps if not each.locked and prompt.host_in(each)), 1)
+        hosts = itertools.islice((each for each in steps if not each.locked and host_in(each)), 1)
         recent: set[Item] = {each for each in hosts if prompt.size_of(each).tokens <= space * shares.HOST}
         for step in steps:
             items = self._with_pieces([step])
-            size += size_of_items(prompt, cuts, items)
-            if cuts.has_dropped(step) or results <= 0 or size.tokens > space * shares.RECENT:
-                break
-            if any(each in cuts.edits for each in items):
+            size += now.total(items)
+            is_cut = not now.sends(step) or any(each in now.cuts.edits for each in items)
+            if is_cut or results <= 0 or size.tokens > space * shares.RECENT:
                 break
             recent.update(items)
             results -= len(step.answers) or 1
@@ -222,7 +216,7 @@ class WorkingSet:
 
     def _with_pieces(self, steps: list[Step]) -> list[Item]:
         """Steps with their own pieces. Retrieval and pins follow other rules."""
-        pieces = (placed for step in steps for placed in self._prompt.pieces_of(step))
+        pieces = (placed for step in steps for placed in step.pieces)
         return [*steps, *(each for each in pieces if each[1].section in ("history", "tool_results"))]
 
     def _tokens_of(self, items: list[Item]) -> int:

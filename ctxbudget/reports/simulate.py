@@ -105,8 +105,8 @@ class _WithSummaries:
 
     def __call__(self, request: CountedRequest, budget: Budget) -> list[Message] | None:
         fitted = fit(request, budget, self._known)
-        if fitted.outgoing.lacks_summary and fitted.outgoing.draft and fitted.outgoing.draft.cut_points:
-            point, earlier = fitted.outgoing.draft.cut_points[-1], self._known.summary
+        if fitted.outgoing.lacks_summary and fitted.outgoing.choice:
+            point, earlier = fitted.outgoing.choice.cuts.point, self._known.summary
             name = request.model if budget.summary_model in (None, SAME_MODEL) else str(budget.summary_model)
             limits = budget.limits_for(name)
             most = batch_tokens(fitted.limits, SummaryModel(name, limits.longest_prompt))

@@ -159,7 +159,7 @@ class Planning:
         summarized: set[int] = set()
         while True:
             fitted = fit(self._request, self._budget, self._calibration)
-            cut_point = next(reversed(fitted.outgoing.draft.cut_points), None) if fitted.outgoing.draft else None
+            cut_point = fitted.outgoing.choice.cuts.point if fitted.outgoing.choice else None
             if fitted.outgoing.lacks_summary and summaries is None:
                 summaries = Summaries(fitted.request, self._keys, self._progress.tags, self._progress.leases)
                 yield from summaries.note_whether_it_slides()
@@ -242,7 +242,7 @@ class Planning:
         progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)
         progress.guessed_limit = calibration.guessed_limit if fitted.respects(calibration.guessed_limit) else None
         call, previous, terms = expected.call, calibration.sizes.previous, plan.terms
-        moves_cuts = call.room_changes or call.invalid_thinking or (fitted.outgoing.draft and call.prefixes)
+        moves_cuts = call.room_changes or call.invalid_thinking or (fitted.outgoing.choice and call.prefixes)
         is_stored = previous and previous.identity == call.identity
         if moves_cuts and not is_stored:
             yield Save({self._key: call.write()})  # The next call needs this even if no usage ever comes back.

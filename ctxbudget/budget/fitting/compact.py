@@ -17,12 +17,13 @@ def for_storing(budget: Budget) -> Budget:
 
 def compacted(original: Mapping[str, Any], fitted: Fit, summary: str | None = None) -> JSON:
     """A request with its history as fitted. One whose summary could not be written loses nothing for now."""
-    request, draft = fitted.request, fitted.outgoing.draft
+    request, choice = fitted.request, fitted.outgoing.choice
     if fitted.refusal and fitted.limits.budget.mode != "observe":
         raise fitted.refusal
-    if draft is None or fitted.outgoing.lacks_summary:
+    if choice is None or fitted.outgoing.lacks_summary:
         return dict(original)
-    return request.fmt.assemble(dict(original), history_to_store(request, draft, summary if draft.summary else None))
+    summary = summary if choice.cuts.stand_in.summary else None
+    return request.fmt.assemble(dict(original), history_to_store(request, choice, summary))
 
 
 def compact(request: Mapping[str, Any], budget: Budget, api: str | None = None, model: str | None = None) -> JSON:

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 
-from ctxbudget.budget.writing.bring_back import bring_back
-from ctxbudget.budget.writing.rewrite import Outgoing, rewrite
+from ctxbudget.budget.fitting.listing import by_kind, changes_in
+from ctxbudget.budget.writing.bring_back import bring_back, without_thinking_behind
+from ctxbudget.budget.writing.choice import Choice
 from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
-from ctxbudget.core.count import Count
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.message import Message
-from ctxbudget.core.size import Size
+from ctxbudget.core.size import NOTHING
+from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.cutter import Overflow
-from ctxbudget.policies.draft import Draft, as_draft
 from ctxbudget.policies.fresh import fit_fresh
-from ctxbudget.policies.listing import Change, by_kind, changes_in, in_order, measured, new_changes
 from ctxbudget.policies.replay import Replay
 from ctxbudget.policies.rules import Rules, Thresholds
 
@@ -29,14 +28,14 @@ class Decision:
     """The cuts of one call. Other threads may be reading it, so nothing in it is changed.
 
     Attributes:
-        before: Those of the call before, if there was one.
-        cuts: Those of `draft`, with their tokens as it estimates them.
+        before: The choice of the call before, if there was one.
+        cuts: The list of those in `choice`, with their tokens as they were estimated.
         overflow: The limit that this call cannot meet.
         room_wanted: The upper bound that it would have had, if the room as a hard limit made it cut.
     """
 
-    draft: Draft
-    before: Draft | None
+    choice: Choice
+    before: Choice | None
     cuts: list[Cut]
     overflow: Overflow | None
     room_wanted: int | None
@@ -61,7 +60,7 @@ def decide(texts: Texts, rules: Rules) -> Decision | None:
     keys = (hash((context, texts.hash_of(conversation.dialogue_start, end))) for end in calls)
     found = next(filter(None, map(replays.take, keys)), None)
     replay, decision = (
-        found if found and _leads_to(found[0].prompt.messages, conversation) else (Replay(rules, head), None)
+        found if found and _leads_to(found[0].now.prompt.messages, conversation) else (Replay(rules, head), None)
     )
     previous = next((end for end in range(length - 1, 1, -1) if conversation.response_starts_at(end)), 0)
     for end in (previous, length):
@@ -72,23 +71,22 @@ def decide(texts: Texts, rules: Rules) -> Decision | None:
     if length >= _REMEMBERED_FROM:
         key = hash((context, texts.hash_of(conversation.dialogue_start, length)))
         replays.put(key, (replay, decision), _BYTES_PER_MESSAGE * length)
-    return decision if decision.overflow or decision.draft.has_changes else None
+    cuts = decision.choice.cuts
+    return decision if decision.overflow or cuts.edits or cuts.drops or cuts.unsigned or cuts.reminders else None
 
 
 def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
     """A replay's latest call, with what only that call decides."""
-    prompt, lasting, brought_back, added = replay.prompt.snapshot(), replay.cuts, dict[int, str](), Size()
-    fitted = lasting
-    if not replay.outcome.overflow:
-        lasting, brought_back, added = bring_back(texts, prompt, lasting, replay.questions)
-        fitted = fit_fresh(prompt, lasting, replay.oversized(), replay.thresholds.hard, added)
-    draft = as_draft(prompt, lasting, fitted, replay.question)
-    draft.brought_back, draft.size = brought_back, draft.size + added
-    is_same = (
-        last and draft.has_cuts_of(last.draft) and (draft.gone, draft.demoted) == (last.draft.gone, last.draft.demoted)
-    )
-    cuts = last.cuts if last and is_same else by_kind(changes_in(draft).values())
-    return Decision(draft, last.draft if last else None, cuts, replay.outcome.overflow, replay.outcome.room_wanted)
+    lasting, question, (_, overflow, room_wanted) = replay.now.cuts, replay.question, replay.outcome
+    now, (brought_back, added) = CutPrompt(replay.now.prompt.snapshot(), lasting), (dict[int, str](), NOTHING)
+    if not overflow:
+        now = without_thinking_behind(texts, now, replay.questions)
+        brought_back, added = bring_back(texts, now, question) if question else (brought_back, added)
+        now = fit_fresh(now, replay.oversized(), replay.thresholds.hard, added)
+    choice = Choice(now.prompt, now.cuts, lasting, question.message if question else 0, brought_back)
+    is_same = last and choice.has_cuts_of(last.choice) and choice.prompt.piece_sizes == last.choice.prompt.piece_sizes
+    cuts = last.cuts if last and is_same else by_kind(changes_in(choice).values())
+    return Decision(choice, last.choice if last else None, cuts, overflow, room_wanted)
 
 
 def _leads_to(old: list[Message], conversation: Conversation) -> bool:
@@ -106,37 +104,3 @@ def _alike(old: Message, new: Message) -> bool:
         return message.role, message.size, message.core, message.traits.expires, places
 
     return shape(old) == shape(new)
-
-
-def list_cuts(texts: Texts, decision: Decision, outgoing: Outgoing, summary: str | None) -> tuple[Cut, ...]:
-    """The cuts in force. Their tokens add up to what the request has lost, and the new ones to what this call took."""
-    draft, before, request = decision.draft, decision.before, texts.request
-    total, removed = _removed(request.count, outgoing.count)
-    if before is None:
-        return in_order(measured(decision.cuts, total, removed, 0))
-    new = [] if draft.has_cuts_of(before) else new_changes(changes_in(draft), changes_in(before))
-    if before.brought_back and before.question and before.brought_back != draft.brought_back:
-        new.append(Change(("history", "dropped", "room"), before.question.message, 0, 0))
-    if not new:
-        return in_order(measured(decision.cuts, total, removed, None))
-    # Only the previous prompt as it was written can say exactly what this call has taken from it.
-    sent, now = rewrite(texts, before, summary), changes_in(draft)
-    whole = request.conversation.with_messages(request.messages[: before.position])
-    old_total, old_removed = _removed(Count.of(request.overhead + whole.size), sent.count)
-    old = [change for key, change in changes_in(before).items() if key in now or change.message in draft.gone]
-    old_total = min(old_total, total) if any(change.items for change in old) else 0
-    new_removed = {name: tokens - old_removed[name] for name, tokens in removed.items()}
-    cuts = measured(by_kind(new), total - old_total, new_removed, _cache_lost(sent.conversation, outgoing.conversation))
-    return in_order(measured(by_kind(old), old_total, old_removed, None) + cuts)
-
-
-def _removed(whole: Count, cut: Count) -> tuple[int, dict[str, int]]:
-    """The tokens that cuts took out, in all and by section."""
-    return max(whole.tokens - cut.tokens, 0), {name: n - cut.sections[name] for name, n in whole.sections.items()}
-
-
-def _cache_lost(earlier: Conversation, later: Conversation) -> int:
-    """The tokens of an earlier prompt from the first message on that a later one has changed."""
-    pairs = enumerate(zip(earlier.identities, later.identities, strict=False))
-    same = next((index for index, (old, new) in pairs if old != new), len(earlier.messages))
-    return max(earlier.size.tokens - Size.total(each.size for each in earlier.messages[:same]).tokens, 0)

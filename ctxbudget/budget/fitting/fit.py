@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ctxbudget.budget.fitting.calibration import NOTHING_LEARNED, Calibration
-from ctxbudget.budget.fitting.decisions import Decision, decide, list_cuts
+from ctxbudget.budget.fitting.decisions import Decision, decide
 from ctxbudget.budget.fitting.limits import Limits, limits_for, with_reply_limit
+from ctxbudget.budget.fitting.listing import list_cuts
 from ctxbudget.budget.fitting.room import LocalRoom
 from ctxbudget.budget.fitting.signatures import first_invalid_thinking
 from ctxbudget.budget.writing.arrange import arrange, with_recall_tool, without_citations
@@ -74,7 +75,7 @@ class Fit:
             raise self.refusal
         removed = requested.tokens - local.tokens
         as_it_came = None if request.held else (requested.tokens, _new_tokens(request))
-        if not removed and self.outgoing.draft is None:
+        if not removed and self.outgoing.choice is None:
             requested = best
         elif best.level != "local":
             ratio = 1 if request.held else best.tokens / max(local.tokens, 1)
@@ -263,11 +264,12 @@ class _Fitter:
             invalid_thinking=self._invalid,
         )
         decision = self._within_media_caps(rules)
+        cuts = decision.choice.cuts if decision else None
         if (
             known
-            and decision
-            and decision.draft.summary
-            and known.cut_point.end not in [end for _, end in decision.draft.cut_points]
+            and cuts
+            and cuts.stand_in.summary
+            and all(each.point.end != known.cut_point.end for each in cuts.drops)
         ):
             # Something has changed size since the summary was written. Its cut stays, or it would be paid for again.
             return self._within_media_caps(replace(rules, cut_point=known.cut_point))
@@ -288,13 +290,13 @@ class _Fitter:
         return decision
 
     def _summary(self, decision: Decision | None) -> str | None:
-        known, cut_points = self._calibration.summary, decision.draft.cut_points if decision else []
-        return known.text if known and cut_points and cut_points[-1].end == known.cut_point.end else None
+        known = self._calibration.summary
+        return known.text if known and decision and decision.choice.cuts.point.end == known.cut_point.end else None
 
     def _write(self, decision: Decision | None) -> Outgoing:
         """A decision as a request, with no reasoning that the previous call shows to be invalid."""
         outgoing, self._decision = (
-            rewrite(self._texts, decision.draft if decision else None, self._summary(decision)),
+            rewrite(self._texts, decision.choice if decision else None, self._summary(decision)),
             decision,
         )
         index = first_invalid_thinking(self._request, outgoing, self._calibration)
@@ -323,7 +325,7 @@ class _Fitter:
             return decision
         known = self._calibration.summary
         fits = (
-            self._measure(rewrite(self._texts, looser.draft if looser else None, known and known.text)).count.upper
+            self._measure(rewrite(self._texts, looser.choice if looser else None, known and known.text)).count.upper
             <= self._limits.room
         )
         if not fits and not (decision.overflow and self._sizes.measured):
@@ -338,7 +340,7 @@ class _Fitter:
         if not can_know or (overflow and overflow.measure != UPPER):
             return None
         count = Count.of(overflow.size) if overflow else self._request.count
-        spare = _SPARE_NOTES * decision.draft.rules.notes.history.upper if overflow else 0
+        spare = _SPARE_NOTES * decision.choice.prompt.rules.notes.history.upper if overflow else 0
         if not (needed := count.upper + spare if overflow else decision.room_wanted):
             return None
         scale = self._sizes.scale(self._request, needed)
@@ -352,8 +354,12 @@ class _Fitter:
         return self._result(outgoing, Reconciled(outgoing.count), error)
 
     def _result(self, outgoing: Outgoing, size: Reconciled, refusal: BudgetExceeded | None = None) -> Fit:
-        decision = self._decision if outgoing.draft else None
-        cuts = list_cuts(self._texts, decision, outgoing, self._summary(decision)) if decision else ()
+        decision = self._decision if outgoing.choice else None
+        cuts = (
+            list_cuts(self._texts, outgoing, decision.cuts, decision.before, self._summary(decision))
+            if decision
+            else ()
+        )
         # What a local recount demands is found again on every call, so only what truer counts demand is carried on.
         changes = self._room.changes if size.count.level != "local" or self._sizes.drift or self._sizes.previous else ()
         request = self._request

@@ -119,8 +119,8 @@ def _dollars_beside(fitted: Fit) -> Decimal | None:
     limits, count = fitted.limits, fitted.size.count
     if not limits.budget.max_cost or not (quote := limits.terms.quote(fitted.request.model, limits.budget)):
         return None
-    assert fitted.outgoing.draft
-    upper = count.upper + fitted.outgoing.draft.summary.upper
+    assert fitted.outgoing.choice
+    upper = count.upper + fitted.outgoing.choice.cuts.stand_in.summary.upper
     return limits.budget.max_cost - quote.worst(upper)
 
 

@@ -4,15 +4,12 @@ No history is cut to make room for them, and nothing comes back without a real m
 question, so only the current one is searched for.
 """
 
-import itertools
-from dataclasses import replace
-
+from ctxbudget.budget.writing.choice import Choice
 from ctxbudget.budget.writing.gaps import merged
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import notes
 from ctxbudget.core.size import NOTHING, Size
-from ctxbudget.policies.cuts import Cuts, gaps_in, signed_after
-from ctxbudget.policies.draft import Draft
+from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.forms.recap import Turn
 from ctxbudget.policies.prompt import Prompt
 from ctxbudget.policies.replay import Question
@@ -27,32 +24,29 @@ _LONGEST_SEARCHED = 20_000
 """Characters of a message by which it is found."""
 
 
-def bring_back(
-    texts: Texts, prompt: Prompt, cuts: Cuts, questions: list[Question]
-) -> tuple[Cuts, dict[int, str], Size]:
-    """What the current question brings back, and the cuts without reasoning that was written behind earlier ones'."""
-    signed, void = signed_after(prompt, cuts, 0) if questions else [], set[int]()
-    for question in itertools.takewhile(
-        lambda each: signed and min(signed) < each.ended, reversed([q for q in questions if q.ended])
-    ):
-        behind = [index for index in signed if question.message < index < question.ended]
-        void.update(behind if behind and _chosen(texts, prompt, cuts, question)[0] else ())
-    found = _chosen(texts, prompt, cuts, questions[-1]) if questions and not questions[-1].ended else ({}, NOTHING)
-    return replace(cuts, unsigned=cuts.unsigned | void) if void else cuts, *found
-
-
-def turns_brought_back(draft: Draft) -> list[Turn]:
-    """They open in the user role, like the question that they stand before."""
-    turns = [Turn(draft.messages[index].role == "model", text) for index, text in sorted(draft.brought_back.items())]
-    return merged([Turn(False, notes.BROUGHT_BACK), *turns, turns[-1]._replace(text=notes.BROUGHT_BACK_END)])
-
-
-def _chosen(texts: Texts, prompt: Prompt, cuts: Cuts, question: Question) -> tuple[dict[int, str], Size]:
-    shortened = [index for index, piece in cuts.edits if piece.kind == "words"]
-    dropped = [index for gap in gaps_in(cuts) for place in gap for index in prompt.steps[place].indexes]
+def bring_back(texts: Texts, now: CutPrompt, question: Question) -> tuple[dict[int, str], Size]:
+    """The messages that a question brings back, by their index, and what they take."""
+    shortened = [index for index, piece in now.cuts.edits if piece.kind == "words"]
+    dropped = [index for gap in now.cuts.gaps for place in gap for index in now.prompt.steps[place].indexes]
     missing = frozenset(index for index in (*dropped, *shortened) if index < question.message)
-    key = texts.hash_of(texts.request.conversation.dialogue_start, question.message + 1), hash(missing), question
-    return remembered(key, lambda: _choose(texts, prompt, question, missing), lambda found: 8 * found[1].tokens)
+    key = texts.hash_of(texts.request.conversation.dialogue_start, question.message + 1), hash(missing), question[:2]
+    return remembered(key, lambda: _choose(texts, now.prompt, question, missing), lambda found: 8 * found[1].tokens)
+
+
+def without_thinking_behind(texts: Texts, now: CutPrompt, questions: list[Question]) -> CutPrompt:
+    """A prompt without the signed reasoning that was written behind what earlier questions brought back."""
+    signed, void = now.signed_after(0) if questions else [], set[int]()
+    for question in (each for each in questions if signed and each.ended > min(signed)):
+        behind = [index for index in signed if question.message < index < question.ended]
+        void.update(behind if behind and bring_back(texts, now, question)[0] else ())
+    return now.changed(unsigned=now.cuts.unsigned | void) if void else now
+
+
+def turns_brought_back(choice: Choice) -> list[Turn]:
+    """The turns that repeat messages. They open in the user role, like the question that they stand before."""
+    messages = choice.prompt.messages
+    turns = [Turn(messages[index].role == "model", text) for index, text in sorted(choice.brought_back.items())]
+    return merged([Turn(False, notes.BROUGHT_BACK), *turns, turns[-1]._replace(text=notes.BROUGHT_BACK_END)])
 
 
 def _choose(texts: Texts, prompt: Prompt, question: Question, missing: frozenset[int]) -> tuple[dict[int, str], Size]:

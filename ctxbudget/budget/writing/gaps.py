@@ -13,7 +13,7 @@ from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import TOKENS, UPPER, Size
 from ctxbudget.core.steps import Step
 from ctxbudget.formats.opaque import unmarked_json
-from ctxbudget.policies.draft import Draft
+from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.forms.recap import DroppedStep, Recap, RecapWriter, Turn
 
 _STEPS_RECAPPED = 1000
@@ -34,25 +34,25 @@ class Gap(NamedTuple):
     stubs_after: int | None
 
 
-def write_gaps(texts: Texts, draft: Draft, summary: str | None) -> tuple[dict[int, list[Gap]], str]:
-    """The gaps by the index of the message that they go before, and the list of calls for `draft.host`."""
-    runs = [list(run) for is_dropped, run in itertools.groupby(draft.order, draft.dropped.__contains__) if is_dropped]
-    recap = _recap(texts, draft, runs)
+def write_gaps(texts: Texts, now: CutPrompt, summary: str | None) -> tuple[dict[int, list[Gap]], str]:
+    """The gaps by the index of the message that they go before, and the list of calls for the recap's host."""
+    runs = [now.prompt.steps[gap.start : gap.stop] for gap in now.cuts.gaps]
+    recap = _recap(texts, now, runs)
     gaps: dict[int, list[Gap]] = defaultdict(list)
     for number, run in enumerate(runs):
-        indexes = [index for step in run for index in step.indexes if index in draft.gone]
+        indexes = [index for step in run for index in step.own]
         mark = next(filter(None, (texts.request.messages[index].traits.cache_mark for index in indexes)), None)
         # No user message may stand between a response that has to open its turn and the rest of that turn.
-        opener = next((each for each, end in draft.openers.items() if each.start < run[0].start < end), None)
-        before = opener.start if opener and opener not in draft.dropped else run[0].start
+        opener = next((each for each, end in now.prompt.openers.items() if each.start < run[0].start < end), None)
+        before = opener.start if opener and now.sends(opener) else run[0].start
         place = _Place(
-            after_user=_kind_at(draft, draft.steps[run[0]] - 1) == "user",
-            before_user=before == run[0].start and _kind_at(draft, draft.steps[run[-1]] + 1) == "user",
+            after_user=_kind_at(now, run[0].place - 1) == "user",
+            before_user=before == run[0].start and _kind_at(now, run[-1].place + 1) == "user",
             is_first_or_last=run is runs[0] or run is runs[-1],
         )
         summaries = [notes.SUMMARY.format(summary)] if summary and run is runs[-1] else []
         stubs = [] if texts.for_storing else _stubs(texts, indexes)
-        extras = _Extras(list(_carried(texts, draft, run)), summaries, bool(mark or stubs))
+        extras = _Extras(list(_carried(texts, now, run)), summaries, bool(mark or stubs))
         turns = _turns(recap.turns.get(number, []), _omitted(texts, run, indexes), place, extras, texts.for_storing)
         gaps[before].append(Gap(turns, mark, stubs, None if before == run[0].start else run[0].start - 1))
     return gaps, recap.calls
@@ -81,8 +81,8 @@ class _Extras(NamedTuple):
     has_breakpoint_or_stubs: bool
 
 
-def _kind_at(draft: Draft, place: int) -> str:
-    return draft.order[place].kind if 0 <= place < len(draft.order) else ""
+def _kind_at(now: CutPrompt, place: int) -> str:
+    return now.prompt.steps[place].kind if 0 <= place < len(now.prompt.steps) else ""
 
 
 def _turns(recap: list[Turn], omitted: tuple[int, int], place: _Place, extras: _Extras, is_stored: bool) -> list[Turn]:
@@ -130,24 +130,26 @@ def merged(turns: list[Turn]) -> list[Turn]:
     return [Turn(is_models, markers.unmarked("\n\n".join(turn.text for turn in run))) for is_models, run in runs]
 
 
-def _carried(texts: Texts, draft: Draft, steps: list[Step]) -> Iterator[str]:
-    for index, piece in (each for step in steps if draft.lasting for each in draft.pieces_of(step)):
-        if (index, piece) in draft.lasting and index in draft.gone:
-            text = MessageWriter(texts, index).carried(piece, draft.edits.get((index, piece)))
+def _carried(texts: Texts, now: CutPrompt, steps: list[Step]) -> Iterator[str]:
+    for index, piece in (each for step in steps if now.cuts.carried for each in step.pieces):
+        if (index, piece) in now.cuts.carried:
+            text = MessageWriter(texts, index).carried(piece, now.cuts.edits.get((index, piece)))
             yield notes.USER_WROTE + text if piece.kind == "words" and not piece.key else text
 
 
-def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
+def _recap(texts: Texts, now: CutPrompt, runs: list[list[Step]]) -> Recap:
     steps = [(gap, step) for gap, run in enumerate(runs) for step in run if step.kind == "model"][-_STEPS_RECAPPED:]
-    if not (draft.recap and steps):
+    if not (now.cuts.stand_in.recap and steps):
         return Recap("", {})
     request, end = texts.request, steps[-1][1].end
-    has_own_ceiling = "tool_results" in dict(draft.rules.ceilings)
+    has_own_ceiling = "tool_results" in dict(now.prompt.rules.ceilings)
     measures = (TOKENS, UPPER, "tool_results", "history") if has_own_ceiling else (TOKENS, UPPER)
 
     def measure(recap: Recap) -> Size:
         turns = [turn for each in recap.turns.values() for turn in merged(each)]
-        in_turns = request.counter.text("\n".join(turn.text for turn in turns)) + draft.rules.notes.turn * len(turns)
+        in_turns = request.counter.text("\n".join(turn.text for turn in turns)) + now.prompt.rules.notes.turn * len(
+            turns
+        )
         return in_turns + request.counter.parts(request.fmt.result_parts(recap.calls), "tool_results") * bool(
             recap.calls
         )
@@ -155,15 +157,15 @@ def _recap(texts: Texts, draft: Draft, runs: list[list[Step]]) -> Recap:
     def write() -> Recap:
         dropped, since = list[DroppedStep](), 0
         for gap, step in reversed(steps):
-            dropped += reversed(read_step(texts, step, gap, since, has_host=bool(draft.host)))
+            dropped += reversed(read_step(texts, step, gap, since, has_host=bool(now.cuts.stand_in.host)))
             since += sum(request.messages[index].size.tokens for index in step.indexes)
         if not dropped:
             return Recap("", {})
-        return RecapWriter(dropped[::-1], texts.recall_tool, draft.recap, numbers_all=texts.for_storing).write(
-            measure, measures
-        )
+        return RecapWriter(
+            dropped[::-1], texts.recall_tool, now.cuts.stand_in.recap, numbers_all=texts.for_storing
+        ).write(measure, measures)
 
     which = hash(tuple((gap, step.start) for gap, step in steps))
     read = texts.hash_of(request.conversation.dialogue_start, end)  # Refs count earlier messages.
-    key = read, which, draft.recap, bool(draft.host), measures, texts.for_storing
-    return remembered(key, write, lambda _: 8 * draft.recap.tokens)
+    key = read, which, now.cuts.stand_in.recap, bool(now.cuts.stand_in.host), measures, texts.for_storing
+    return remembered(key, write, lambda _: 8 * now.cuts.stand_in.recap.tokens)

@@ -1,8 +1,7 @@
-"""Write a draft's cuts into the provider's own messages, and count the result."""
+"""Write the cuts of a call into the provider's own messages, and count the result."""
 
-import bisect
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import orjson
 
 from ctxbudget.budget.writing.bring_back import turns_brought_back
+from ctxbudget.budget.writing.choice import Choice
 from ctxbudget.budget.writing.gaps import write_gaps
 from ctxbudget.budget.writing.layout import Layout
 from ctxbudget.budget.writing.messages import MessageWriter
@@ -18,10 +18,10 @@ from ctxbudget.core import markers, notes
 from ctxbudget.core.arguments import OMITTED_KEY
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
-from ctxbudget.core.count import Count, apportion
+from ctxbudget.core.count import Count
 from ctxbudget.core.message import Message, Piece
 from ctxbudget.core.parts import JSON, Path
-from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.size import Size
 from ctxbudget.core.tree import as_text, at, dump, plain
 from ctxbudget.counters.local import CountedRequest, treated
 from ctxbudget.counters.messages import MARKER_BYTES, MessageCounter
@@ -29,7 +29,6 @@ from ctxbudget.counters.profile import Profile
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.cuts import Edit
-from ctxbudget.policies.draft import Draft
 from ctxbudget.policies.rules import NoteSizes
 
 _BYTES_PER_ORIGINAL, _BYTES_PER_ITEM = 100, 900
@@ -43,7 +42,7 @@ class Outgoing:
     Attributes:
         items: The messages in `body`. Item 0 stands for the top-level system prompt.
         sources: For each message, its index in the request that came in, if it has one.
-        draft: Its cuts, if it has any.
+        choice: Its cuts, if it has any.
         lacks_summary: Room is set aside for a summary that has not been written.
     """
 
@@ -52,7 +51,7 @@ class Outgoing:
     conversation: Conversation
     items: list[JSON]
     sources: list[int | None]
-    draft: Draft | None = None
+    choice: Choice | None = None
     lacks_summary: bool = False
 
 
@@ -62,14 +61,12 @@ class _CutPart(NamedTuple):
     Attributes:
         originals: The messages that it replaces, from the start of the dialogue on.
         rewritten: The positions of the items that are not the caller's own.
-        corrections: By section, how far their recount is from what the draft expected.
     """
 
     originals: list[Message]
     sources: list[int | None]
     messages: list[Message]
     rewritten: list[int]
-    corrections: Counter[str]
 
 
 # The rewritten items are kept as JSON, so that no two plans share an object that a caller could change.
@@ -97,48 +94,46 @@ def note_sizes(fmt: Format, profile: Profile, recall_tool: str) -> NoteSizes:
     )
 
 
-def rewrite(texts: Texts, draft: Draft | None, summary: str | None = None) -> Outgoing:
+def rewrite(texts: Texts, choice: Choice | None, summary: str | None = None) -> Outgoing:
     """The request with its cuts made and its markers taken out. What is not cut is shared, never copied or changed."""
     request, conversation = texts.request, texts.request.conversation
-    items = request.items[: draft.position if draft else None]
-    for index in conversation.marked:
-        if index < len(items) and not (draft and index in draft.dropped_messages):
-            items[index] = unmarked_json(items[index])
-    if draft is None:
+    items = request.items[: choice.prompt.position if choice else None]
+    marked = [index for index in conversation.marked if index < len(items) and not (choice and choice.drops(index))]
+    for index in marked:
+        items[index] = unmarked_json(items[index])
+    if choice is None:
         return Outgoing(_assemble(request, items), request.count, conversation, items, list(range(len(items))))
-    start, end = conversation.dialogue_start, _end_of_cuts(draft, conversation.dialogue_start)
-    part, new_items = _cut_part(texts, draft, range(start, end), summary if draft.summary else None)
+    start, has_summary = conversation.dialogue_start, bool(choice.cuts.stand_in.summary)
+    end = _end_of_cuts(choice, start)
+    part, new_items = _cut_part(texts, choice, range(start, end), summary if has_summary else None)
     sources = [*range(start), *part.sources, *range(end, len(items))]
     messages = request.messages[:start] + part.messages + request.messages[end : len(items)]
-    sent, corrections = [items[index or 0] for index in sources], part.corrections.copy()
+    sent = [items[index or 0] for index in sources]
     for position, item in zip(part.rewritten, new_items, strict=True):
         sent[start + position] = item
     # From here on, an item that is not among these has been changed, and is counted anew.
     counted = {id(item): (item, each) for item, each in zip(sent, messages, strict=True) if not each.traits.marked}
-    refitted = _edited_messages(texts, draft, {index for index, _ in draft.refitted if not start <= index < end})
-    for index, item in refitted.items():
+    for index, item in _edited(texts, choice, {i for i, _ in choice.refitted if not start <= i < end}).items():
         sent[sources.index(index)] = item
-        _correct(corrections, draft, index, request.counter.messages([item])[0])
-    if draft.reminders or draft.brought_back:
-        sources, sent = _with_additions(texts, draft, sources, sent)
+    if choice.cuts.reminders or choice.brought_back:
+        sources, sent = _with_additions(texts, choice, sources, sent)
     if conversation.needs_repair:
         repaired = request.fmt.repair(request.items, list(zip(sources, sent, strict=True)))
         sources, sent = [index for index, _ in repaired], [item for _, item in repaired]
-    changed = [item for item in sent if id(item) not in counted]
-    recounted = iter(request.counter.messages(changed))
+    recounted = iter(
+        _counted(request, [each for each in zip(sources, sent, strict=True) if id(each[1]) not in counted])
+    )
     messages = [counted[id(item)][1] if id(item) in counted else next(recounted) for item in sent]
     conversation = treated(conversation.with_messages(messages), request.counter, sent)
     size = request.overhead + conversation.size
-    count = Count(size.tokens, size.upper, _sections(draft, corrections, size.tokens), complete=request.count.complete)
-    return Outgoing(
-        _assemble(request, sent), count, conversation, sent, sources, draft, bool(draft.summary and not summary)
-    )
+    count = Count(size.tokens, size.upper, _sections(size, choice, marked), complete=request.count.complete)
+    return Outgoing(_assemble(request, sent), count, conversation, sent, sources, choice, has_summary and not summary)
 
 
-def history_to_store(request: CountedRequest, draft: Draft, summary: str | None) -> list[JSON]:
+def history_to_store(request: CountedRequest, choice: Choice, summary: str | None) -> list[JSON]:
     """A request's items with the cuts of its dialogue made, and its markers kept."""
     texts, start = Texts(request, for_storing=True), request.conversation.dialogue_start
-    part, new_items = _write_cut_part(texts, draft, range(start, len(request.items)), summary)
+    part, new_items = _write_cut_part(texts, choice, range(start, len(request.items)), summary)
     sources = [*range(start), *part.sources]
     items = [request.items[index or 0] for index in sources]
     for position, item in zip(part.rewritten, new_items, strict=True):
@@ -163,44 +158,53 @@ def _has_marker(value: JSON) -> bool:
         return MARKER_BYTES in dump(value)
 
 
-def _sections(draft: Draft, corrections: Counter[str], total: int) -> dict[str, int]:
-    """The draft's split by section, which alone knows the markers, brought to the recounted total."""
-    expected = (draft.size - draft.recap).sections()
-    sections = {name: max(tokens + corrections[name], 0) for name, tokens in expected.items()}
-    sections["history"] = max(sections["history"] + total - sum(sections.values()), 0)
-    return sections if sum(sections.values()) == total else apportion(sections, total)
+def _counted(request: CountedRequest, sourced: list[tuple[int | None, JSON]]) -> list[Message]:
+    """Count changed messages, each given with its index. The result of a retrieval tool is still retrieval."""
+    messages = request.counter.messages([item for _, item in sourced])
+    for position, (index, item) in enumerate(sourced):
+        kinds = [each.piece and each.piece.section for each in request.messages[index or 0].results]
+        if "retrieval" in kinds:
+            messages[position] = request.counter.treated(
+                item, tuple("retrieval" if each == "retrieval" else "" for each in kinds)
+            )
+    return messages
 
 
-def _correct(corrections: Counter[str], draft: Draft, index: int, written: Message) -> None:
-    """A digest or a shortened text comes out a little under its allowance, and the host of the recap far over."""
-    expected = draft.sizes[index] - draft.reminders.get(index, NOTHING)
-    section = max(("retrieval", "tool_results", "history", "system"), key=expected.__getitem__)
-    corrections["tool_results" if draft.host and draft.host[0] == index else section] += (
-        written.size.tokens - expected.tokens
-    )
+def _sections(recounted: Size, choice: Choice, marked: list[int]) -> dict[str, int]:
+    """The sections of what is sent. It was counted without its markers, so marked text is moved to its own section."""
+    sections, messages = recounted.sections(), choice.prompt.messages
+    pieces = [(index, piece) for index in marked if not choice.prompt.hides(index) for piece in messages[index].pieces]
+    for placed in (*pieces, *choice.cuts.carried):
+        host = "system" if messages[placed[0]].role == "system" else "history"
+        edit, piece = choice.cuts.edits.get(placed), placed[1]
+        if piece.is_marked and not choice.prompt.is_expired_mark(placed):
+            tokens = min((edit.size if edit else piece.size)[piece.section], sections[host])
+            sections[host] -= tokens
+            sections[piece.section] += tokens
+    return sections
 
 
-def _end_of_cuts(draft: Draft, start: int) -> int:
+def _end_of_cuts(choice: Choice, start: int) -> int:
     """The message from which on all are sent as they came, but for what is fresh."""
-    place = bisect.bisect_right(
-        draft.order, max(draft.last_changed, draft.host[0] if draft.host else 0), key=lambda s: s.start
-    )
-    end = draft.order[place - 1].end if place else start
+    prompt, cuts, host = choice.prompt, choice.lasting, choice.lasting.stand_in.host
+    dropped = prompt.steps[cuts.gaps[-1][-1]].end if cuts.gaps else 0
+    last = max(dropped - 1, host[0] if host else 0, *choice.cuts.unsigned, *[index for index, _ in cuts.edits])
+    step = prompt.step_at(last)  # The note on a call's input may head its result.
+    end = max(step.end if step else last + 1, start)
     # The next user message may have to be joined to the last note, or kept apart from it.
-    for index in range(max(draft.dropped_messages) + 1, draft.position) if draft.dropped else ():
-        if (message := draft.messages[index]).role == "user" or message.is_plain_reply:
+    for index in range(dropped, prompt.position) if dropped else ():
+        if (message := prompt.messages[index]).role == "user" or message.is_plain_reply:
             return max(end, index + 1) if message.role == "user" else end
-    return max(end, draft.last_changed + 1 if draft.last_changed >= start else 0)
+    return end
 
 
-def _cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | None) -> tuple[_CutPart, list[JSON]]:
+def _cut_part(texts: Texts, choice: Choice, indexes: range, summary: str | None) -> tuple[_CutPart, list[JSON]]:
     """The cut part and its rewritten items, from the cache if an earlier call had the same cuts."""
-    refitted = [(each, draft.edits.get(each, ())[:2]) for each in draft.refitted if each[0] in indexes]
-    read = texts.hash_of(indexes.start, max(indexes.stop, draft.changed_at_call))
-    key = hash((draft.revision, indexes, read, summary, dump(texts.model_note("")), *refitted))
+    refitted = [each for each in choice.refitted.items() if each[0][0] in indexes]
+    key = choice.lasting, choice.cuts.unsigned, indexes, summary, dump(texts.model_note("")), *refitted
     if (cached := cut_parts.get(key)) and cached[0].originals == texts.request.messages[indexes.start : indexes.stop]:
         return cached[0], orjson.loads(cached[1])
-    part, items = _write_cut_part(texts, draft, indexes, summary)
+    part, items = _write_cut_part(texts, choice, indexes, summary)
     try:
         data = orjson.dumps(items)
     except TypeError:  # Lone surrogates or bytes, which would not come back as they are.
@@ -210,59 +214,49 @@ def _cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | None) -
     return part, items
 
 
-def _write_cut_part(texts: Texts, draft: Draft, indexes: range, summary: str | None) -> tuple[_CutPart, list[JSON]]:
-    request, layout = texts.request, Layout(texts)
-    gaps, recap = write_gaps(texts, draft, summary)
-    changed = _edited_messages(texts, draft, indexes, recap)
+def _write_cut_part(texts: Texts, choice: Choice, indexes: range, summary: str | None) -> tuple[_CutPart, list[JSON]]:
+    request, layout, key = texts.request, Layout(texts), texts.request.fmt.content_key
+    gaps, recap = write_gaps(texts, choice, summary)
+    changed = _edited(texts, choice, indexes, recap)
     for gap in (each for at_one_place in gaps.values() for each in at_one_place if each.stubs):
         if (host := gap.stubs_after) is not None:
-            item, key = changed.get(host) or unmarked_json(request.items[host]), request.fmt.content_key
+            item = changed.get(host) or unmarked_json(request.items[host])
             changed[host] = item | {key: request.fmt.joined([item, {key: gap.stubs}])[key]}
     users = (index for index in range(max(gaps, default=0), 0, -1) if request.messages[index].role == "user")
-    request_at_the_cut = next((index for index in users if index not in draft.gone), None)
+    request_at_the_cut = next((index for index in users if not choice.drops(index)), None)
     for index in indexes:
         for gap in gaps.get(index, ()):
             layout.add_gap(gap)
         # A system message that is no longer shown goes with the reply that followed it.
-        if index not in draft.dropped_messages and not (index in draft.gone and index + 1 in draft.dropped_messages):
+        if not choice.drops(index + choice.prompt.hides(index)):
             item = changed.get(index, request.items[index])
             layout.add(index, item, is_own=index not in changed, ends_slot=index == request_at_the_cut)
-    rewritten = {position: slot for position, slot in enumerate(layout.slots) if not slot.is_own}
-    items = [
-        unmarked_json(request.fmt.joined(each.items)) if len(each.items) > 1 else each.items[0]
-        for each in rewritten.values()
-    ]
-    sources, corrections = [slot.source for slot in layout.slots], Counter[str]()
+    rewritten = {position: slot.items for position, slot in enumerate(layout.slots) if not slot.is_own}
+    items = [unmarked_json(request.fmt.joined(each)) if each[1:] else each[0] for each in rewritten.values()]
+    sources = [slot.source for slot in layout.slots]
     messages = [request.messages[index or 0] for index in sources]
-    for (position, slot), message in zip(rewritten.items(), request.counter.messages(items), strict=True):
+    sourced = [(sources[position], item) for position, item in zip(rewritten, items, strict=True)]
+    for position, message in zip(rewritten, _counted(request, sourced), strict=True):
         messages[position] = message
-        if slot.source is not None and len(slot.items) == 1:
-            _correct(corrections, draft, slot.source, message)
-    return _CutPart(
-        request.messages[indexes.start : indexes.stop], sources, messages, list(rewritten), corrections
-    ), items
+    return _CutPart(request.messages[indexes.start : indexes.stop], sources, messages, list(rewritten)), items
 
 
-def _edited_messages(texts: Texts, draft: Draft, indexes: Collection[int], recap: str = "") -> dict[int, JSON]:
+def _edited(texts: Texts, choice: Choice, indexes: Collection[int], recap: str = "") -> dict[int, JSON]:
     """Those of some messages that are sent, but not as they came."""
     edits: dict[int, dict[Piece, Edit]] = defaultdict(dict)
     prefaces: dict[int, dict[Path, str]] = defaultdict(dict)
-    for (index, piece), edit in draft.edits.items() if indexes else ():
-        if index in indexes and index not in draft.dropped_messages:
+    for (index, piece), edit in choice.cuts.edits.items() if indexes else ():
+        if index in indexes and not choice.drops(index):
             edits[index][piece] = edit
-    for use in (use for step in draft.order if edits for use in step.uses if use.called_at in edits):
+    for use in (use for step in choice.steps if edits for use in step.uses if use.called_at in edits):
         call, result = use.call.arguments, use.result and use.result.piece
-        if (
-            call in edits[use.called_at]
-            and call
-            and result
-            and (writer := MessageWriter(texts, use.called_at)).is_free_text(call)
-        ):
-            prefaces[use.answered_at][result.path] = writer.digest_of_call(call, edits[use.called_at][call])
-    if recap and draft.host:
-        own = prefaces[draft.host[0]]
-        own[draft.host[1].path] = "\n".join(filter(None, (recap, own.get(draft.host[1].path))))
-    unsigned = {index for index in draft.unsigned - draft.gone if index in indexes} if indexes else set()
+        if call and result and call in (own := edits[use.called_at]):
+            writer = MessageWriter(texts, use.called_at)
+            if writer.is_free_text(call):
+                prefaces[use.answered_at][result.path] = writer.digest_of_call(call, own[call])
+    if recap and (host := choice.cuts.stand_in.host):
+        prefaces[host[0]][host[1].path] = "\n".join(filter(None, (recap, prefaces[host[0]].get(host[1].path))))
+    unsigned = {index for index in choice.cuts.unsigned if index in indexes} if indexes else set()
     return {
         index: MessageWriter(texts, index).message(edits[index], prefaces[index], without_thinking=index in unsigned)
         for index in sorted({*edits, *prefaces, *unsigned})
@@ -270,19 +264,19 @@ def _edited_messages(texts: Texts, draft: Draft, indexes: Collection[int], recap
 
 
 def _with_additions(
-    texts: Texts, draft: Draft, sources: list[int | None], sent: list[JSON]
+    texts: Texts, choice: Choice, sources: list[int | None], sent: list[JSON]
 ) -> tuple[list[int | None], list[JSON]]:
     """With the messages that were brought back before their question, and each reminder after its message."""
     fmt, added = texts.request.fmt, list[tuple[int | None, JSON]]()
     for index, item in zip(sources, sent, strict=True):
-        if draft.brought_back and draft.question and index == draft.question.message:
-            turns = turns_brought_back(draft)
+        if choice.brought_back and index == choice.question:
+            turns = turns_brought_back(choice)
             if not turns[-1].is_models:
                 item = fmt.joined([fmt.note(turns.pop().text), item])
             added += [(None, texts.model_note(text) if is_models else fmt.note(text)) for is_models, text in turns]
-        if index is None or index not in draft.reminders:
+        if index is None or index not in choice.cuts.reminders:
             added.append((index, item))
-        elif draft.messages[index].role == "user":
+        elif choice.prompt.messages[index].role == "user":
             content = fmt.joined([item, _reminder(texts, index)])[fmt.content_key]
             added.append((index, item | {fmt.content_key: content}))
         else:
