@@ -5,12 +5,11 @@ question, so only the current one is searched for.
 """
 
 from ctxbudget.budget.writing.choice import Choice
-from ctxbudget.budget.writing.gaps import merged
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import notes
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.policies.cuts import CutPrompt
-from ctxbudget.policies.forms.recap import Turn
+from ctxbudget.policies.forms.recap import Turn, merged
 from ctxbudget.policies.prompt import Prompt
 from ctxbudget.policies.replay import Question
 from ctxbudget.policies.search import Index, best_passage, terms_of

@@ -1,23 +1,18 @@
 """Write what stands where steps were dropped: the recap, a note, carried text and the summary."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ctxbudget.budget.writing.dropped import read_step
+from ctxbudget.budget.writing.dropped import write_recap
 from ctxbudget.budget.writing.messages import MessageWriter
-from ctxbudget.budget.writing.texts import Texts, remembered
-from ctxbudget.core import markers, notes, own_notes
+from ctxbudget.budget.writing.texts import Texts
+from ctxbudget.core import notes, own_notes
 from ctxbudget.core.parts import JSON
-from ctxbudget.core.size import TOKENS, UPPER, Size
 from ctxbudget.core.steps import Step
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.cuts import CutPrompt
-from ctxbudget.policies.forms.recap import DroppedStep, Recap, RecapWriter, Turn
-
-_STEPS_RECAPPED = 1000
-"""So that the work of one cut is bounded however long the conversation is."""
+from ctxbudget.policies.forms.recap import Turn, merged
 
 
 class Gap(NamedTuple):
@@ -37,7 +32,7 @@ class Gap(NamedTuple):
 def write_gaps(texts: Texts, now: CutPrompt, summary: str | None) -> tuple[dict[int, list[Gap]], str]:
     """The gaps by the index of the message that they go before, and the list of calls for the recap's host."""
     runs = [now.prompt.steps[gap.start : gap.stop] for gap in now.cuts.gaps]
-    recap = _recap(texts, now, runs)
+    recap = write_recap(texts, now)
     gaps: dict[int, list[Gap]] = defaultdict(list)
     for number, run in enumerate(runs):
         indexes = [index for step in run for index in step.own]
@@ -124,48 +119,8 @@ def _omitted(texts: Texts, run: list[Step], indexes: list[int]) -> tuple[int, in
     return messages, calls
 
 
-def merged(turns: list[Turn]) -> list[Turn]:
-    """With neighbours of one role made one."""
-    runs = itertools.groupby(turns, lambda turn: turn.is_models)
-    return [Turn(is_models, markers.unmarked("\n\n".join(turn.text for turn in run))) for is_models, run in runs]
-
-
 def _carried(texts: Texts, now: CutPrompt, steps: list[Step]) -> Iterator[str]:
     for index, piece in (each for step in steps if now.cuts.carried for each in step.pieces):
         if (index, piece) in now.cuts.carried:
             text = MessageWriter(texts, index).carried(piece, now.cuts.edits.get((index, piece)))
             yield notes.USER_WROTE + text if piece.kind == "words" and not piece.key else text
-
-
-def _recap(texts: Texts, now: CutPrompt, runs: list[list[Step]]) -> Recap:
-    steps = [(gap, step) for gap, run in enumerate(runs) for step in run if step.kind == "model"][-_STEPS_RECAPPED:]
-    if not (now.cuts.stand_in.recap and steps):
-        return Recap("", {})
-    request, end = texts.request, steps[-1][1].end
-    has_own_ceiling = "tool_results" in dict(now.prompt.rules.ceilings)
-    measures = (TOKENS, UPPER, "tool_results", "history") if has_own_ceiling else (TOKENS, UPPER)
-
-    def measure(recap: Recap) -> Size:
-        turns = [turn for each in recap.turns.values() for turn in merged(each)]
-        in_turns = request.counter.text("\n".join(turn.text for turn in turns)) + now.prompt.rules.notes.turn * len(
-            turns
-        )
-        return in_turns + request.counter.parts(request.fmt.result_parts(recap.calls), "tool_results") * bool(
-            recap.calls
-        )
-
-    def write() -> Recap:
-        dropped, since = list[DroppedStep](), 0
-        for gap, step in reversed(steps):
-            dropped += reversed(read_step(texts, step, gap, since, has_host=bool(now.cuts.stand_in.host)))
-            since += sum(request.messages[index].size.tokens for index in step.indexes)
-        if not dropped:
-            return Recap("", {})
-        return RecapWriter(
-            dropped[::-1], texts.recall_tool, now.cuts.stand_in.recap, numbers_all=texts.for_storing
-        ).write(measure, measures)
-
-    which = hash(tuple((gap, step.start) for gap, step in steps))
-    read = texts.hash_of(request.conversation.dialogue_start, end)  # Refs count earlier messages.
-    key = read, which, now.cuts.stand_in.recap, bool(now.cuts.stand_in.host), measures, texts.for_storing
-    return remembered(key, write, lambda _: 8 * now.cuts.stand_in.recap.tokens)

@@ -26,7 +26,10 @@ def result_digest(text: str, fields: tuple[int, str], size: Size, measure: Measu
     outline = Outline(text, size.tokens * _REACH)
     outcome = priorities.rank_result(outline)
     priorities.rank_definitions(outline)
-    ranked, first = by_priority(outline.excerpts), sum(len(each.text) for each in outcome)
+    ranked, first = (
+        by_priority({each: each.priority for each in outline.excerpts}),
+        sum(len(each.text) for each in outcome),
+    )
 
     def write(characters: float) -> str:
         for_names = max(characters - first, 0) * _FOR_NAMES * bool(names)
@@ -44,7 +47,7 @@ def arguments_digest(heading: str, arguments: Mapping[str, str], size: Size, mea
     outlines = {name: Outline(text, size.tokens * _REACH, kind="argument") for name, text in arguments.items()}
     for name, outline in outlines.items():
         priorities.rank_written(outline.excerpts, name)
-    ranked = by_priority(each for outline in outlines.values() for each in outline.excerpts)
+    ranked = by_priority({each: each.priority for outline in outlines.values() for each in outline.excerpts})
     names = priorities.names_in("\n".join(arguments.values()))
 
     def write(characters: float) -> str:

@@ -53,6 +53,7 @@ class Excerpt:
         needs: What has to be shown with it.
         parts: Those that were read, of `total` of this `unit`.
         is_code: It is divided code, which is shown as a quotation, so that it cannot pass for a whole command.
+        is_head: It stands for a call in a recap, and is not part of any text.
         priority: The highest are shown first.
     """
 
@@ -65,6 +66,7 @@ class Excerpt:
     unit: str = "line"
     closing: str = ""
     is_code: bool = False
+    is_head: bool = False
     fails: bool = False
     priority: float = 0
 

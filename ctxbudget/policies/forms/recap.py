@@ -4,21 +4,19 @@ Each word keeps its role. The calls and what they returned are for the head of a
 turn of its own. Where the model wrote its commands as text, their output is for the user role, in which it came.
 """
 
+import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ctxbudget.core import notes
+from ctxbudget.core import markers, notes
 from ctxbudget.core.size import Size
 from ctxbudget.policies.forms import priorities
-from ctxbudget.policies.forms.outline import CODE_BLOCK, Excerpt, Outline, quoted
-from ctxbudget.policies.forms.priorities import names_in
+from ctxbudget.policies.forms.outline import Excerpt, quoted
+from ctxbudget.policies.forms.reading import CallReading, StepReading
 from ctxbudget.policies.forms.selection import by_priority, choose, largest_that_fits, loose_names
 
-_CALL, _USUAL_CALL = 2.3, 200
-"""The priority of a call that takes this many characters with its outcome. A shorter one has more."""
 _FAILED_FACTOR, _STALE_FACTOR = 1.4, 0.5
 _RARE_FACTOR = 4
 """The most by which a call counts for more as its tool is rare. The one refund matters more than the fiftieth read."""
@@ -36,49 +34,14 @@ _ID_FACTOR, _COMMA = 2, 6
 """How much more an id is worth, and the characters that a name costs besides its own."""
 _REWRITTEN_FACTOR = 2.2
 """For a line of code that the model wrote twice. It is likely to write it again."""
-_LEAST_REACH, _REACH = 100, 4
-"""The characters read at each end of a result: the first, and up to the second for each token of an equal share."""
-_REACH_OF_WRITTEN, _WRITTEN_FACTOR = 1400, 6
-"""More of what the model wrote is read, as more of that is kept."""
 
 
-class DroppedCall(NamedTuple):
-    """A call with its result. A command that was written as text has no `tool`.
+class Placing(NamedTuple):
+    """A step that has been read, the number of the gap that it is in, and how old it is."""
 
-    Attributes:
-        arguments: The small ones, as they are to be shown.
-        written: The large ones, by name.
-        failed: The result was flagged so.
-        made, alike: For one from an earlier recap, how often it had been made, and how often with this result.
-    """
-
-    tool: str
-    arguments: str
-    written: dict[str, str]
-    result: str
-    failed: bool = False
-    ref: str = ""
-    made: int = 0
-    alike: int = 1
-
-
-class DroppedStep(NamedTuple):
-    """One response. `gap` is the number of the gap that it is in, and `tokens_since` how old it is.
-
-    Attributes:
-        number: That which an earlier recap gave it.
-        models_names, tools_names: The loose names that such a recap had in each role.
-        unlisted: How many calls it did not list.
-    """
-
+    reading: StepReading
     gap: int
     tokens_since: int
-    words: str
-    calls: list[DroppedCall]
-    number: int | None = None
-    models_names: Sequence[str] = ()
-    tools_names: Sequence[str] = ()
-    unlisted: int = 0
 
 
 class Turn(NamedTuple):
@@ -95,23 +58,21 @@ class Recap(NamedTuple):
     turns: dict[int, list[Turn]]
 
 
-@dataclass
-class _Entry:
-    """A call as it could be shown. All else of it needs `head`, which needs the outcome."""
-
-    call: DroppedCall
-    head: Excerpt
-    result: Outline
-    written: dict[str, Outline]
-    note: str
+def merged(turns: list[Turn]) -> list[Turn]:
+    """With neighbours of one role made one."""
+    runs = itertools.groupby(turns, lambda turn: turn.is_models)
+    return [Turn(is_models, markers.unmarked("\n\n".join(turn.text for turn in run))) for is_models, run in runs]
 
 
-@dataclass
-class _RankedStep:
-    number: int
-    gap: int
-    words: Outline
-    entries: list[_Entry] = field(default_factory=list)
+def recency_of(tokens_since: int, recap: Size) -> float:
+    """How much a step still counts, from 1 down."""
+    return 1 / (1 + tokens_since / (_HALF_LIFE * recap.tokens))
+
+
+def weight_of(tool: str, of_tool: Counter[str], *, has_failed: bool) -> float:
+    """By how much a call counts for more than others, given how often each tool was called."""
+    rarity = min(math.sqrt(of_tool.total() / len(of_tool) / of_tool[tool]), _RARE_FACTOR)
+    return max(rarity, 1) * (_FAILED_FACTOR if has_failed else 1)
 
 
 class RecapWriter:
@@ -122,128 +83,46 @@ class RecapWriter:
         numbers_all: Even a step that is alone in its gap is given its number.
     """
 
-    def __init__(self, steps: list[DroppedStep], refs_tool: str, size: Size, *, numbers_all: bool = False) -> None:
-        self._size, self._refs_tool, self._numbers_all = size, refs_tool, numbers_all
-        self._reach = _REACH * size.tokens // max(len(steps), 1)
-        self._reach_of_written = _REACH_OF_WRITTEN + _WRITTEN_FACTOR * self._reach
-        calls = [call for step in steps for call in step.calls]
-        self._made = Counter(_subject(call) for call in calls if not call.made)
-        self._made.update({_subject(call): call.made for call in calls if call.made})
-        self._alike = Counter[tuple[object, str, bool]]()
-        for call in calls:
-            self._alike[_subject(call), call.result, call.failed] += call.alike
-        self._of_tool = Counter(call.tool for call in calls)
-        self._tool_calls = sum(call.alike for call in calls if call.tool) + sum(step.unlisted for step in steps)
-        self._steps_in = Counter(step.gap for step in steps)
-        self._repeated = set[object]()
-        self._name_worth: dict[str, float] = defaultdict(float)
-        self._in_results: set[str] = set()
-        self._excerpts: list[Excerpt] = []
-        self._code: list[Excerpt] = []
-        self._steps = [self._rank(number, step) for number, step in reversed(list(_numbered(steps)))][::-1]
-        times = Counter(each.text.strip() for each in self._code)
-        for line in self._code:
-            line.priority *= _REWRITTEN_FACTOR if times[line.text.strip()] > 1 else 1
-        names = [Excerpt(name, end=1, priority=self._priority_of(name)) for name in self._name_worth]
-        self._names = sorted(names, key=lambda each: -each.priority)
-        self._lines = by_priority(self._excerpts)
-        self._ranked = sorted(self._lines + self._names, key=lambda each: -each.priority)
+    def __init__(self, steps: list[Placing], refs_tool: str, size: Size, *, numbers_all: bool = False) -> None:
+        self._size, self._refs_tool, self._steps = size, refs_tool, list(_numbered(steps))
+        calls = [call for step in steps for call in step.reading.calls]
+        self._made = Counter(each.subject for each in calls if not each.call.made)
+        self._made.update({each.subject: each.call.made for each in calls if each.call.made})
+        self._alike = Counter[int]()
+        for each in calls:
+            self._alike[each.answer] += each.call.alike
+        unlisted = sum(step.reading.step.unlisted for step in steps)
+        self._tool_calls = sum(each.call.alike for each in calls if each.call.tool) + unlisted
+        self._numbered_gaps = {gap for gap, n in Counter(step.gap for step in steps).items() if n > 1 or numbers_all}
+        self._in_results = {name for each in calls for name in each.names}
+        for reading in (step.reading for step in steps):
+            has_tools = any(each.call.tool for each in reading.calls)
+            self._in_results.update(reading.step.tools_names, reading.used if has_tools else ())
+        lines, names = _ranked(steps, size)
+        self._lines, self._names = by_priority(lines), sorted(names, key=names.__getitem__, reverse=True)
+        self._ranked = sorted(self._lines + self._names, key=(lines | names).__getitem__, reverse=True)
 
     def write(self, measure: Callable[[Recap], Size], measures: tuple[str, ...]) -> Recap:
         """The best of it that fits."""
         return largest_that_fits(self._written, measure, self._size, measures)
 
-    # Ranking, from the newest step back
-
-    def _rank(self, number: int, step: DroppedStep) -> _RankedStep:
-        recency = 1 / (1 + step.tokens_since / (_HALF_LIFE * self._size.tokens))
-        ranked = _RankedStep(number, step.gap, Outline(step.words, self._reach_of_written, kind="reply"))
-        priorities.rank_words(ranked.words)
-        self._offer(ranked.words.excerpts, math.sqrt(recency))
-        for call in reversed(step.calls):
-            ranked.entries[:0] = self._entry(call, ranked, recency)
-        for name in (*step.models_names, *step.tools_names):
-            self._name_worth[name] += (_SEEN_NAME * recency) ** 2
-        self._in_results.update(step.tools_names)
-        used = names_in("\n".join(text for call in step.calls for text in (call.arguments, *call.written.values())))
-        said = names_in(step.words)
-        for name in dict.fromkeys(used + said):
-            self._name_worth[name] += recency**2
-        self._in_results.update(used if any(call.tool for call in step.calls) else ())
-        return ranked
-
-    def _entry(self, call: DroppedCall, ranked: _RankedStep, recency: float) -> list[_Entry]:
-        """Empty for a call that was later made again with the same result."""
-        subject, commands = _subject(call), [] if call.tool else _commands(ranked.words)
-        if (key := (subject, call.result, call.failed)) in self._repeated:
-            for excerpt in (each for command in commands for each in (command, *command.parts)):
-                excerpt.priority = 0
-            return []
-        recency *= _STALE_FACTOR if subject in self._repeated else 1
-        self._repeated |= {subject, key}
-        names = names_in(call.result)
-        self._in_results.update(names)
-        for name in names:
-            self._name_worth[name] += (_SEEN_NAME * recency) ** 2 * min(
-                _NAMES_IN_A_SHORT_RESULT / len(names), _ONLY_NAME_FACTOR
-            )
-        reach = _LEAST_REACH + int(self._reach * recency)
-        result = Outline(call.result, reach)
-        outcome = priorities.rank_result(result)
-        notes_on_it = [f"step {ranked.number}"] * bool(call.tool) + ["failed"] * call.failed
-        if (times := self._made[subject]) > 1:
-            same = self._alike[key]
-            notes_on_it.append(f"made {times} times, {'each' if same == times else same} with this result")
-        note = "; ".join(notes_on_it + [f"ref {call.ref}"] * bool(call.ref))
-        line = f"> {_shown_call(call)} [{note}]" if call.tool else f"{ranked.number} {note}"
-        head = Excerpt(line + result.root.text * (not result.root.total), end=1, needs=[result.root, *outcome])
-        head.needs += [each for command in commands[-1:] for each in (command, *command.parts[:1])]
-        written = {name: Outline(text, self._reach_of_written, kind="argument") for name, text in call.written.items()}
-        for name, outline in written.items():
-            priorities.rank_written(outline.excerpts, name)
-        self._code += [line for each in (*commands, *(o.root for o in written.values())) for line in each.parts]
-        if not call.arguments:  # Then only its input says what it was about.
-            head.needs += [each for outline in written.values() for each in outline.excerpts[:2] if not each.total]
-        for part in (result.root, *commands, *(outline.root for outline in written.values())):
-            part.needs.append(head)
-        for excerpt in outcome:
-            excerpt.priority = 0
-        failed = call.failed or any(each.fails for each in outcome)
-        length = len(head.text) + sum(len(each.text) for each in head.needs)
-        rarity = min(math.sqrt(self._of_tool.total() / len(self._of_tool) / self._of_tool[call.tool]), _RARE_FACTOR)
-        head.priority = _CALL * math.sqrt(_USUAL_CALL / length) * max(rarity, 1) * (_FAILED_FACTOR if failed else 1)
-        self._offer([head], math.sqrt(recency))
-        self._offer([*result.excerpts, *(each for o in written.values() for each in o.excerpts)], recency)
-        return [_Entry(call, head, result, written, note)]
-
-    def _priority_of(self, name: str) -> float:
-        factor = _ID_FACTOR if priorities.is_id(name) else 1
-        return _NAME * factor * math.sqrt(self._name_worth[name]) / (len(name) + _COMMA)
-
-    def _offer(self, excerpts: list[Excerpt], weight: float) -> None:
-        for excerpt in excerpts:
-            excerpt.priority *= weight
-        self._excerpts += excerpts
-
-    # Writing
-
     def _written(self, characters: float) -> Recap:
         shown, left = choose(self._lines, characters * _NOT_FOR_NAMES)
         shown, _ = choose(self._ranked, left + characters * (1 - _NOT_FOR_NAMES), beside=shown)
         names = [each.text for each in self._names if each in shown]
-        entries = [
-            entry for ranked in self._steps for entry in ranked.entries if entry.head in shown and entry.call.tool
+        listed = [
+            (n, each) for n, step in self._steps for each in step.reading.calls if each.head in shown and each.call.tool
         ]
-        calls = "".join(f"\n{line}" for entry in entries for line in _lines_of(entry, shown))
+        calls = "".join(f"\n{line}" for n, each in listed for line in _lines_of(each, self._note(each, n), shown))
         turns: dict[int, list[Turn]] = defaultdict(list)
-        for ranked in self._steps:
-            turns[ranked.gap] += self._turns_of(ranked, shown)
-        last, visible = self._steps[-1].gap, calls + "".join(turn.text for each in turns.values() for turn in each)
+        for number, step in self._steps:
+            turns[step.gap] += self._turns_of(number, step, shown)
+        last, visible = self._steps[-1][1].gap, calls + "".join(turn.text for each in turns.values() for turn in each)
         if self._tool_calls:
             calls += loose_names(filter(self._in_results.__contains__, names), visible)
             refs = notes.RECAP_REFS.format(self._refs_tool) if self._refs_tool else ""
-            listed = sum(self._alike[_subject(each.call), each.call.result, each.call.failed] for each in entries)
-            calls = calls and f"{notes.RECAP.format(listed, self._tool_calls, refs)}{calls}\n{notes.RECAP_END}"
+            heading = notes.RECAP.format(sum(self._alike[each.answer] for _, each in listed), self._tool_calls, refs)
+            calls = calls and f"{heading}{calls}\n{notes.RECAP_END}"
         else:
             for is_models in (True, False):
                 own = (name for name in names if (name in self._in_results) != is_models)
@@ -251,44 +130,72 @@ class RecapWriter:
                 turns[last] += [Turn(is_models, listing)] * bool(listing)
         return Recap(calls, {gap: own for gap, own in turns.items() if own})
 
-    def _turns_of(self, ranked: _RankedStep, shown: set[Excerpt]) -> Iterator[Turn]:
-        if ranked.words.root in shown:
-            label = (
-                f"{notes.STEP.format(ranked.number)} "
-                if self._steps_in[ranked.gap] > 1 or ranked.entries or self._numbers_all
-                else ""
-            )
-            yield Turn(True, label + ranked.words.show(shown))
-        for entry in ranked.entries:
-            if entry.head in shown and not entry.call.tool:
-                yield Turn(False, f"[{entry.note}]\n" * bool(entry.note) + entry.result.show(shown))
+    def _note(self, reading: CallReading, number: int) -> str:
+        """What stands in brackets after a call."""
+        call, times, same = reading.call, self._made[reading.subject], self._alike[reading.answer]
+        repeats = [f"made {times} times, {'each' if same == times else same} with this result"] * (times > 1)
+        return "; ".join(
+            [f"step {number}"] * bool(call.tool)
+            + ["failed"] * call.failed
+            + repeats
+            + [f"ref {call.ref}"] * bool(call.ref)
+        )
+
+    def _turns_of(self, number: int, step: Placing, shown: set[Excerpt]) -> Iterator[Turn]:
+        words, calls = step.reading.words, step.reading.calls
+        if words.root in shown:
+            label = f"{notes.STEP.format(number)} " if calls or step.gap in self._numbered_gaps else ""
+            yield Turn(True, label + words.show(shown))
+        for each in (each for each in calls if each.head in shown and not each.call.tool):
+            note = self._note(each, number)
+            yield Turn(False, f"[{note}]\n" * bool(note) + each.result.show(shown))
 
 
-def _numbered(steps: list[DroppedStep]) -> Iterator[tuple[int, DroppedStep]]:
+def _ranked(steps: list[Placing], size: Size) -> tuple[dict[Excerpt, float], dict[Excerpt, float]]:
+    """The priority of each excerpt and of each loose name, the newest first."""
+    of_tool = Counter(each.call.tool for step in steps for each in step.reading.calls)
+    lines, worth, code, later = dict[Excerpt, float](), defaultdict[str, float](float), list[Excerpt](), set[int]()
+    for reading, _, tokens_since in reversed(steps):
+        recency = recency_of(tokens_since + reading.step.tokens_before, size)
+        lines.update((each, each.priority * math.sqrt(recency)) for each in reading.words.excerpts)
+        for call in reversed(reading.calls):
+            if call.answer in later:  # It was made again with the same result, and is shown there.
+                lines.update(dict.fromkeys(call.commands, 0))
+                continue
+            own = recency * (_STALE_FACTOR if call.subject in later else 1)
+            later |= {call.subject, call.answer}
+            weight = weight_of(call.call.tool, of_tool, has_failed=call.has_failed)
+            lines[call.head] = call.head.priority * weight * math.sqrt(own)
+            lines.update((each, each.priority * own) for each in call.lines)
+            code += call.code
+            alone = min(_NAMES_IN_A_SHORT_RESULT / max(len(call.names), 1), _ONLY_NAME_FACTOR)
+            _add(worth, call.names, (_SEEN_NAME * own) ** 2 * alone)
+        _add(worth, (*reading.step.models_names, *reading.step.tools_names), (_SEEN_NAME * recency) ** 2)
+        _add(worth, dict.fromkeys(reading.used + reading.said), recency**2)
+    times = Counter(each.text.strip() for each in code)
+    lines.update((each, lines.get(each, 0) * _REWRITTEN_FACTOR) for each in code if times[each.text.strip()] > 1)
+    return lines, {Excerpt(name, end=1): _priority_of(name, value) for name, value in worth.items()}
+
+
+def _add(worth: dict[str, float], names: Iterable[str], more: float) -> None:
+    for name in names:
+        worth[name] += more
+
+
+def _priority_of(name: str, worth: float) -> float:
+    return _NAME * (_ID_FACTOR if priorities.is_id(name) else 1) * math.sqrt(worth) / (len(name) + _COMMA)
+
+
+def _numbered(steps: list[Placing]) -> Iterator[tuple[int, Placing]]:
     last = 0
     for step in steps:
-        yield (number := step.number or last + 1), step
+        yield (number := step.reading.step.number or last + 1), step
         last = max(last, number)
 
 
-def _subject(call: DroppedCall) -> object:
-    return call.tool, call.arguments, *call.written.values()
-
-
-def _shown_call(call: DroppedCall) -> str:
-    return f"{call.tool}({', '.join(filter(None, [call.arguments, *(f'{name}=...' for name in call.written)]))})"
-
-
-def _commands(words: Outline) -> list[Excerpt]:
-    """The blocks of code in a reply or, if it has none, its last line."""
-    return [each for each in words.root.parts if each.is_code or CODE_BLOCK.match(each.text)] or words.root.parts[-1:]
-
-
-def _lines_of(entry: _Entry, shown: set[Excerpt]) -> Iterator[str]:
-    yield f"> {_shown_call(entry.call)} [{entry.note}]"
-    quotations = {
-        name: outline for name, outline in entry.written.items() if outline.root in shown and outline.root.total
-    }
+def _lines_of(call: CallReading, note: str, shown: set[Excerpt]) -> Iterator[str]:
+    yield f"> {call.call.shown} [{note}]"
+    quotations = {name: each for name, each in call.written.items() if each.root in shown and each.root.total}
     for name, outline in quotations.items():
         yield f"{name}:\n{quoted(outline.show(shown))}"
-    yield "returned:\n" * bool(quotations) + (quoted(entry.result.show(shown)) or "(no output)")
+    yield "returned:\n" * bool(quotations) + (quoted(call.result.show(shown)) or "(no output)")

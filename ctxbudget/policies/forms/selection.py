@@ -1,7 +1,7 @@
 """Choose the excerpts and names that fit a size."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from ctxbudget.core import notes
@@ -46,12 +46,11 @@ def largest_that_fits(
     return write(0) if best is None else best
 
 
-def by_priority(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
-    """Those worth showing, best first. Of lines that are the same, that is only the first."""
-    ranked = sorted([each for each in excerpts if each.priority], key=lambda each: -each.priority)
+def by_priority(priorities: Mapping[Excerpt, float]) -> list[Excerpt]:
+    """The excerpts that are worth showing, best first. Of lines that are the same, that is only the first."""
     firsts: dict[object, Excerpt] = {}
-    for excerpt in ranked:
-        firsts.setdefault(excerpt.text.strip() or excerpt, excerpt)
+    for excerpt in sorted(filter(priorities.get, priorities), key=priorities.__getitem__, reverse=True):
+        firsts.setdefault(excerpt if excerpt.is_head else excerpt.text.strip() or excerpt, excerpt)
     return list(firsts.values())
 
 
