@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from ctxbudget.budget.fitting.calibration import Calibration
-from ctxbudget.budget.fitting.fit import Fit
 from ctxbudget.budget.fitting.limits import Limits, limits_for, with_reply_limit
+from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.writing.arrange import without_citations
 from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.rewrite import rewrite

@@ -3,7 +3,7 @@
 from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
 from ctxbudget.budget.caps.meter import Meter
 from ctxbudget.budget.effects import Job
-from ctxbudget.budget.fitting.fit import Fit
+from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.summaries.model_summarizer import SummaryModel
 from ctxbudget.budget.summaries.writer import SummarySkipped
 from ctxbudget.core.errors import CapReached, InvalidBudget, StoreUnavailable

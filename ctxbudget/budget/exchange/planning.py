@@ -10,8 +10,10 @@ from ctxbudget.budget.effects import CountTokens, Job, Save
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
 from ctxbudget.budget.fitting.compact import compacted
-from ctxbudget.budget.fitting.fit import Fit, cuttable, fit, may_edit, prepared
+from ctxbudget.budget.fitting.fit import cuttable, fit, prepared
+from ctxbudget.budget.fitting.fitter import may_edit
 from ctxbudget.budget.fitting.limits import limits_for
+from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.learning.loading import CALLS_LOOKED_BACK, load_calibration
 from ctxbudget.budget.learning.usage import expect, learn_from_overflow
 from ctxbudget.budget.plain_form import fit_plainly

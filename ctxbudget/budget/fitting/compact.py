@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ctxbudget.budget.fitting.fit import Fit, fit
+from ctxbudget.budget.fitting.fit import fit
+from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.writing.rewrite import history_to_store
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import JSON

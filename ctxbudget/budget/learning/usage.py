@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from ctxbudget.budget.effects import Job, Load, Save
 from ctxbudget.budget.fitting.calibration import Calibration
-from ctxbudget.budget.fitting.fit import Fit
 from ctxbudget.budget.fitting.limits import limits_for
+from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.store.keys import Keys
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.conversation import Conversation

@@ -4,8 +4,8 @@ from decimal import Decimal
 from typing import Protocol
 
 from ctxbudget.budget.effects import Job, Summarize
-from ctxbudget.budget.fitting.fit import Fit
 from ctxbudget.budget.fitting.limits import Limits
+from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.summaries.answers import summary_from
 from ctxbudget.budget.summaries.model_summarizer import INSTRUCTIONS, SummaryModel
 from ctxbudget.budget.summaries.transcript import Summary, Transcript, embeddable, transcript_of
