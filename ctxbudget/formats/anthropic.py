@@ -24,7 +24,7 @@ from ctxbudget.formats.base import (
     with_signature_in_id,
 )
 from ctxbudget.formats.event_stream import AWS_EVENT_STREAM, AwsEventStream
-from ctxbudget.formats.sse import Framing
+from ctxbudget.formats.sse import Framing, ServerSentEvents
 from ctxbudget.formats.usage import Reply
 
 _COUNTED = {
@@ -197,6 +197,21 @@ class Anthropic(Format):
                 extra=entry.get("input_examples"),
             )
 
+    def text_block(self, text: str) -> JSON:
+        return {"type": "text", "text": text}
+
+    def note(self, text: str, cache_mark: Any = None) -> JSON:
+        return {"role": "user", "content": self.text_content(text, cache_mark)}
+
+    def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
+        return {"role": "assistant", "content": text}
+
+    def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
+        return {**request, "max_tokens": tokens}
+
+    def text_request(self, model: str, system: str, text: str) -> JSON:
+        return {"model": model, "system": system, "messages": [self.note(text)]}
+
     def repair(self, original: list[JSON], placed: list[Sourced]) -> list[Sourced]:
         return super().repair(original, with_system_in_place(placed))
 
@@ -209,17 +224,15 @@ class Anthropic(Format):
         return super().read_count(reply) or number(reply.get("inputTokens"))  # Bedrock's name for it.
 
     def error_body(self, status: int, message: str) -> JSON:
-        return {
-            "type": "error",
-            "error": {"type": super().error_body(status, message)["error"]["type"], "message": message},
-        }
+        kind = "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "api_error"
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
     def refusal_body(self, refusal: BudgetExceeded) -> JSON:
         overflow = f"prompt is too long: {refusal.tokens} tokens > {refusal.limit} maximum"
         return self.error_body(HTTPStatus.BAD_REQUEST, f"{overflow}. ctxbudget: {refusal}")
 
     def framing(self, content_type: str) -> Framing:
-        return AwsEventStream() if content_type.startswith(AWS_EVENT_STREAM) else super().framing(content_type)
+        return AwsEventStream() if content_type.startswith(AWS_EVENT_STREAM) else ServerSentEvents()
 
     def read_reply(self, body: JSON) -> Reply:
         return anthropic_reply(body)

@@ -16,7 +16,7 @@ from ctxbudget.formats.gateway_signatures import signature_in_id
 from ctxbudget.formats.opaque import readable
 from ctxbudget.formats.rejections import Rejection, read_rejection
 from ctxbudget.formats.sources import Sources
-from ctxbudget.formats.sse import Framing, ServerSentEvents
+from ctxbudget.formats.sse import Framing
 from ctxbudget.formats.usage import Reply, Usage
 
 SYSTEM = "ctxbudget:system"
@@ -212,9 +212,9 @@ class Format(ABC):
 
     # Writing edits
 
+    @abstractmethod
     def text_block(self, text: str) -> JSON:
         """A block of user text."""
-        return {"type": "text", "text": text}
 
     def text_content(self, text: str, cache_mark: Any = None) -> Any:
         """Content that holds only this text, and the cache breakpoint of what it replaces."""
@@ -228,13 +228,13 @@ class Format(ABC):
         """The parts of `result_content`."""
         return [Part("text", text)]
 
+    @abstractmethod
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         """A user-role message."""
-        return {"role": "user", "content": self.text_content(text, cache_mark)}
 
+    @abstractmethod
     def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         """A message in the model's role, with each field that a server may require as its neighbours have it."""
-        return {"role": "assistant", "content": text}
 
     def can_join(self, first: JSON, second: JSON) -> bool:
         """Whether two user messages differ only in content, and not, say, in who spoke."""
@@ -270,9 +270,9 @@ class Format(ABC):
         """What gives the call at `call.path` the arguments of `call`."""
         return {call.path: call.text if call.value is None else call.value}
 
+    @abstractmethod
     def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
         """A request that sets no limit on its reply, with one. `name` is from `output_limit_name`, for Chat."""
-        return {**request, "max_tokens": tokens}
 
     def cache_mark(self, value: Any) -> Any:
         """The first cache breakpoint in a message or its content, which is the one that lasts longest."""
@@ -353,16 +353,13 @@ class Format(ABC):
         """
         return read_rejection(status, body, request, self.settings(request).max_output)
 
+    @abstractmethod
     def error_body(self, status: int, message: str) -> JSON:
         """An error as this provider would give it."""
-        kind = "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "api_error"
-        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
+    @abstractmethod
     def refusal_body(self, refusal: BudgetExceeded) -> JSON:
         """A refusal in this provider's words for an overflow, on which clients compact or stop, and do not retry."""
-        message = f"Your input exceeds the context window of this model. ctxbudget: {refusal}"
-        error = self.error_body(HTTPStatus.BAD_REQUEST, message)["error"]
-        return {"error": {**error, "param": self.messages_key, "code": "context_length_exceeded"}}
 
     def stop_body(self, code: str, message: str) -> JSON:
         """A refusal on which clients neither retry nor compact."""
@@ -370,9 +367,9 @@ class Format(ABC):
         error = obj(body.get("error"))
         return {**body, "error": {**error, "code": error.get("code") or code}} if error else body
 
+    @abstractmethod
     def framing(self, content_type: str) -> Framing:
         """What splits a stream of this type into events."""
-        return ServerSentEvents()
 
     def asking_for_usage(self, request: JSON) -> JSON | None:
         """The request with usage switched on, if its stream would otherwise report none."""
@@ -411,9 +408,9 @@ class Format(ABC):
 
     # Summaries and recall
 
+    @abstractmethod
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         """An entry for the request's tools."""
-        return {"type": "function", "name": name, "description": description, "parameters": schema}
 
     def with_tool(self, request: JSON, definition: JSON) -> JSON:
         """A request with one more tool. It goes last, so that the caller's own keep their place in the cache."""
@@ -423,9 +420,9 @@ class Format(ABC):
         """The items of a request that declares its tools among them, with one more. Most formats cannot."""
         return items
 
+    @abstractmethod
     def text_request(self, model: str, system: str, text: str) -> JSON:
         """A request that asks one question, with no limit on the reply yet."""
-        return {"model": model, self.system_key or "system": system, self.messages_key: [self.note(text)]}
 
     @abstractmethod
     def answer(self, reply: JSON) -> Answer:

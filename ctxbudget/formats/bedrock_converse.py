@@ -162,6 +162,9 @@ class BedrockConverse(Format):
     def text_content(self, text: str, cache_mark: Any = None) -> Any:
         return [self.text_block(text) | self.as_breakpoint(cache_mark)]
 
+    def note(self, text: str, cache_mark: Any = None) -> JSON:
+        return {"role": "user", "content": self.text_content(text, cache_mark)}
+
     def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         return {"role": "assistant", "content": self.text_content(text)}
 

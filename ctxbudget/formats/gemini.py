@@ -16,6 +16,7 @@ from ctxbudget.core.tree import REMOVE, as_text, at, leaves, number, obj, seq, s
 from ctxbudget.formats.base import SYSTEM, Answer, Format, Route, StreamStage, lower_case
 from ctxbudget.formats.gateway_signatures import UNSIGNED
 from ctxbudget.formats.opaque import readable
+from ctxbudget.formats.sse import Framing, ServerSentEvents
 from ctxbudget.formats.usage import Reply, Usage
 
 _COUNTED = ("contents", "systemInstruction", "tools", "toolConfig", "generationConfig", "cachedContent")
@@ -63,6 +64,9 @@ class GoogleFormat(Format):
     provider = "gcp.gemini"
     models = "gemini|gemma"
     tool_limits = (128, 512)  # Older models, and newer ones.
+
+    def framing(self, content_type: str) -> Framing:
+        return ServerSentEvents()
 
     def error_body(self, status: int, message: str) -> JSON:
         name = "INVALID_ARGUMENT" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "UNAVAILABLE"

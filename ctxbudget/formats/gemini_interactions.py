@@ -159,6 +159,9 @@ class GeminiInteractions(GoogleFormat):
     def note(self, text: str, cache_mark: Any = None) -> JSON:
         return {"type": "user_input", "content": self.text_content(text)}
 
+    def text_block(self, text: str) -> JSON:
+        return {"type": "text", "text": text}
+
     def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         return {"type": "model_output", "content": self.text_content(text)}
 
@@ -193,8 +196,11 @@ class GeminiInteractions(GoogleFormat):
             body["step_types"] = [*seq(body.get("step_types")), kind]
         return "done" if event.get("event_type") in _ENDS else "output"
 
+    def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {"type": "function", "name": name, "description": description, "parameters": schema}
+
     def text_request(self, model: str, system: str, text: str) -> JSON:
-        return {**super().text_request(model, system, text), "store": False}
+        return {"model": model, "system_instruction": system, "input": [self.note(text)], "store": False}
 
     def answer(self, reply: JSON) -> Answer:
         said = [step for step in map(obj, seq(reply.get("steps"))) if step.get("type") == "model_output"]

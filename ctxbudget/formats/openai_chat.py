@@ -82,10 +82,13 @@ class OpenAIChat(OpenAIFormat):
         """Chat has no deferral. A gateway may pass the flag on, but a bound cannot count on that."""
         return (replace(each, deferred=False) for each in super().tools(definitions))
 
+    def text_block(self, text: str) -> JSON:
+        return {"type": "text", "text": text}
+
     def model_note(self, text: str, neighbours: list[JSON]) -> JSON:
         """In thinking mode, DeepSeek and others want the field of reasoning on every such message."""
         keys = [key for key in _REASONING_KEYS if any(isinstance(each.get(key), str) for each in neighbours)]
-        return super().model_note(text, neighbours) | dict.fromkeys(keys, "")
+        return {"role": "assistant", "content": text} | dict.fromkeys(keys, "")
 
     def argument_patches(self, item: JSON, call: Part) -> dict[Path, Any]:
         """As in Gemini's own format, a signed call that is changed loses its signature."""

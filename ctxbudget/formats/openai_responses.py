@@ -200,7 +200,7 @@ class OpenAIResponses(OpenAIFormat):
         return {"type": "message", "role": "assistant", "content": [block], **fields}
 
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
-        return {**super().tool_definition(name, description, schema), "strict": False}
+        return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
 
     def with_tool_in_messages(self, items: list[JSON], definition: JSON) -> list[JSON]:
         """It joins the first `additional_tools`, in the namespace whose calls name none if that is there."""
@@ -249,7 +249,7 @@ class OpenAIResponses(OpenAIFormat):
         return obj(event.get("response")).get("error") or super().error_in(event)
 
     def text_request(self, model: str, system: str, text: str) -> JSON:
-        return {**super().text_request(model, system, text), "store": False}
+        return {"model": model, "instructions": system, "input": [self.note(text)], "store": False}
 
     def answer(self, reply: JSON) -> Answer:
         said = [item for item in map(obj, seq(reply.get("output"))) if item.get("type") == "message"]

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
+from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.parts import JSON, Media, Part, Path, Tool
 from ctxbudget.core.tree import as_text, at, obj, patched, seq, string
 from ctxbudget.formats.base import Format
+from ctxbudget.formats.sse import Framing, ServerSentEvents
 
 _BY_URL = {"image_url": "image/*", "audio_url": "audio/*", "video_url": "video/*", "document_url": "application/pdf"}
 _ATTACHMENTS = ("image", "input_image", "computer_screenshot", "input_file", "input_audio")
@@ -46,6 +49,21 @@ class OpenAIFormat(Format):
             closed = {**schema, "required": list(schema["properties"]), "additionalProperties": False}
             definition = patched(definition, {(*where, "strict"): True, (*where, "parameters"): closed})
         return super().with_tool(request, definition)
+
+    def note(self, text: str, cache_mark: Any = None) -> JSON:
+        return {"role": "user", "content": self.text_content(text, cache_mark)}
+
+    def framing(self, content_type: str) -> Framing:
+        return ServerSentEvents()
+
+    def error_body(self, status: int, message: str) -> JSON:
+        kind = "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "api_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+    def refusal_body(self, refusal: BudgetExceeded) -> JSON:
+        message = f"Your input exceeds the context window of this model. ctxbudget: {refusal}"
+        error = self.error_body(HTTPStatus.BAD_REQUEST, message)["error"]
+        return {"error": {**error, "param": self.messages_key, "code": "context_length_exceeded"}}
 
     def path_for(self, path: str, model: str, *, is_same: bool) -> str:
         """On Azure the path names the deployment, and the body's `model` is not read."""
