@@ -21,8 +21,8 @@ from ctxbudget import (
     tags,
     wrap,
 )
-from ctxbudget.config.budget import Ceilings, ModelSettings
 from ctxbudget.config.keys import BudgetKeys, CeilingKeys, ChangedKeys, ModelKeys
+from ctxbudget.config.tables import Ceilings, ModelSettings
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, GEMINI, agent, prose
 from tests.support.provider import Provider, error, send

@@ -1,7 +1,7 @@
 """The budget: what a user may set, and what follows from it."""
 
 import os
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, Unpack
@@ -14,66 +14,19 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic.json_schema import SkipJsonSchema
 
 from ctxbudget.config.caps import Cap, caps_laid_over
 from ctxbudget.config.catalog import listed_window
-from ctxbudget.config.fields import Ceiling, Dollars, Share, SomeTokens, Table, Tokens
+from ctxbudget.config.fields import Share, SomeTokens, Table, Tokens
 from ctxbudget.config.files import explain, read_data
 from ctxbudget.config.keys import BudgetKeys, ChangedKeys, Mode, keys_of, laid_over
 from ctxbudget.config.models import ModelLimits, base_name, known_limits, undated
+from ctxbudget.config.tables import Ceilings, ModelSettings
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.core.tree import obj
 
 _ALSO_BY_MODEL = ("reserved_output", "budget")
 """The keys that an entry of `models` may have in place of the budget's own."""
-
-
-class Ceilings(Table):
-    """The most that each section may hold: tokens, or a share of the room such as 0.4."""
-
-    system: Ceiling | None = None
-    tools: Ceiling | None = None
-    memory: Ceiling | None = None
-    retrieval: Ceiling | None = None
-    tool_results: Ceiling | None = None
-    """Without it, tool results count against `history`."""
-    history: Ceiling | None = None
-
-
-class Prices(Table):
-    """Dollars per token, as routers publish them. Each beats the built-in price of the same thing."""
-
-    prompt: Dollars | None = None
-    completion: Dollars | None = None
-    input_cache_read: Dollars | None = None
-    input_cache_write: Dollars | None = None
-    input_cache_write_1h: Dollars | None = None
-    internal_reasoning: Dollars | None = None
-    audio: Dollars | None = None
-    """Per token of audio input."""
-    web_search: Dollars | None = None
-    """Per search."""
-    request: Dollars | None = None
-    """Per call."""
-
-
-class ModelSettings(Table):
-    """What is known about one model. It beats the built-in tables."""
-
-    like: StrictStr | None = None
-    """The known model that this name stands for, as with an Azure deployment."""
-    window: SomeTokens | None = None
-    """Tokens for prompt and reply together."""
-    input_cap: SomeTokens | None = None
-    """The most that the prompt may be."""
-    reserved_output: Tokens | None = None
-    """In place of the budget's own."""
-    budget: Ceilings = Field(default_factory=Ceilings)
-    """Each is in place of the budget's own ceiling on that section."""
-    tokenizer: StrictStr | SkipJsonSchema[Callable[[str], int | Sized]] | None = None
-    """The path of a Hugging Face tokenizer.json or, in Python, a function from text to its tokens or their number."""
-    prices: Prices | None = None
 
 
 def _check_room(key: str, reserved: int, window: int | None) -> None:

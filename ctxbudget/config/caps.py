@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StrictStr, field_validator, model_validator
 
 from ctxbudget.config.fields import WHOLE, Table
-from ctxbudget.config.keys import Period
 
+Period = Literal["hour", "day", "week", "month"]
 Unit = Literal["cost", "tokens", "calls"]
 PER_KEY = "key"
 """As `per`, it stands for the caller's credential, and never for a tag."""

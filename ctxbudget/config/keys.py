@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence, Sized
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from pydantic import BaseModel
 
-if TYPE_CHECKING:
-    from ctxbudget.config.budget import Ceilings, ModelSettings, Prices
-    from ctxbudget.config.caps import Cap
+from ctxbudget.config.caps import Cap, Period
+from ctxbudget.config.tables import Ceilings, ModelSettings, Prices
 
 Mode = Literal["trim", "fail", "observe"]
-Period = Literal["hour", "day", "week", "month"]
 Amount = Decimal | float | str
 
 
@@ -33,9 +31,9 @@ class ModelKeys(TypedDict, total=False):
     window: int | None
     input_cap: int | None
     reserved_output: int | None
-    budget: "CeilingKeys | Ceilings"
+    budget: CeilingKeys | Ceilings
     tokenizer: str | Callable[[str], int | Sized] | None
-    prices: "Mapping[str, Amount | None] | Prices | None"
+    prices: Mapping[str, Amount | None] | Prices | None
 
 
 class CapKeys(TypedDict, total=False):
@@ -51,7 +49,7 @@ class CapKeys(TypedDict, total=False):
 
 class _OptionalKeys(TypedDict, total=False):
     window: int | None
-    budget: "CeilingKeys | Ceilings"
+    budget: CeilingKeys | Ceilings
     compact_at: float
     compact_to: float
     mode: Mode
@@ -60,7 +58,7 @@ class _OptionalKeys(TypedDict, total=False):
     protected_tools: Sequence[str]
     ask_provider: Literal["auto", "always", "never"]
     max_cost: Amount | None
-    caps: "Sequence[CapKeys | Cap]"
+    caps: Sequence[CapKeys | Cap]
     fail_open: bool
     pass_unbudgeted: bool
     max_repeats: int | None
@@ -71,18 +69,18 @@ class _OptionalKeys(TypedDict, total=False):
     recall_tokens: int | None
     reorder_retrieval: bool
     repeat_pinned_every: int | None
-    models: "Mapping[str, ModelKeys | ModelSettings]"
+    models: Mapping[str, ModelKeys | ModelSettings]
     tags: "Mapping[str, Mapping[str, ChangedKeys]]"
 
 
 class BudgetKeys(_OptionalKeys):
-    """Those of a new budget."""
+    """The keys of a new budget."""
 
     reserved_output: int
 
 
 class ChangedKeys(_OptionalKeys, total=False):
-    """Those that are laid over a budget."""
+    """The keys that are laid over a budget."""
 
     reserved_output: int
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from ctxbudget.config.caps import Unit
-from ctxbudget.config.keys import Period
+from ctxbudget.config.caps import Period, Unit
 from ctxbudget.core.money import dollars
 from ctxbudget.ledger.line import CapLine
 

@@ -14,9 +14,10 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from ctxbudget.config.budget import Budget, Prices
+from ctxbudget.config.budget import Budget
 from ctxbudget.config.catalog import listing
 from ctxbudget.config.models import base_name
+from ctxbudget.config.tables import Prices
 from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.formats.usage import Usage
 

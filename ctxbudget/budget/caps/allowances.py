@@ -11,8 +11,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ctxbudget.budget.store.counters import Balance, Claim
-from ctxbudget.config.caps import PER_KEY, Cap, Unit
-from ctxbudget.config.keys import Period
+from ctxbudget.config.caps import PER_KEY, Cap, Period, Unit
 from ctxbudget.ledger.cap_use import CapUse
 
 _DOLLAR = 10**9

@@ -1,7 +1,8 @@
 """An Azure deployment may be named after one model and serve another."""
 
-from ctxbudget.config.budget import Budget, ModelSettings
+from ctxbudget.config.budget import Budget
 from ctxbudget.config.models import known_limits, undated
+from ctxbudget.config.tables import ModelSettings
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.server import Server
 
