@@ -23,7 +23,7 @@ from google import genai
 from ctxbudget import Enforcer
 from ctxbudget.formats.rejections import TooLong, read_rejection
 from ctxbudget.proxy.server import serving
-from ctxbudget.proxy.settings import CannotServe, Settings, http_proxy_for
+from ctxbudget.proxy.settings import CannotServe, ProxySettings, http_proxy_for
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, agent, chat, prose, text
 from tests.support.provider import Provider, send
@@ -230,7 +230,7 @@ def test_a_bomb_is_refused_and_a_silent_client_is_let_go():
 
 def test_another_address_needs_a_token_and_the_token_goes_no_further():
     with pytest.raises(CannotServe, match="CTXBUDGET_TOKEN"):
-        Settings(host="0.0.0.0")
+        ProxySettings(host="0.0.0.0")
     with proxied(echo := Echo(), BUDGET, token="t" * 16) as (url, _):
         assert httpx2.get(f"{url}/openai/v1/models").status_code == 401
         assert httpx2.get(f"{url}/openai/v1/models", headers={"x-ctxbudget-token": "t" * 16}).status_code == 307
@@ -253,7 +253,7 @@ def test_summaries_use_the_callers_key_and_are_not_shared_with_another(dialect):
 def test_two_instances_that_share_redis_send_the_same_prefix(redis_server):
     provider, messages = Provider(), chat(CHAT, 40)
     with in_thread(listening(handler_for(provider))) as upstream:
-        settings = Settings(upstreams={"openai": upstream}, summary_models={"": "small"})
+        settings = ProxySettings(upstreams={"openai": upstream}, summary_models={"": "small"})
         first, second = (in_thread(serving(Enforcer(BUDGET, store=redis_server[0]), settings)) for _ in range(2))
         with first as one, second as other:
             for number, url in enumerate((one, other)):
@@ -324,4 +324,4 @@ def test_all_proxy_is_heeded_and_a_socks_proxy_is_not_silently_passed_by(monkeyp
     assert http_proxy_for("https://all.example") == "http://127.0.0.1:3128"
     monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:1080")
     with pytest.raises(CannotServe, match="SOCKS"):
-        Settings(upstreams={"own": "https://socks.example"})
+        ProxySettings(upstreams={"own": "https://socks.example"})

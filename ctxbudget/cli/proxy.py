@@ -18,7 +18,7 @@ from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.core.server import MAKERS
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.proxy.command import OLD_OPENAI, pointed_at, run_to_its_end, upstreams_in
-from ctxbudget.proxy.settings import TOKEN_VARIABLE, CannotServe, Settings
+from ctxbudget.proxy.settings import TOKEN_VARIABLE, CannotServe, ProxySettings
 from ctxbudget.proxy.tokens import Tokens
 from ctxbudget.proxy.watcher import Watcher
 
@@ -28,7 +28,9 @@ _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 """A shell's statuses for a command that it cannot start."""
 
 
-def _serving(enforcer: Enforcer, settings: Settings, watcher: Watcher) -> contextlib.AbstractAsyncContextManager[str]:
+def _serving(
+    enforcer: Enforcer, settings: ProxySettings, watcher: Watcher
+) -> contextlib.AbstractAsyncContextManager[str]:
     try:
         from ctxbudget.proxy.server import serving
     except ImportError as error:
@@ -61,7 +63,7 @@ def serve(arguments: argparse.Namespace) -> int:
     """Enforce a budget for any program, as an HTTP proxy."""
     upstreams, token = MAKERS | dict(arguments.upstream), os.environ.get(TOKEN_VARIABLE, "")
     tokens = Tokens(arguments.tokens) if arguments.tokens else None
-    settings = Settings(
+    settings = ProxySettings(
         arguments.host,
         arguments.port,
         upstreams,
@@ -102,7 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Run a command with its model calls going through a proxy."""
     models = dict(arguments.summary_model)
     models |= {OLD_OPENAI: models["openai"]} if "openai" in models else {}
-    settings = Settings(upstreams=upstreams_in(os.environ), summary_models=models)
+    settings = ProxySettings(upstreams=upstreams_in(os.environ), summary_models=models)
     tally = _Tally()
     enforcer = Enforcer(
         Budget.load(arguments.budget), arguments.log, tally.add, store=arguments.store, tags=dict(arguments.tag)

@@ -30,7 +30,7 @@ _WRAPPERS = {"output", "result", "content", "response", "text", "return_value"}
 Role = Literal["system", "user", "model", "results", "fixed"]
 """`user` is what a person wrote. `fixed` is an item that stands alone and must stay, such as a server's summary."""
 
-Kind = Literal["text", "data", "call", "result", "thinking", "media", "source", "tools", "reference"]
+PartKind = Literal["text", "data", "call", "result", "thinking", "media", "source", "tools", "reference"]
 """`data` is read by the model as text but is not ours to edit. `source` is a native search result."""
 
 
@@ -86,7 +86,7 @@ class Part:
         required: The fields of a result that the server needs, and that stay in it when it is cut.
     """
 
-    kind: Kind
+    kind: PartKind
     text: str = ""
     path: Path = ()
     block: Path | None = None

@@ -35,7 +35,7 @@ _STORED_AS = {
 """The names that version 1 of the store has for fields of `PastCall`."""
 
 
-class Entry(BaseModel):
+class StoreEntry(BaseModel):
     """Something learned."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, populate_by_name=True)
@@ -53,7 +53,7 @@ class Entry(BaseModel):
         return self.model_dump_json(exclude_defaults=True, by_alias=True).encode()
 
 
-class Dated(Entry):
+class Dated(StoreEntry):
     """Something that can go out of date. `time` is when it was last seen to hold, in Unix time."""
 
     time: float = 0
@@ -78,7 +78,7 @@ class LearnedLimit(Dated):
         return self.stated or self.window is not None
 
 
-class PastCall(Entry):
+class PastCall(StoreEntry):
     """One call, under the fingerprint of the messages that the caller passed. Only its own conversation finds it.
 
     Attributes:

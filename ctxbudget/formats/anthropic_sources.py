@@ -5,15 +5,15 @@ from typing import Any
 from ctxbudget.core import notes
 from ctxbudget.core.parts import JSON, Path
 from ctxbudget.core.tree import number, obj, seq, without
-from ctxbudget.formats.sources import UNTITLED, Kind, Sources
+from ctxbudget.formats.sources import UNTITLED, SourceKind, Sources
 
-_KINDS: tuple[Kind, ...] = ("document", "search_result")
+_KINDS: tuple[SourceKind, ...] = ("document", "search_result")
 
 
 class AnthropicSources(Sources):
     """A source's fields are the block's own."""
 
-    def find(self, block: JSON) -> tuple[Kind, Path] | None:
+    def find(self, block: JSON) -> tuple[SourceKind, Path] | None:
         return next(((kind, ()) for kind in _KINDS if block.get("type") == kind), None)
 
     def inside(self, block: JSON) -> Any:
@@ -44,7 +44,7 @@ class AnthropicSources(Sources):
     def citations_in(self, block: JSON) -> list[Any]:
         return seq(block.get("citations")) if block.get("type") == "text" else []
 
-    def cited_by(self, citation: JSON) -> tuple[Kind, int] | None:
+    def cited_by(self, citation: JSON) -> tuple[SourceKind, int] | None:
         return next(((kind, number(citation[f"{kind}_index"])) for kind in _KINDS if f"{kind}_index" in citation), None)
 
     def citing_only(self, block: JSON, citations: list[Any]) -> JSON:

@@ -5,16 +5,16 @@ from typing import Any
 from ctxbudget.core import notes
 from ctxbudget.core.parts import JSON, Path
 from ctxbudget.core.tree import dump, fingerprint, number, obj, seq, string, without
-from ctxbudget.formats.sources import UNTITLED, Kind, Sources
+from ctxbudget.formats.sources import UNTITLED, SourceKind, Sources
 
-_KEYS: dict[Kind, str] = {"document": "document", "search_result": "searchResult"}
+_KEYS: dict[SourceKind, str] = {"document": "document", "search_result": "searchResult"}
 _NAME_BYTES = 4
 
 
 class ConverseSources(Sources):
     """A source's fields are under a key that names its kind."""
 
-    def find(self, block: JSON) -> tuple[Kind, Path] | None:
+    def find(self, block: JSON) -> tuple[SourceKind, Path] | None:
         return next(((kind, (key,)) for kind, key in _KEYS.items() if obj(block.get(key))), None)
 
     def inside(self, block: JSON) -> Any:
@@ -41,7 +41,7 @@ class ConverseSources(Sources):
     def citations_in(self, block: JSON) -> list[Any]:
         return seq(obj(block.get("citationsContent")).get("citations"))
 
-    def cited_by(self, citation: JSON) -> tuple[Kind, int] | None:
+    def cited_by(self, citation: JSON) -> tuple[SourceKind, int] | None:
         for place in map(obj, obj(citation.get("location")).values()):
             for kind, key in _KEYS.items():
                 if f"{key}Index" in place:

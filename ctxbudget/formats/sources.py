@@ -14,7 +14,7 @@ from ctxbudget.core.parts import JSON, Path
 from ctxbudget.core.tree import at, obj, patched, seq, string
 from ctxbudget.formats.opaque import unmarked_json
 
-Kind = Literal["document", "search_result"]
+SourceKind = Literal["document", "search_result"]
 UNTITLED = "Omitted"
 
 
@@ -22,7 +22,7 @@ class Sources(ABC):
     """One format's way of writing them, and their citations."""
 
     @abstractmethod
-    def find(self, block: JSON) -> tuple[Kind, Path] | None:
+    def find(self, block: JSON) -> tuple[SourceKind, Path] | None:
         """If a block is a source, its kind and the path to its fields."""
 
     @abstractmethod
@@ -46,7 +46,7 @@ class Sources(ABC):
         """Those that a block of a reply makes."""
 
     @abstractmethod
-    def cited_by(self, citation: JSON) -> tuple[Kind, int] | None:
+    def cited_by(self, citation: JSON) -> tuple[SourceKind, int] | None:
         """The source that a citation names by position, if it does."""
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Sources(ABC):
         found = self.find(obj(block))
         return bool(found and obj(at(block, found[1]).get("citations")).get("enabled"))
 
-    def within(self, content: Any) -> Iterator[tuple[Kind, JSON]]:
+    def within(self, content: Any) -> Iterator[tuple[SourceKind, JSON]]:
         """The sources in a block or a list of them, at any depth, in order."""
         for block in map(obj, seq(content)):
             if found := self.find(block):
@@ -133,10 +133,10 @@ class Sources(ABC):
                 mended[position] = {**sent[position], "content": content}
         return mended
 
-    def _by_position(self, items: list[JSON]) -> dict[tuple[Kind, int] | None, JSON]:
+    def _by_position(self, items: list[JSON]) -> dict[tuple[SourceKind, int] | None, JSON]:
         """The fields of each source, without a cache breakpoint, which a cut may move."""
-        found: dict[tuple[Kind, int] | None, JSON] = {}
-        counts: dict[Kind, int] = defaultdict(int)
+        found: dict[tuple[SourceKind, int] | None, JSON] = {}
+        counts: dict[SourceKind, int] = defaultdict(int)
         for kind, block in (each for item in items for each in self.within(item.get("content"))):
             found[kind, counts[kind]] = {key: value for key, value in block.items() if not key.startswith("cache")}
             counts[kind] += 1

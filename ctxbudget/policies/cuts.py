@@ -115,7 +115,7 @@ class CutPrompt:
 
     @cached_property
     def size(self) -> Size:
-        """Its settled size. This is the only place that knows what a cut saves."""
+        """The settled size. This is the only place that knows what a cut saves."""
         prompt, cuts, notes = self.prompt, self.cuts, self.prompt.rules.notes
         sizes = [prompt.fixed, *[prompt.sizes[step.place] for step in self.steps], *cuts.reminders.values()]
         sizes += [edit.size - prompt.size_of(each) for each, edit in cuts.edits.items() if not prompt.hides(each[0])]

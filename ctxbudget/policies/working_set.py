@@ -89,7 +89,7 @@ class WorkingSet:
             self._hold(_TASK, items, share)
 
     def _hold_offer(self, response: Step, *, is_nudge: bool) -> None:
-        """It may stand in a call, where the model talks to the person through a tool."""
+        """An offer may stand in a call, where the model talks to the person through a tool."""
         self._holds.pop(_OFFER_TO_GO_ON, None)
         said = [each for each in self._with_pieces([response]) if isinstance(each, Step) or each[1].kind != "result"]
         self._hold(_OFFER_TO_GO_ON if is_nudge and _OFFER in self._holds else _OFFER, said)

@@ -12,7 +12,7 @@ from yarl import URL
 
 from ctxbudget.budget.caps.allowances import key_fingerprints, keys_in_headers
 from ctxbudget.config.budget import Budget
-from ctxbudget.proxy.settings import Settings, http_proxy_for, is_loopback
+from ctxbudget.proxy.settings import ProxySettings, http_proxy_for, is_loopback
 
 METRICS_PATH = "/metrics"
 OWN_HEADERS = "x-ctxbudget-"
@@ -46,7 +46,7 @@ class Target:
         return http_proxy_for(self.base)
 
 
-def check_caller(request: web.BaseRequest, settings: Settings) -> Mapping[str, str] | None:
+def check_caller(request: web.BaseRequest, settings: ProxySettings) -> Mapping[str, str] | None:
     """Turn away web pages, which can reach a loopback address too, and callers without a token.
 
     Returns:
@@ -81,7 +81,7 @@ def is_signed(request: web.BaseRequest) -> bool:
     return request.headers.get("Authorization", "").startswith("AWS4-")
 
 
-def target_of(request: web.BaseRequest, settings: Settings) -> Target:
+def target_of(request: web.BaseRequest, settings: ProxySettings) -> Target:
     """The first segment of the path names the upstream, and the rest is put after its URL as it came."""
     match = re.fullmatch(r"/([^/?#]+)(/[^?#]*)?(\?[^#]*)?", request.raw_path)
     if not match or match[1] not in settings.upstreams:
@@ -103,7 +103,7 @@ def scope_of(request: web.BaseRequest) -> str:
 
 
 def tags_of(
-    request: web.BaseRequest, bound: Mapping[str, str] | None, settings: Settings, budget: Budget
+    request: web.BaseRequest, bound: Mapping[str, str] | None, settings: ProxySettings, budget: Budget
 ) -> dict[str, str]:
     """A call's tags. A tenant cannot choose one that is bound to any token, or that selects keys of the budget."""
     chosen = _tags_in_header(request)

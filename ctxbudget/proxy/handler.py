@@ -32,7 +32,7 @@ from ctxbudget.proxy.admission import METRICS_PATH, OWN_HEADERS, Rejected, Targe
 from ctxbudget.proxy.call import ModelCall
 from ctxbudget.proxy.metrics import CONTENT_TYPE, Metrics
 from ctxbudget.proxy.relay import Downstream, relay
-from ctxbudget.proxy.settings import HEALTH, Settings
+from ctxbudget.proxy.settings import HEALTH, ProxySettings
 from ctxbudget.proxy.turns import Shares
 from ctxbudget.proxy.watcher import Watcher
 
@@ -47,7 +47,12 @@ class Handler:
     """Serves every request."""
 
     def __init__(
-        self, enforcer: Enforcer, settings: Settings, session: aiohttp.ClientSession, watcher: Watcher, metrics: Metrics
+        self,
+        enforcer: Enforcer,
+        settings: ProxySettings,
+        session: aiohttp.ClientSession,
+        watcher: Watcher,
+        metrics: Metrics,
     ) -> None:
         self._enforcer, self._settings, self._session = enforcer, settings, session
         self._watcher, self._metrics, self._shares = watcher, metrics, Shares()

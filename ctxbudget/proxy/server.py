@@ -12,7 +12,7 @@ from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.proxy.handler import Handler
 from ctxbudget.proxy.metrics import Metrics
 from ctxbudget.proxy.relay import LONGEST_HEADER, open_session
-from ctxbudget.proxy.settings import CannotServe, Settings
+from ctxbudget.proxy.settings import CannotServe, ProxySettings
 from ctxbudget.proxy.watcher import Watcher
 
 logger = logging.getLogger("ctxbudget")
@@ -60,7 +60,7 @@ class _Connections:
 
 
 @contextlib.asynccontextmanager
-async def serving(enforcer: Enforcer, settings: Settings, watcher: Watcher | None = None) -> AsyncIterator[str]:
+async def serving(enforcer: Enforcer, settings: ProxySettings, watcher: Watcher | None = None) -> AsyncIterator[str]:
     """Serve within the block, which is given the proxy's URL. Calls that are under way at its end are finished."""
     loop = asyncio.get_running_loop()
     async with open_session() as session:

@@ -21,7 +21,7 @@ class CannotServe(CtxBudgetError):
 
 
 @dataclass(frozen=True)
-class Settings:
+class ProxySettings:
     """How to listen, and where calls go.
 
     Attributes:

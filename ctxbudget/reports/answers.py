@@ -11,7 +11,7 @@ from ctxbudget.core.size import SECTIONS
 from ctxbudget.ledger.prices import BUCKETS
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
 from ctxbudget.reports.entries import FULL, MONEY_PLACES, STAGES
-from ctxbudget.reports.facts import COUNTED_AS, Fact, Kind
+from ctxbudget.reports.facts import COUNTED_AS, CallKind, Fact
 from ctxbudget.reports.findings import findings
 from ctxbudget.reports.saving import saving
 from ctxbudget.reports.timeline import span_of, timeline
@@ -71,7 +71,7 @@ def _cost(calls: Calls) -> str | None:
     return _dollars(calls.total("cost")) if calls.count("priced") or not calls.count("unpriced") else None
 
 
-def _listed(calls: Calls, key: Callable[[Kind], tuple[Any, ...] | None], *labels: str) -> list[dict[str, Any]]:
+def _listed(calls: Calls, key: Callable[[CallKind], tuple[Any, ...] | None], *labels: str) -> list[dict[str, Any]]:
     return [dict(zip((*labels, "calls"), (*each, n), strict=True)) for each, n in calls.tally(key).most_common()]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from ctxbudget.reports.facts import Fact, Kind
+from ctxbudget.reports.facts import CallKind, Fact
 
 K = TypeVar("K", bound=Hashable)
 
@@ -43,7 +43,7 @@ class CallTable:
     """
 
     columns: Mapping[str, Sequence[int]]
-    kinds: list[Kind]
+    kinds: list[CallKind]
     cuts: list[tuple[tuple[int, int], ...]]
     tags: dict[str, TagColumn]
     tags_given_up: list[str]
@@ -79,7 +79,7 @@ class Calls:
         return math.fsum(map(self.table.estimates[column].__getitem__, self.rows))
 
     @functools.cached_property
-    def kinds(self) -> list[tuple[Kind, int]]:
+    def kinds(self) -> list[tuple[CallKind, int]]:
         """Each kind of call, and how many are of it."""
         return [(self.table.kinds[kind], calls) for kind, calls in Counter(self.values("kind")).items()]
 
@@ -87,7 +87,7 @@ class Calls:
         """How many calls it is true of."""
         return sum([calls for kind, calls in self.kinds if fact in kind.facts])
 
-    def tally(self, key: Callable[[Kind], K | None]) -> Counter[K]:
+    def tally(self, key: Callable[[CallKind], K | None]) -> Counter[K]:
         """How many calls have each key. Those with None are left out."""
         found: Counter[K] = Counter()
         for kind, calls in self.kinds:
@@ -99,7 +99,7 @@ class Calls:
         """Those that it is true of."""
         return self.having_kind(lambda kind: fact in kind.facts)
 
-    def having_kind(self, test: Callable[[Kind], bool]) -> "Calls":
+    def having_kind(self, test: Callable[[CallKind], bool]) -> "Calls":
         """Those whose kind passes a test."""
         return self.by_kind(lambda kind: test(kind) or None).get(True) or Calls(self.table, ())
 
@@ -107,7 +107,7 @@ class Calls:
         """Those whose value in a column passes a test."""
         return Calls(self.table, itertools.compress(self.rows, map(test, self.values(column))))
 
-    def by_kind(self, key: Callable[[Kind], K | None]) -> dict[K, "Calls"]:
+    def by_kind(self, key: Callable[[CallKind], K | None]) -> dict[K, "Calls"]:
         """The calls that have each key. Those with None are left out."""
         if all(key(kind) is None for kind, _ in self.kinds):
             return {}

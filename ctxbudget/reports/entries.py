@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ctxbudget.core.size import SECTIONS
 from ctxbudget.ledger.line import Line, SummaryLine, UsageLine
 from ctxbudget.ledger.prices import BUCKETS
-from ctxbudget.reports.facts import Kind, kind_of, kind_of_summary, section_over_ceiling, size_sent
+from ctxbudget.reports.facts import CallKind, kind_of, kind_of_summary, section_over_ceiling, size_sent
 from ctxbudget.reports.reader import CONVERSATION_TAG
 from ctxbudget.reports.times import milliseconds
 
@@ -48,7 +48,7 @@ class Entry(NamedTuple):
     """
 
     time: int
-    kind: Kind
+    kind: CallKind
     tags: dict[str, str]
     conversation: str
     amounts: list[int]
@@ -74,7 +74,7 @@ def _of_summary(call: Entry, summary: SummaryLine, line: Line) -> Entry:
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared(kind: Kind) -> Kind:
+def _shared(kind: CallKind) -> CallKind:
     """One object for equal kinds, which then passes between processes only once in a batch."""
     return kind
 
@@ -90,7 +90,7 @@ def _usage(usage: UsageLine | None) -> list[int]:
     return [usage["input"] + read + written, read, written, usage["output"]]
 
 
-def _amounts(line: Line, kind: Kind) -> list[int]:
+def _amounts(line: Line, kind: CallKind) -> list[int]:
     """Each statement gives one line of AMOUNTS."""
     sent, size, buckets = line["sent"], size_sent(line), line["cost_by_bucket"] or {}
     prefix_lost = max([cut["cache_lost"] for cut in line["cuts"]], default=0)

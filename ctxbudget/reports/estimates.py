@@ -16,7 +16,7 @@ from ctxbudget.core.size import NEVER_CUT
 from ctxbudget.reports.caching import cache_rule
 from ctxbudget.reports.calls import Calls, CallTable
 from ctxbudget.reports.entries import DOLLAR
-from ctxbudget.reports.facts import Kind
+from ctxbudget.reports.facts import CallKind
 from ctxbudget.reports.rates import LoggedRates, Rates
 
 Estimate = Literal[
@@ -45,7 +45,7 @@ class _Call(NamedTuple):
         head, dialogue: What is never cut, and the history with its tool results.
     """
 
-    kind: Kind
+    kind: CallKind
     time: int
     size: int
     read: int

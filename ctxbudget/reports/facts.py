@@ -58,7 +58,7 @@ _SIZE_IS_NOT_OURS = ("truncated_by_server", "usage_includes_server_work")
 """Events after which usage does not give the size of what was sent."""
 
 
-class Kind(NamedTuple):
+class CallKind(NamedTuple):
     """All about a call that is not an amount. Many calls share one.
 
     Attributes:
@@ -87,13 +87,13 @@ class Kind(NamedTuple):
     counts_cuts_again: bool = False
 
 
-def kind_of(line: Line) -> Kind:
+def kind_of(line: Line) -> CallKind:
     """That of a call."""
     sent, broken, sections = line["sent"], line["cache_break"], line["sections"]
     new_cuts = tuple([(cut["section"], cut["action"], cut["reason"]) for cut in line["cuts"] if cut["new"]])
     over_ceiling = section_over_ceiling(line)[0] if sent and not _goes_whole(line) else None
     is_comparable = sent and line["actual"] and line["status"] == "ok" and not line["events"]
-    return Kind(
+    return CallKind(
         model=line["model"],
         facts=frozenset([*_of_the_budget(line, over_ceiling), *_of_the_reply(line)]),
         status=line["status"],
@@ -112,9 +112,9 @@ def kind_of(line: Line) -> Kind:
     )
 
 
-def kind_of_summary(summary: SummaryLine, line: Line) -> Kind:
+def kind_of_summary(summary: SummaryLine, line: Line) -> CallKind:
     """That of a call of the summarizer, which counts toward the spend on its own model and nothing else."""
-    return Kind(summary["model"] or line["model"], frozenset(["unpriced" if summary["cost"] is None else "priced"]))
+    return CallKind(summary["model"] or line["model"], frozenset(["unpriced" if summary["cost"] is None else "priced"]))
 
 
 def size_sent(line: Line) -> int:

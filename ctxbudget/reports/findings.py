@@ -9,7 +9,7 @@ from ctxbudget.core.notes import counted
 from ctxbudget.reports import finding_costs as costs
 from ctxbudget.reports.caching import cache_rule
 from ctxbudget.reports.calls import Calls, Dimension
-from ctxbudget.reports.facts import Kind
+from ctxbudget.reports.facts import CallKind
 from ctxbudget.reports.times import iso, minute
 from ctxbudget.reports.verdict import TROUBLES
 from ctxbudget.reports.words import estimated, listed, name, percent
@@ -118,7 +118,7 @@ def _troubles(calls: Calls) -> Iterator[_Found]:
             )
 
 
-def _stop(kind: Kind) -> str:
+def _stop(kind: CallKind) -> str:
     return kind.refusal[1] if kind.refusal and kind.refusal[1] in _AFTER_A_STOP else ""
 
 
@@ -159,7 +159,7 @@ def _cache_breaks(calls: Calls) -> Iterator[_Found]:
         )
 
 
-def _cause_of_break(kind: Kind) -> tuple[str, str, str] | None:
+def _cause_of_break(kind: CallKind) -> tuple[str, str, str] | None:
     if not kind.cache_break:
         return None
     section, where, change = kind.cache_break

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from ctxbudget.reports.calls import Calls, CallTable, TagColumn
 from ctxbudget.reports.entries import AMOUNTS, entries_of
 from ctxbudget.reports.estimates import estimate
-from ctxbudget.reports.facts import Kind
+from ctxbudget.reports.facts import CallKind
 from ctxbudget.reports.reader import LogReader
 
 V = TypeVar("V", bound=Hashable)
@@ -24,7 +24,7 @@ _MOST_TAGS, _MOST_VALUES = 50, 150_000
 
 def load(reader: LogReader, by: Collection[str] = ()) -> Calls:
     """All calls of some logs. `by` names the only tags to keep."""
-    kinds: _Numbered[Kind] = _Numbered()
+    kinds: _Numbered[CallKind] = _Numbered()
     cuts: _Numbered[tuple[tuple[int, int], ...]] = _Numbered()
     records = reader.read(functools.partial(entries_of, model=reader.model), with_summaries=True)
     tags, entries = _Tags(by), itertools.chain.from_iterable(records)

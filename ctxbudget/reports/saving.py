@@ -5,7 +5,7 @@ from typing import Any
 from ctxbudget.core.notes import counted
 from ctxbudget.reports.calls import Calls
 from ctxbudget.reports.entries import DOLLAR
-from ctxbudget.reports.facts import Kind
+from ctxbudget.reports.facts import CallKind
 from ctxbudget.reports.words import estimated, money, percent
 
 _NOT_COMPARED = frozenset({"refused", "would_refuse"})
@@ -30,12 +30,12 @@ def saving(calls: Calls) -> dict[str, Any]:
     }
 
 
-def _is_a_model_call(kind: Kind) -> bool:
+def _is_a_model_call(kind: CallKind) -> bool:
     """The summarizer's are not, nor is a record of `compact`."""
     return "call" in kind.facts and "compact" not in kind.events
 
 
-def _is_cut_and_billed(kind: Kind) -> bool:
+def _is_cut_and_billed(kind: CallKind) -> bool:
     return "has_cuts" in kind.facts and not _NOT_COMPARED & kind.facts and kind.status != "failed"
 
 

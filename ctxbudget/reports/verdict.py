@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from ctxbudget.core.notes import counted
 from ctxbudget.reports.calls import Calls
-from ctxbudget.reports.facts import Fact, Kind
+from ctxbudget.reports.facts import CallKind, Fact
 from ctxbudget.reports.words import listed, name
 
 
@@ -26,7 +26,7 @@ class Trouble(NamedTuple):
         return self.reason.format(calls=counted(calls.count(self.fact), "call"), causes=listed(sorted(causes)))
 
 
-def _cause(kind: Kind, fact: Fact) -> str:
+def _cause(kind: CallKind, fact: Fact) -> str:
     if fact == "over_ceiling" or not kind.refusal:
         return name(kind.over_ceiling)
     section, limit = kind.refusal

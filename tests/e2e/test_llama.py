@@ -12,7 +12,7 @@ import pytest
 from ctxbudget import Budget, Enforcer, wrap
 from ctxbudget.cli import main
 from ctxbudget.proxy import server
-from ctxbudget.proxy.settings import Settings
+from ctxbudget.proxy.settings import ProxySettings
 from examples.shop import shipping_log
 from tests.support.dialects import ANTHROPIC, CHAT, chat
 from tests.support.provider import send
@@ -39,7 +39,7 @@ def url():
 def test_a_chat_through_the_proxy_alternates_and_recovers_from_an_overflow(url, dialect):
     records = []
     enforcer = Enforcer(Budget(window=4 * CONTEXT, reserved_output=256), on_call=records.append)
-    with in_thread(server.serving(enforcer, Settings(upstreams={"openai": url, "anthropic": url}))) as proxy:
+    with in_thread(server.serving(enforcer, ProxySettings(upstreams={"openai": url, "anthropic": url}))) as proxy:
         client = client_of(dialect, proxy)
         for turns in range(30, 36):
             assert list(

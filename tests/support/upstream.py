@@ -10,7 +10,7 @@ from aiohttp import web
 from ctxbudget import Enforcer
 from ctxbudget.proxy.command import upstreams_in
 from ctxbudget.proxy.server import serving
-from ctxbudget.proxy.settings import Settings
+from ctxbudget.proxy.settings import ProxySettings
 
 
 @contextlib.contextmanager
@@ -55,6 +55,6 @@ def proxied(handler, budget, *, store=None, **keys):
     """Gives the proxy's URL and its records. Every upstream is the handler."""
     records = []
     with in_thread(listening(handler)) as upstream:
-        settings = Settings(upstreams=dict.fromkeys(upstreams_in({}), upstream), **keys)
+        settings = ProxySettings(upstreams=dict.fromkeys(upstreams_in({}), upstream), **keys)
         with in_thread(serving(Enforcer(budget, on_call=records.append, store=store), settings)) as url:
             yield url, records

@@ -52,12 +52,12 @@ class Calibration:
 
     @property
     def limits(self) -> list[LearnedLimit]:
-        """Those that were learned."""
+        """The limits that were learned."""
         return [limit for limit in (self.stated_limit, self.guessed_limit) if limit]
 
     @property
     def media_caps(self) -> dict[str, int]:
-        """Those that an error in this conversation has shown, by measure."""
+        """The caps on media that an error in this conversation has shown, by measure."""
         return dict(self.guessed_limit.media) if self.guessed_limit else {}
 
     def previous_with_same_tools(self, request: CountedRequest) -> PastCall | None:

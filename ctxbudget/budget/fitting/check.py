@@ -21,7 +21,7 @@ class ExceededLimit(NamedTuple):
 
 
 def exceeded_limits(request: CountedRequest, budget: Budget) -> list[ExceededLimit]:
-    """They are found on the local count, with nothing cut."""
+    """The violations are found on the local count, with nothing cut."""
     # Observing asks what trimming would do, which includes giving the reply a maximum.
     budget = budget.replace(mode="trim") if budget.mode == "observe" else budget
     request = prepared(request, budget)

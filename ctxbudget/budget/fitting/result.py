@@ -87,7 +87,7 @@ def _question_tokens(request: CountedRequest) -> int | None:
 
 
 def _new_tokens(request: CountedRequest) -> int:
-    """Those of the model's last response and all that follows it, which the previous call had not sent."""
+    """The tokens of the model's last response and all that follows it, which the previous call had not sent."""
     tokens, is_in_response = 0, False
     for message in reversed(request.messages):
         if message.role == "system" and not is_in_response:

@@ -8,7 +8,7 @@ import os
 import time
 
 from ctxbudget.budget.effects import Job, Load, Save, SaveFirst, Wait
-from ctxbudget.counters.learned import Dated, Entry
+from ctxbudget.counters.learned import Dated, StoreEntry
 
 _LEASE_SECONDS = 60
 """After this long, the process that has the lease is taken to be dead. Few summaries take half as long."""
@@ -20,7 +20,7 @@ class _Lease(Dated):
     holder: str
 
 
-class _Attempts(Entry):
+class _Attempts(StoreEntry):
     """How many have ended. The last has `failed`, unless it worked or its call was cancelled."""
 
     ended: int = 0

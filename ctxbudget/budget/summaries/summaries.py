@@ -19,7 +19,7 @@ from ctxbudget.budget.summaries.transcript import batches, embeddable, transcrib
 from ctxbudget.budget.summaries.writer import SummarySkipped, Writer
 from ctxbudget.core import notes
 from ctxbudget.core.tree import dump, fingerprint
-from ctxbudget.counters.learned import Entry
+from ctxbudget.counters.learned import StoreEntry
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.policies.rules import CutPoint
 
@@ -32,7 +32,7 @@ _MESSAGES_LOOKED_BACK = 2048
 _CHECKSUM_BYTES = 4
 
 
-class StoredSummary(Entry):
+class StoredSummary(StoreEntry):
     """A summary, and in hex a checksum of each of the last, and the first, messages that it covers."""
 
     text: str
@@ -40,7 +40,7 @@ class StoredSummary(Entry):
     opening: str = ""
 
 
-class Bookmark(Entry):
+class Bookmark(StoreEntry):
     """Leads from a place in a conversation to its summary.
 
     Attributes:
@@ -56,7 +56,7 @@ class Bookmark(Entry):
     whole: str
 
 
-class _Seen(Entry):
+class _Seen(StoreEntry):
     """An earlier call had some messages, which ended this far into its dialogue."""
 
     place: int = 0

@@ -242,7 +242,7 @@ def _write_cut_part(texts: Texts, choice: Choice, indexes: range, summary: str |
 
 
 def _edited(texts: Texts, choice: Choice, indexes: Collection[int], recap: str = "") -> dict[int, JSON]:
-    """Those of some messages that are sent, but not as they came."""
+    """The messages among some that are sent, but not as they came."""
     edits: dict[int, dict[Piece, Edit]] = defaultdict(dict)
     prefaces: dict[int, dict[Path, str]] = defaultdict(dict)
     for (index, piece), edit in choice.cuts.edits.items() if indexes else ():

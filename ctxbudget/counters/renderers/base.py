@@ -7,7 +7,7 @@ from ctxbudget.core.parts import DOCUMENT, DOCUMENT_NAME, JSON, UNSTREAMED, Cont
 from ctxbudget.core.size import DOCUMENTS, Size
 from ctxbudget.core.tree import as_text, obj, string
 from ctxbudget.counters.media import measure
-from ctxbudget.counters.renderers.shapes import Outline, tool_as_json
+from ctxbudget.counters.renderers.shapes import SchemaOutline, tool_as_json
 from ctxbudget.counters.tally import Tally
 
 _CITATION_SLACK = 0.3
@@ -180,7 +180,7 @@ class Renderer:
 
     def schema_body(self, schema: Any) -> float:
         """Add a JSON Schema, and give the size of its text."""
-        self.tally.add("schema_field", Outline(schema).nodes["property"])
+        self.tally.add("schema_field", SchemaOutline(schema).nodes["property"])
         return self.tally.text(as_text(schema, spaced=True))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ctxbudget.core.parts import JSON, Part, Tool
 from ctxbudget.counters.renderers.base import Renderer
-from ctxbudget.counters.renderers.shapes import Outline, flattened
+from ctxbudget.counters.renderers.shapes import SchemaOutline, flattened
 
 
 class GeminiRenderer(Renderer):
@@ -49,7 +49,7 @@ class GeminiRenderer(Renderer):
 
     def _parameters(self, schema: Any) -> float:
         """Descriptions and enum values are read once, and names once or twice."""
-        tally, outline = self.tally, Outline(schema)
+        tally, outline = self.tally, SchemaOutline(schema)
         for term, times in outline.nodes.items():
             tally.add(f"parameter.{term}", times)
         size = tally.text(" ".join(outline.words)) + tally.scaled("parameter.name", " ".join(outline.names))
@@ -57,6 +57,6 @@ class GeminiRenderer(Renderer):
         return size + tally.scaled("parameter.other", " ".join(outline.others))
 
     def output_schema(self, output: JSON, *, system: bool) -> float:
-        outline = Outline(output.get("schema"))
+        outline = SchemaOutline(output.get("schema"))
         term = "schema.native_token" if output.get("native") else "schema.token"
         return self.tally.scaled(term, " ".join(outline.words + outline.names * 2))

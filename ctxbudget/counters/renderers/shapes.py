@@ -27,7 +27,7 @@ def flattened(value: Any) -> tuple[str, int, int]:
     return " ".join(words), fields, items
 
 
-class Outline:
+class SchemaOutline:
     """A JSON Schema as its words, its property names, its other keywords and the number of each kind of node."""
 
     def __init__(self, schema: Any) -> None:

@@ -17,7 +17,7 @@ from ctxbudget.core import notes
 from ctxbudget.core.own_notes import LINES_OMITTED, number
 from ctxbudget.core.tools import FAILURE_WORDS, LONGEST_ROW, reports_failure
 
-Kind = Literal["result", "argument", "reply"]
+TextKind = Literal["result", "argument", "reply"]
 SHORT = 240
 """Characters up to which a text, or a member of an object, is shown whole or not at all."""
 _FIELDS_OF_A_ROW, _LONGEST_FIELD = 24, 120
@@ -83,7 +83,7 @@ class Outline:
         root: What stands for the whole. `excerpts` has all others, in order.
     """
 
-    def __init__(self, text: str, reach: int, *, kind: Kind = "result", divides_words: bool = False) -> None:
+    def __init__(self, text: str, reach: int, *, kind: TextKind = "result", divides_words: bool = False) -> None:
         self._reach, self._tail, self._divides_words = reach, len(text) - reach, divides_words
         self.root, self.excerpts = Excerpt(text), list[Excerpt]()
         if not text or (len(text) <= SHORT and kind == "result" and not divides_words):
@@ -220,7 +220,7 @@ def _height(unit: str) -> int:
 
 
 def _with_parents(lines: list[str], places: list[int]) -> Iterator[tuple[int, int]]:
-    """Those of some lines that are not blank, and the less indented ones above them, each with its indent."""
+    """The lines at some places that are not blank, and the less indented ones above them, each with its indent."""
     previous = -1
     for place in places:
         found: list[tuple[int, int]] = []
