@@ -46,7 +46,7 @@ def test_a_call_that_the_endpoint_finds_too_big_is_refused(dialect):
 @pytest.mark.parametrize(("setting", "asked"), [("auto", 0), ("always", 1)])
 def test_a_call_well_inside_its_budget_asks_only_if_told_to(dialect, setting, asked):
     rig = Rig(dialect, room(3000, ask_provider=setting))
-    rig.send()
+    rig.send(agent(dialect, 2))
     assert len(rig.provider.counted) == asked
 
 

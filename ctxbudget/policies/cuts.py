@@ -118,7 +118,8 @@ class CutPrompt:
         """The settled size. This is the only place that knows what a cut saves."""
         prompt, cuts, notes = self.prompt, self.cuts, self.prompt.rules.notes
         sizes = [prompt.fixed, *[prompt.sizes[step.place] for step in self.steps], *cuts.reminders.values()]
-        sizes += [edit.size - prompt.size_of(each) for each, edit in cuts.edits.items() if not prompt.hides(each[0])]
+        sizes += [Size.total([edit.size for edit in cuts.edits.values()]), -prompt.total(cuts.edits)]
+        sizes += [prompt.size_of(each) - self.size_of(each) for each in prompt.fixed_pieces if prompt.hides(each[0])]
         sizes += [prompt.size_of(each) + _SEPARATOR for each in cuts.carried]
         sizes += [-prompt.messages[index].traits.thinking for index in cuts.unsigned - prompt.expired]
         if starts := [gap.start for gap in cuts.gaps]:
@@ -194,18 +195,23 @@ class CutPrompt:
         gone, back = {s: None for move in moves for s in move.drops}, [s for move in moves for s in move.returns]
         lost, found = ({index for step in steps for index in step.own} for steps in (gone, back))
         changes = {placed: edit for move in moves for placed, edit in move.edits.items()}
-        edits = {placed: edit for placed, edit in {**cuts.edits, **changes}.items() if edit}
+        edits = {**cuts.edits, **{placed: edit for placed, edit in changes.items() if edit}}
+        for placed in (each for each, edit in changes.items() if not edit):
+            edits.pop(placed, None)
         outliving = [each for step in gone for each in step.pieces if each in prompt.outlives_step]
         adrift = {
             each: _is_carried(each, edits.get(each)) for each in (*cuts.carried, *outliving) if each[0] not in found
         }
+        for placed in (*adrift, *(each for step in gone for own in step.pieces for each in (own, *chunks_in(own)))):
+            if not adrift.get(placed):
+                edits.pop(placed, None)
         stubs = [prompt.messages[index].traits.stubs * (1 if index in lost else -1) for index in lost | found]
         end = max((step.end for step in gone), default=0)
         drop = Drop(CutPoint(prompt.position, end) if end > cuts.point.end else cuts.point, tuple(gone), reason)
         made = Cuts(
             seen=len(prompt.steps),
             kept=dict.fromkeys(sorted([s for s in self.steps if s not in gone] + back, key=lambda step: step.place)),
-            edits={each: edit for each, edit in edits.items() if adrift.get(each, each[0] not in lost)},
+            edits=edits,
             carried=dict.fromkeys(each for each, is_carried in adrift.items() if is_carried),
             drops=(*cuts.drops, drop) if gone else cuts.drops,
             stand_in=cuts.stand_in._replace(stubs=cuts.stand_in.stubs + Size.total(stubs)),

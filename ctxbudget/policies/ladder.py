@@ -48,7 +48,7 @@ Rung = Callable[[CutPrompt, Goal], Iterable[Move]]
 def old_retrieval(now: CutPrompt, goal: Goal) -> Iterator[Move]:
     """The chunks that have been answered."""
     chunks = (chunk for each in now.pieces for chunk in chunks_in(each) or [each] if chunk[1].section == "retrieval")
-    return digests(now, goal, [each for each in chunks if each not in now.prompt.fresh])
+    return digests(now, goal, [each for each in chunks if each not in now.prompt.fresh and each not in now.cuts.edits])
 
 
 def expired_marks(now: CutPrompt, goal: Goal) -> Iterator[Move]:

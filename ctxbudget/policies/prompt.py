@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 
@@ -72,6 +73,11 @@ class Prompt:
         if isinstance(item, Step):
             return Size.total([self.messages[index].core for index in item.own])
         return self.piece_sizes.get(item, item[1].size)
+
+    def total(self, pieces: Mapping[Placed, object]) -> Size:
+        """The uncut size of many pieces."""
+        resized = [self.piece_sizes[each] - each[1].size for each in self.piece_sizes.keys() & pieces.keys()]
+        return Size.total([piece.size for _, piece in pieces] + resized)
 
     def is_expired_mark(self, placed: Placed) -> bool:
         """Whether a piece is a pin that repeats an earlier one, or memory that later memory has replaced."""
