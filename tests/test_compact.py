@@ -176,3 +176,16 @@ def test_compacting_twice_keeps_a_request_valid_and_every_word_in_its_role(diale
     assert all(each in text(made.request) for each in script.kept)
     for role, each in quoted(made):
         assert all(role in allowed[speaker] for speaker, _, _ in LABEL.findall(each)), (role, each)
+
+
+def test_excerpts_of_one_result_are_not_told_as_different_results():
+    history, failure = CHAT.user("TASK"), f"ERROR: denied E42\n{prose(150)}"
+    for n in range(50):
+        step = (
+            CHAT.step(f"c{n}", prose(300, n), "read", {"query": f"f{n}"})
+            if n % 3
+            else CHAT.step(f"c{n}", failure, "poll")
+        )
+        history = compact(CHAT.request(history + step), room(2000))["messages"]
+    assert re.search(r"poll\(.*made \d+ times", text(history))
+    assert not re.search(r"made \d+ times, \d", text(history))

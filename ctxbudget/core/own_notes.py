@@ -25,7 +25,7 @@ _RECAP = re.compile(
 )
 _CALL = re.compile(
     r"> (?P<tool>[^(\n]*)\((?P<arguments>.*)\) \[step (?P<step>\d{1,9})(?P<failed>; failed)?"
-    r"(?:; made (?P<made>\d{1,9}) times, (?P<alike>each|\d{1,9}) with this result)?[^\]\n]{0,40}\]"
+    r"(?:; made (?P<made>\d{1,9}) times, (?:at least )?(?P<alike>each|\d{1,9}) with this result)?[^\]\n]{0,40}\]"
 )
 _NAMES = re.compile(r"\n{0,2}\[Names in what is omitted: ([^\]\n]*)\]\Z")
 _STEP = re.compile(r"(?:\A|\n\n)\[Step (\d{1,9})\] ")

@@ -16,7 +16,7 @@ from ctxbudget.policies.history import all_words, history
 from ctxbudget.policies.ladder import WITH_HISTORY, Goal, Rung
 from ctxbudget.policies.prompt import Item
 from ctxbudget.policies.rules import CutPoint, Thresholds, reason_for
-from ctxbudget.policies.stand_in import recap_worth, stand_in_for, with_stand_in
+from ctxbudget.policies.stand_in import recap_worth, stand_in_for, with_stand_in, without_recap, without_summary
 from ctxbudget.policies.working_set import WorkingSet
 
 _SPACE_PER_SHARE = 4
@@ -104,7 +104,7 @@ class Cutter:
     def repeat(self, point: CutPoint) -> CutPrompt:
         """Take the ladder as far as a message, as this call once did."""
         goal = self._goal(TOKENS, self._spared(self._start))
-        now = take(self._start, goal, ladder.old_retrieval, ladder.results, ladder.arguments)
+        now = take(self._start, goal, ladder.old_retrieval, *ladder.PIECE_RUNGS)
         spared = self._working.union(step for step in now.steps if step.end > point.end)
         cut = take(now, goal._replace(spared=spared, recap_room=self._rules.compact_to * self._space), history)
         # The person's words just before that message may have stayed.
@@ -155,11 +155,11 @@ class Cutter:
             "what is old": lambda now: descend(now, goal._replace(target=taken + left, recap_room=recap_room)),
             "recent results": lambda now: descend(now, goal._replace(spared=self._working, recap_room=recap_room)),
             "the newest results, down to their share": lambda now: cut_newest(now, newest_share, self._holds),
-            "the recap": lambda now: with_stand_in(now, now.cuts.stand_in._replace(recap=NOTHING, host=None)),
+            "the recap": without_recap,
             "the working set": lambda now: descend(now, goal._replace(spared=work.needed())),
             "the rest of the newest results": lambda now: cut_newest(now, 0, set()),
             "steps that others need": lambda now: descend(now, last),
-            "the summary": lambda now: with_stand_in(now, now.cuts.stand_in._replace(summary=NOTHING)),
+            "the summary": without_summary,
             "the person's earlier words": lambda now: take(now, last._replace(summary=NOTHING), all_words),
         }
         for cut in what_goes.values():

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ctxbudget.core.message import Placed
-from ctxbudget.core.size import TOKENS, Size
+from ctxbudget.core.size import NOTHING, TOKENS, Size
 from ctxbudget.core.steps import Step
 from ctxbudget.policies import shares
 from ctxbudget.policies.cuts import CutPrompt, StandIn
@@ -30,6 +30,17 @@ def with_stand_in(now: CutPrompt, stand_in: StandIn) -> CutPrompt:
     changed = [now.prompt.steps[gap.start].start - 1 for gap in now.cuts.gaps[:1]]
     changed += [host[0] for host in (now.cuts.stand_in.host, stand_in.host) if host]
     return now.changed(stand_in=stand_in).without_thinking_after(min(changed)) if changed else now
+
+
+def without_recap(now: CutPrompt) -> CutPrompt:
+    """The prompt with no room set aside for a recap."""
+    stand_in = now.cuts.stand_in
+    return with_stand_in(now, stand_in._replace(recap=NOTHING, host=None)) if stand_in.recap else now
+
+
+def without_summary(now: CutPrompt) -> CutPrompt:
+    """The prompt with no room set aside for a summary."""
+    return with_stand_in(now, now.cuts.stand_in._replace(summary=NOTHING)) if now.cuts.stand_in.summary else now
 
 
 def recap_worth(now: CutPrompt, goal: Goal, step: Step) -> float:

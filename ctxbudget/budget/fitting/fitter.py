@@ -169,11 +169,8 @@ class Fitter:
         wider = self._room.changed_to(room)
         if _overflow(looser := self._decide(wider)):
             return decision
-        known = self._calibration.summary
-        fits = (
-            self._measure(rewrite(self._texts, looser.choice if looser else None, known and known.text)).count.upper
-            <= self._limits.room
-        )
+        outgoing = rewrite(self._texts, looser.choice if looser else None, self._summary(looser))
+        fits = self._measure(outgoing).count.upper <= self._limits.room
         if not fits and not (decision.overflow and self._sizes.measured):
             return decision
         self._room = wider

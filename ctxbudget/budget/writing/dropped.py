@@ -117,10 +117,10 @@ def _steps_in(texts: Texts, step: Step, has_host: bool) -> list[DroppedStep]:
         if recap := own_notes.recap_in(call.result):
             steps += _steps_of(recap)
         result = recap.rest if recap else call.result
-        if own_notes.is_cut_result(result):
+        if is_excerpt := own_notes.is_cut_result(result):
             result, listed = own_notes.without_names(result)
             steps.append(_NO_STEP._replace(tools_names=listed))
-        calls.append(call._replace(result=result))
+        calls.append(call._replace(result=result, is_excerpt=is_excerpt))
     if step.has_results and not step.uses and words:
         output = "\n".join(texts.words(index) for index in step.indexes if conversation.is_tool_output(index))
         command = "".join(CODE_BLOCK.findall(words)) or words.rstrip().rpartition("\n")[2]
@@ -132,7 +132,9 @@ def _steps_in(texts: Texts, step: Step, has_host: bool) -> list[DroppedStep]:
 def _steps_of(recap: own_notes.EarlierRecap) -> list[DroppedStep]:
     steps = [_NO_STEP._replace(tools_names=recap.names, unlisted=recap.unlisted)]
     for place, each in enumerate(recap.calls):
-        call = DroppedCall(each.tool, each.arguments, each.written, each.result, each.failed, "", each.made, each.alike)
+        call = DroppedCall(
+            each.tool, each.arguments, each.written, each.result, each.failed, "", each.made, each.alike, True
+        )
         steps.append(DroppedStep("", [call], each.step, _TOKENS_OF_A_STEP * (len(recap.calls) - place)))
     return steps
 

@@ -26,6 +26,7 @@ class DroppedCall(NamedTuple):
         arguments: The small ones, as they are to be shown.
         written: The large ones, by name.
         failed: The result was flagged so.
+        is_excerpt: `result` is only what a stored history has left of it.
         made, alike: For one from an earlier recap, how often it had been made, and how often with this result.
     """
 
@@ -37,6 +38,7 @@ class DroppedCall(NamedTuple):
     ref: str = ""
     made: int = 0
     alike: int = 1
+    is_excerpt: bool = False
 
     @property
     def shown(self) -> str:

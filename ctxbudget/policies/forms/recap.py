@@ -91,6 +91,7 @@ class RecapWriter:
         self._alike = Counter[int]()
         for each in calls:
             self._alike[each.answer] += each.call.alike
+        self._excerpted = {each.subject for each in calls if each.call.is_excerpt}
         unlisted = sum(step.reading.step.unlisted for step in steps)
         self._tool_calls = sum(each.call.alike for each in calls if each.call.tool) + unlisted
         self._numbered_gaps = {gap for gap, n in Counter(step.gap for step in steps).items() if n > 1 or numbers_all}
@@ -133,7 +134,8 @@ class RecapWriter:
     def _note(self, reading: CallReading, number: int) -> str:
         """What stands in brackets after a call."""
         call, times, same = reading.call, self._made[reading.subject], self._alike[reading.answer]
-        repeats = [f"made {times} times, {'each' if same == times else same} with this result"] * (times > 1)
+        some = f"at least {same}" if reading.subject in self._excerpted else same  # Excerpts of one result may differ.
+        repeats = [f"made {times} times, {'each' if same == times else some} with this result"] * (times > 1)
         return "; ".join(
             [f"step {number}"] * bool(call.tool)
             + ["failed"] * call.failed
