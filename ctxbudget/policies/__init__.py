@@ -5,13 +5,14 @@ Cuts are chosen on sizes alone. `docs/development.md` tells how, and defines the
 
 rules.py, shares.py    the budget, and how it is shared out
 prompt.py, intake.py   a conversation at one call, with no cuts
-working_set.py         what a cut has to spare
 cuts.py                the cuts as a value, and the size of a prompt with them
+working_set.py         what a cut has to spare
 ladder.py, history.py  the moves that could be made, in order
 stand_in.py            what is set aside for dropped steps
 cutter.py              how many of those moves one call makes
-replay.py              the calls of a conversation, each cut in turn
+replay.py              the calls of a conversation, each cut in turn, with `reminders.py` for repeated pins
 fresh.py               what only the last call decides
 
-`forms/` then writes the text that stands in for each cut, within the size that was set aside for it.
+`forms/` then writes the text that stands in for each cut, within the size that was set aside for it. `search.py` finds
+what a question is about.
 """

@@ -62,7 +62,7 @@ class Cuts:
     Attributes:
         seen: How many steps there were at the last cut. Later ones are sent.
         kept: The steps among those that are still sent, in order.
-        edits: Of the pieces that are sent.
+        edits: What became of the pieces that are still sent, but not whole.
         carried: The pieces of dropped steps that a note carries.
         unsigned: The messages whose signed reasoning is taken out, as something before it has changed.
         reminders: The messages after which pinned text is repeated, with what that takes.

@@ -38,8 +38,8 @@ def take(now: CutPrompt, goal: Goal, *rungs: Rung) -> CutPrompt:
     for rung in rungs:
         if now.size[goal.measure] > goal.target and (moves := list(rung(now, goal))):
             cut = _fewest(now, goal, moves)
-            is_ahead_of_need = goal.target < goal.limit  # Such a cut is not made if its notes take back all it frees.
-            now = now if is_ahead_of_need and cut.size[goal.measure] >= now.size[goal.measure] else cut
+            if not goal.is_deep or cut.size[goal.measure] < now.size[goal.measure]:  # Notes may take back all it frees.
+                now = cut
     return now
 
 
@@ -93,8 +93,9 @@ class Cutter:
         now, hard = self._start, self._thresholds.hard
         if over := hard.passed_by(self._floor):
             return now, Overflow(over[0], self._floor)
-        for measure in hard.passed_by(now.size + Size.total(now.fresh.values())) if now.fresh else ():
-            now = take(now, self._goal(measure, self._work.needed()), ladder.old_retrieval)  # It makes way for fresh.
+        if now.fresh:  # Old retrieval makes way for fresh.
+            for measure in hard.passed_by(now.size + Size.total(now.fresh.values())):
+                now = take(now, self._goal(measure, self._work.needed()), ladder.old_retrieval)
         now = self._meet_all(now)
         now = self._compact(now) if self._rules.compacts else now
         for _ in range(2):  # A cut for one limit can add a note, or a larger recap, that passes another.
@@ -123,9 +124,13 @@ class Cutter:
         thresholds, at, size = self._thresholds, self._rules.compact_at, now.size
         # Where the upper bound is far above the count, it is the bound that comes near the room first.
         room = min(thresholds.soft_room, thresholds.near / at * size.tokens / max(size.upper, 1))
-        if size.tokens <= at * room or (taken := self._work.floor(now, spared := self._spared(now)).tokens) >= room:
+        if size.tokens <= at * room:
             return now
-        # Both shares are of what is not spared, so that a cut lasts however much that is.
+        spared = self._spared(now)
+        if (taken := self._work.floor(now, spared).tokens) >= room:
+            return now
+        # Both shares are of what is not spared, so that a cut lasts however much that is. With 2,000 of a room of
+        # 10,000 spared, a cut starts at 2,000 + 80% of 8,000, and stops at 2,000 + 44% of 8,000.
         # It also waits for as long as the last few results are what fills the room, though it will not spare them all.
         recent = min(self._work.floor(now, self._spared(now, math.inf)).tokens, room)
         start, left = recent + at * (room - recent), self._rules.compact_to * (room - taken)

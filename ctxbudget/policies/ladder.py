@@ -21,7 +21,7 @@ _WORTH_A_DIGEST = 2
 
 
 class Goal(NamedTuple):
-    """To bring a measure under a limit, and on down to a target so that the cut lasts. With neither, all may go.
+    """To bring a measure under a limit, and on down to a target so that the cut lasts. At 0, all may go.
 
     Attributes:
         spared: What must be left as it is.
@@ -41,6 +41,11 @@ class Goal(NamedTuple):
     target: float = 0
     recap_room: float = 0
 
+    @property
+    def is_deep(self) -> bool:
+        """Whether the cut goes further than it must."""
+        return self.target < self.limit
+
 
 Rung = Callable[[CutPrompt, Goal], Iterable[Move]]
 
@@ -56,7 +61,7 @@ def expired_marks(now: CutPrompt, goal: Goal) -> Iterator[Move]:
     expired = [each for each in now.pieces if now.prompt.is_expired_mark(each) and each not in now.cuts.edits]
     yield from digests(now, goal, [each for each in expired if each[1].kind == "pinned"])
     memories = [each for each in expired if each[1].kind == "memory"]
-    excess = now.total(memories).tokens - goal.space * shares.SUPERSEDED_MEMORY * (goal.target < goal.limit)
+    excess = now.total(memories).tokens - goal.space * shares.SUPERSEDED_MEMORY * goal.is_deep
     for placed in largest_first(memories):
         yield from digests(now, goal, [placed] if excess > 0 else [])
         excess -= placed[1].size.tokens
@@ -74,7 +79,9 @@ def arguments(now: CutPrompt, goal: Goal) -> Iterator[Move]:
 
 def only_notes(now: CutPrompt, goal: Goal) -> Iterator[Move]:
     """When digests alone fill the ceiling of tool results, they go, and their calls still stay."""
-    for placed in now.pieces if goal.measure == "tool_results" else ():
+    if goal.measure != "tool_results":
+        return
+    for placed in now.pieces:
         piece, (action, size) = placed[1], least_size(placed[1], now.prompt.rules.notes)
         may_go = piece.section == "tool_results" and not (piece.failed or piece.is_cut or placed in goal.spared)
         if may_go and now.size_of(placed).tokens > size.tokens:
@@ -83,7 +90,9 @@ def only_notes(now: CutPrompt, goal: Goal) -> Iterator[Move]:
 
 def pastes(now: CutPrompt, goal: Goal) -> Iterator[Move]:
     """Messages of the person's that alone pass the share of all their words, so that those take no history along."""
-    for placed in now.pieces if goal.measure in WITH_HISTORY else ():
+    if goal.measure not in WITH_HISTORY:
+        return
+    for placed in now.pieces:
         size = now.size_of(placed)
         if size.tokens > max(goal.words, LONG_WORDS) and is_persons(now, placed) and placed not in goal.spared:
             yield editing(placed, Edit("shortened", shortened_words(size, goal.words * shares.OF_A_PASTE), goal.reason))

@@ -7,7 +7,7 @@ The space is the room, or the history's ceiling, less all that cannot be cut. Th
 RECENT = 0.12
 """For the newest results, and those before them that `keep_tool_results` spares."""
 NEWEST, OVERSIZED = 2 / 3, 1 / 6
-"""The newest step is oversized if it takes more than the first. It can then push out history only for the second, and
+"""The newest step is oversized if it takes more than NEWEST. It can then push out history only for OVERSIZED, and
 beyond that gets what is free."""
 WORKING_SET = 0.4
 """For all that the agent is working from."""
@@ -17,7 +17,7 @@ WORDS = 1 / 3
 """For what the person wrote among the messages that have been dropped. An earlier message that is larger than this
 on its own is a paste, and is shortened before any history is dropped."""
 OF_A_PASTE, OF_LONG_WORDS = 1 / 2, 1 / 4
-"""A paste is cut to the first of the share for the person's words, and a long message to the second of its length."""
+"""A paste is cut to OF_A_PASTE of the share of WORDS, and a long message to OF_LONG_WORDS of its length."""
 RECAP, LEAST_RECAP = 0.95, 0.2
 """Of what a cut leaves beside the spared steps, for the recap of dropped ones. The person's words come first."""
 RECAP_OF_WORK, RECAP_OF_TALK = 0.9, 0.15

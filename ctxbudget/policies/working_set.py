@@ -20,7 +20,7 @@ _SHORT_REPLY = 80
 _NUDGE = 12
 """Tokens up to which it only says to go on, so that the offer which was accepted before it still holds."""
 _STEPS_LOOKED_BACK = 200
-"""For the last few results. Those further back are not recent."""
+"""Results that are more steps back than this are not recent."""
 # A hold is known by its kind and its subject. These are the only ones of their kind.
 _TASK, _LAST_SAID, _OFFER, _OFFER_TO_GO_ON = ((kind, "") for kind in ("task", "last said", "offer", "offer to go on"))
 _OUTLIVE_A_TASK = ("plan", "tool")

@@ -29,14 +29,14 @@ class Decision:
 
     Attributes:
         before: The choice of the call before, if there was one.
-        cuts: The list of those in `choice`, with their tokens as they were estimated.
+        listed: The cuts in `choice`, with their tokens as they were estimated.
         overflow: The limit that this call cannot meet.
         room_wanted: The upper bound that it would have had, if the room as a hard limit made it cut.
     """
 
     choice: Choice
     before: Choice | None
-    cuts: list[Cut]
+    listed: list[Cut]
     overflow: Overflow | None
     room_wanted: int | None
 
@@ -78,15 +78,16 @@ def decide(texts: Texts, rules: Rules) -> Decision | None:
 def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
     """A replay's latest call, with what only that call decides."""
     lasting, question, (_, overflow, room_wanted) = replay.now.cuts, replay.question, replay.outcome
-    now, (brought_back, added) = CutPrompt(replay.now.prompt.snapshot(), lasting), (dict[int, str](), NOTHING)
+    now = CutPrompt(replay.now.prompt.snapshot(), lasting)
+    brought_back, added = dict[int, str](), NOTHING
     if not overflow:
         now = without_thinking_behind(texts, now, replay.questions)
         brought_back, added = bring_back(texts, now, question) if question else (brought_back, added)
         now = fit_fresh(now, replay.oversized(), replay.thresholds.hard, added)
     choice = Choice(now.prompt, now.cuts, lasting, question.message if question else 0, brought_back)
     is_same = last and choice.has_cuts_of(last.choice) and choice.prompt.piece_sizes == last.choice.prompt.piece_sizes
-    cuts = last.cuts if last and is_same else by_kind(changes_in(choice).values())
-    return Decision(choice, last.choice if last else None, cuts, overflow, room_wanted)
+    listed = last.listed if last and is_same else by_kind(changes_in(choice).values())
+    return Decision(choice, last.choice if last else None, listed, overflow, room_wanted)
 
 
 def _leads_to(old: list[Message], conversation: Conversation) -> bool:

@@ -199,7 +199,7 @@ class Fitter:
     def _result(self, outgoing: Outgoing, size: Reconciled, refusal: BudgetExceeded | None = None) -> Fit:
         decision = self._decision if outgoing.choice else None
         cuts = (
-            list_cuts(self._texts, outgoing, decision.cuts, decision.before, self._summary(decision))
+            list_cuts(self._texts, outgoing, decision.listed, decision.before, self._summary(decision))
             if decision
             else ()
         )

@@ -228,7 +228,7 @@ def _write_cut_part(texts: Texts, choice: Choice, indexes: range, summary: str |
         for gap in gaps.get(index, ()):
             layout.add_gap(gap)
         # A system message that is no longer shown goes with the reply that followed it.
-        if not choice.drops(index + choice.prompt.hides(index)):
+        if not choice.drops(index + 1 if choice.prompt.hides(index) else index):
             item = changed.get(index, request.items[index])
             layout.add(index, item, is_own=index not in changed, ends_slot=index == request_at_the_cut)
     rewritten = {position: slot.items for position, slot in enumerate(layout.slots) if not slot.is_own}
@@ -266,7 +266,7 @@ def _edited(texts: Texts, choice: Choice, indexes: Collection[int], recap: str =
 def _with_additions(
     texts: Texts, choice: Choice, sources: list[int | None], sent: list[JSON]
 ) -> tuple[list[int | None], list[JSON]]:
-    """With the messages that were brought back before their question, and each reminder after its message."""
+    """What is sent, with what was brought back before its question, and each reminder after its message."""
     fmt, added = texts.request.fmt, list[tuple[int | None, JSON]]()
     for index, item in zip(sources, sent, strict=True):
         if choice.brought_back and index == choice.question:
