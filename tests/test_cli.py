@@ -25,7 +25,7 @@ def saved(tmp_path):
 def test_plan_shows_sections_and_cuts_and_writes_the_request(run, tmp_path):
     shown = run("plan", REQUEST, "--budget", BUDGET, "-o", tmp_path / "out.json")
     made = plan(json.loads(REQUEST.read_text()), Budget.load(BUDGET))
-    assert all(word in shown for word in ("tool_results", "cleared", "█", f"{made.after.tokens:,}", "14,000"))
+    assert all(word in shown for word in ("tool_results", "compaction", "█", f"{made.after.tokens:,}", "14,000"))
     assert json.loads((tmp_path / "out.json").read_text()) == made.request
     assert run("plan", REQUEST, "--budget", BUDGET, "--json")["after"]["sections"] == made.after.sections
 

@@ -48,7 +48,8 @@ def test_a_record_has_each_sections_plan_against_actual():
     rig.send()
     record = rig.records[0]
     results, system = record.sections["tool_results"], record.sections["system"]
-    assert results.requested > 5000 > results.actual > results.sent
+    assert results.requested > 5000 > results.sent
+    assert results.actual == pytest.approx(results.sent * record.usage.prompt / record.plan.after.tokens, abs=2)
     assert results.actual_share == pytest.approx(results.actual / 3000, abs=1e-4)
     assert (system.budgeted, system.budgeted_share, results.budgeted) == (600, 0.2, None)
     assert sum(use.actual for use in record.sections.values()) == record.usage.prompt

@@ -202,6 +202,7 @@ class CutPrompt:
         adrift = {
             each: _is_carried(each, edits.get(each)) for each in (*cuts.carried, *outliving) if each[0] not in found
         }
+        # The edits of pieces that go with their steps are forgotten, unless a note carries the piece.
         for placed in (*adrift, *(each for step in gone for own in step.pieces for each in (own, *chunks_in(own)))):
             if not adrift.get(placed):
                 edits.pop(placed, None)

@@ -132,8 +132,9 @@ class Cutter:
         # Both shares are of what is not spared, so that a cut lasts however much that is. With 2,000 of a room of
         # 10,000 spared, a cut starts at 2,000 + 80% of 8,000, and stops at 2,000 + 44% of 8,000.
         # It also waits for as long as the last few results are what fills the room, though it will not spare them all.
-        recent = min(self._work.floor(now, self._spared(now, math.inf)).tokens, room)
-        start, left = recent + at * (room - recent), self._rules.compact_to * (room - taken)
+        with_all_recent = min(self._work.floor(now, self._spared(now, math.inf)).tokens, room)
+        start = with_all_recent + at * (room - with_all_recent)
+        left = self._rules.compact_to * (room - taken)
         return descend(now, self._goal(TOKENS, spared)._replace(limit=start, target=taken + left, recap_room=left))
 
     def _meet_all(self, now: CutPrompt) -> CutPrompt:

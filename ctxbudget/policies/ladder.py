@@ -1,6 +1,7 @@
 """The ladder: what is cut first. A rung lists its moves in order, and changes nothing.
 
-To add a rung, write a function of the type `Rung`, and put it into `PIECE_RUNGS` where it belongs.
+To add a rung, write a function of the type `Rung`, and put it into `PIECE_RUNGS` where it belongs. It must
+pass over `goal.spared`, and list only moves that bring `goal.measure` down, the least harmful first.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator

@@ -110,12 +110,12 @@ class Replay:
             if position < rules.cut_point.position:
                 return
             self.now = Cutter(self.now, self._intake.work, self.thresholds, []).repeat(rules.cut_point)
-        has_cut = self._cut_if_due()
+        cutter_ran = self._cut_if_due()
         if (due := self._reminders.due(prompt)) and not self._passed(self.thresholds.hard, due[1]):
             self.now = self.now.changed(reminders={**self.now.cuts.reminders, due[0]: due[1]})
             self._reminders.tokens_since = 0
         self._follow_question()
-        self._follow_fresh(self.oversized() if has_cut else [])
+        self._follow_fresh(self.oversized() if cutter_ran else [])
 
     def _cut_if_due(self) -> bool:
         """Run the cutter, if a threshold is passed or something that was cut is needed again."""
