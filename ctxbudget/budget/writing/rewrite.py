@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import orjson
 
-from ctxbudget.budget.writing.bring_back import turns_brought_back
+from ctxbudget.budget.writing.additions import with_additions
 from ctxbudget.budget.writing.choice import Choice
 from ctxbudget.budget.writing.gaps import write_gaps
 from ctxbudget.budget.writing.layout import Layout
 from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.texts import Texts
-from ctxbudget.core import markers, notes
+from ctxbudget.core import notes
 from ctxbudget.core.arguments import OMITTED_KEY
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
@@ -22,7 +22,7 @@ from ctxbudget.core.count import Count
 from ctxbudget.core.message import Message, Piece
 from ctxbudget.core.parts import JSON, Path
 from ctxbudget.core.size import Size
-from ctxbudget.core.tree import as_text, at, dump, plain
+from ctxbudget.core.tree import as_text, dump, plain
 from ctxbudget.counters.local import CountedRequest, treated
 from ctxbudget.counters.messages import MARKER_BYTES, MessageCounter
 from ctxbudget.counters.profile import Profile
@@ -116,7 +116,7 @@ def rewrite(texts: Texts, choice: Choice | None, summary: str | None = None) -> 
     for index, item in _edited(texts, choice, {i for i, _ in choice.refitted if not start <= i < end}).items():
         sent[sources.index(index)] = item
     if choice.cuts.reminders or choice.brought_back:
-        sources, sent = _with_additions(texts, choice, sources, sent)
+        sources, sent = with_additions(texts, choice, sources, sent)
     if conversation.needs_repair:
         repaired = request.fmt.repair(request.items, list(zip(sources, sent, strict=True)))
         sources, sent = [index for index, _ in repaired], [item for _, item in repaired]
@@ -261,36 +261,3 @@ def _edited(texts: Texts, choice: Choice, indexes: Collection[int], recap: str =
         index: MessageWriter(texts, index).message(edits[index], prefaces[index], without_thinking=index in unsigned)
         for index in sorted({*edits, *prefaces, *unsigned})
     }
-
-
-def _with_additions(
-    texts: Texts, choice: Choice, sources: list[int | None], sent: list[JSON]
-) -> tuple[list[int | None], list[JSON]]:
-    """What is sent, with what was brought back before its question, and each reminder after its message."""
-    fmt, added = texts.request.fmt, list[tuple[int | None, JSON]]()
-    for index, item in zip(sources, sent, strict=True):
-        if choice.brought_back and index == choice.question:
-            turns = turns_brought_back(choice)
-            if not turns[-1].is_models:
-                item = fmt.joined([fmt.note(turns.pop().text), item])
-            added += [(None, texts.model_note(text) if is_models else fmt.note(text)) for is_models, text in turns]
-        if index is None or index not in choice.cuts.reminders:
-            added.append((index, item))
-        elif choice.prompt.messages[index].role == "user":
-            content = fmt.joined([item, _reminder(texts, index)])[fmt.content_key]
-            added.append((index, item | {fmt.content_key: content}))
-        else:
-            added += [(index, item), (None, texts.model_note(notes.MODEL_GOES_ON)), (None, _reminder(texts, index))]
-    return [index for index, _ in added], [item for _, item in added]
-
-
-def _reminder(texts: Texts, last: int) -> JSON:
-    """A user message with all that was pinned up to a message."""
-    request = texts.request
-    pins = {
-        markers.spans(at(request.items[index], piece.path))[piece.span or 0].text: None
-        for index in request.conversation.marked
-        for piece in request.messages[index].pieces
-        if index <= last and piece.kind == "pinned"
-    }
-    return request.fmt.note(notes.REMINDER.format("\n\n".join(pins)))
