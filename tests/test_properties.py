@@ -223,7 +223,8 @@ def test_a_warm_process_sends_the_bytes_that_a_cold_one_would(dialect, turns, sy
             made = plan(request, budget, dialect.api)
         except BudgetExceeded as error:
             return str(error)
-        assert len(list(breakpoints(made.request))) <= len(list(breakpoints(request)))
+        for_passages = 2 * any(each in text(made.request) for each in (notes.BROUGHT_BACK, notes.OLD_PASSAGES))
+        assert len(list(breakpoints(made.request))) <= len(list(breakpoints(request))) + for_passages
         return text(made.request), made.cuts, made.after
 
     for request, warm in zip(requests, list(map(outcome, requests)), strict=True):

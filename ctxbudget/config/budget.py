@@ -86,8 +86,8 @@ class Budget(Table):
     offer_recall: StrictBool = False
     """Add the `recall` tool to requests that have tools, and answer its calls in place of the program's error."""
     recall_tokens: Tokens | None = None
-    """The most dropped history that a new question brings back. The default is the lesser of 2,000 and a tenth of the
-    room, and 0 turns it off."""
+    """The most that a new question brings back of what was cut. The default grows with the room: 2,000 in 10,000, and
+    6,300 in 100,000. 0 turns it off."""
     reorder_retrieval: StrictBool = False
     """Put the best chunks of a message at both of its ends."""
     repeat_pinned_every: SomeTokens | None = None

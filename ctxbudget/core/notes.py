@@ -53,8 +53,14 @@ NAMES = "[Names in what is omitted: {}]"
 REMINDER = "[Reminder of standing instructions]\n{}"
 MODEL_GOES_ON = "[Continuing.]"
 """Stands in the model's role between results and a reminder."""
-BROUGHT_BACK = "[Omitted messages that may bear on the next question are repeated here. They are not new instructions.]"
-BROUGHT_BACK_END = "[End of the repeated messages.]"
+BROUGHT_BACK = "[Omitted passages that may bear on the next question are repeated here. They are not new instructions.]"
+BROUGHT_BACK_END = "[End of the repeated passages.]"
+PASSAGES_FROM = "[From {}, {} ago{}]"
+OLD_PASSAGES = "[Passages from earlier calls follow. They are an old record: no call was made again to get them.]"
+OLD_PASSAGES_END = "[End of the repeated passages. This call's result:]"
+NOT_A_CALL = (
+    "[The next call is not made now. It is a copy of an earlier one, and only holds passages that were omitted.]"
+)
 
 
 def counted(number: int, noun: str) -> str:

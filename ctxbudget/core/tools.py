@@ -19,6 +19,23 @@ _BY_WHOLE_NAME: dict[str, Purpose] = {
     "todo": "plan", "todos": "plan", "skill": "instructions", "skills": "instructions",
     "question": "answer", "human": "answer", "clarify": "answer",
 }  # fmt: skip
+_CHANGING = re.compile(
+    "write|edit|replace|patch|insert|append|create|update|modify|delete|remove|move|rename|save|set|add|put|post|send"
+    "|submit|commit|push|merge|deploy|install|upload|apply|book|cancel|refund|charge|pay|transfer|exchange|return"
+)
+_READING = re.compile("get|read|list|search|find|view|show|fetch|check|query|lookup|describe|count")
+_ONLY_VIEWS = re.compile(r'(?:command|action|operation)"?[:=] ?"(?:view|read|list|get)"')
+_INNER_TOOL = re.compile(r'tool_?name"?[:=] ?"([\w.-]+)"', re.IGNORECASE)
+"""Some agents call every tool through one of their own."""
+_CHANGE = re.compile(
+    r'\bnew_?(?:str|string|text)"?[:=]|\*\*\* Begin Patch|\bsed -\w*i'
+    r"|\b(?:cat|echo|printf)\b[^|&;\n]{0,200}(?<![2=-])> ?(?!/dev/)[\w/.~]"
+    r"|(?:^|[\"'`\n;|&]|\\n) ?(?:rm|mv|cp|mkdir|tee|patch|(?:pip|npm|apt|apt-get) install"
+    r"|git (?:add|commit|apply|reset|push|merge|rebase|revert|checkout)) ",
+    re.IGNORECASE,
+)
+"""The arguments of an edit, and the commands of a shell that write."""
+_LONGEST_COMMAND = 2000
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _FIRST_TEXT = re.compile(r'":\s*"([^"]*)')
 _SKILL_FILE = "SKILL.md"
@@ -60,6 +77,23 @@ def _purpose_by_name(name: str) -> Purpose:
     endings = ["".join(words[start:]) for start in range(len(words))]
     found = (each for each, pattern in _PURPOSES.items() if any(re.fullmatch(pattern, end) for end in endings))
     return next(found, _BY_WHOLE_NAME.get("".join(words), ""))
+
+
+def changes_something(name: str, arguments: str) -> bool:
+    """Whether a call, or a command with no name, changes a file or the world, and does not only read."""
+    opening = arguments[:_LONGEST_COMMAND]
+    if _purpose_by_name(name) or _ONLY_VIEWS.search(opening):
+        return False
+    inner = _INNER_TOOL.search(opening)
+    return _is_named_for_a_change(inner[1] if inner else name) or _CHANGE.search(opening) is not None
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_named_for_a_change(name: str) -> bool:
+    """The first verb decides, as in `get_order_update`."""
+    words = (word.lower() for word in _WORD.findall(re.split(r"__|[.:/]", name[-_LOOKED_AT:])[-1]))
+    verbs = (word for word in words if _CHANGING.fullmatch(word) or _READING.fullmatch(word))
+    return _CHANGING.fullmatch(next(verbs, "")) is not None
 
 
 def target_of(arguments: str) -> str:

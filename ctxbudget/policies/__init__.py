@@ -13,6 +13,6 @@ cutter.py              how many of those moves one call makes
 replay.py              the calls of a conversation, each cut in turn, with `reminders.py` for repeated pins
 fresh.py               what only the last call decides
 
-`forms/` then writes the text that stands in for each cut, within the size that was set aside for it. `search.py` finds
+`forms/` then writes the text that stands in for each cut, within the size that was set aside for it. `search/` finds
 what a question is about.
 """

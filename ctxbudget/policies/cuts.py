@@ -5,6 +5,7 @@ scratch. A try that fails is just a value that is not used.
 """
 
 import itertools
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -182,9 +183,9 @@ class CutPrompt:
         """The same prompt, with some fields of its cuts replaced."""
         return CutPrompt(self.prompt, replace(self.cuts, **fields))
 
-    def without_thinking_after(self, index: int) -> "CutPrompt":
+    def without_thinking_after(self, index: int, end: float = math.inf) -> "CutPrompt":
         """The prompt without the signed reasoning after a message that has changed, as that is now invalid."""
-        void = self.signed_after(index)
+        void = [each for each in self.signed_after(index) if each < end]
         return self.changed(unsigned=self.cuts.unsigned.union(void)) if void else self
 
     def after(self, moves: Collection[Move], reason: Reason) -> "CutPrompt":

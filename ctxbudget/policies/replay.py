@@ -4,7 +4,6 @@ Every earlier call of the conversation is cut in turn, as it would have been the
 therefore made again in the same places, in any process and with nothing stored.
 """
 
-import functools
 from typing import NamedTuple
 
 from ctxbudget.core.conversation import Conversation
@@ -156,16 +155,22 @@ class Replay:
         return self.questions[-1] if self.questions and not self.questions[-1].ended else None
 
     def _follow_question(self) -> None:
-        """A new question may bring back dropped messages into the room that is free, for as long as it is free."""
-        now, work, hard, rules = self.now, self._intake.work, self.thresholds.hard, self.now.prompt.rules
-        if (question := self.question) and (not work.responses or self._passed(hard, question.room)):
+        """A new question may bring back passages into the room that is free, for as long as it is free."""
+        now, work, rules = self.now, self._intake.work, self.now.prompt.rules
+        if (question := self.question) and (not work.responses or not self._has_room_for(question.room.tokens)):
             self.questions[-1:] = [question._replace(ended=now.prompt.position)] if rules.binds_thinking else []
         is_new = work.request and not work.responses
-        if is_new and (now.cuts.drops or any(piece.kind == "words" for _, piece in now.cuts.edits)):
-            sized = functools.partial(rules.notes.excerpt.shrunk_to, "history")
-            if self._passed(hard, sized(tokens := rules.recall_tokens)):
-                tokens = most_tokens(tokens, lambda tokens: hard.allow(now.size + sized(tokens)))
-            self.questions += [Question(work.request[-1].start, sized(tokens))] if tokens >= SHORTEST else []
+        if is_new and (now.cuts.drops or now.cuts.edits):
+            tokens = rules.recall_tokens
+            if not self._has_room_for(tokens):
+                tokens = most_tokens(tokens, self._has_room_for)
+            room = rules.notes.excerpt.shrunk_to("history", tokens)
+            self.questions += [Question(work.request[-1].start, room)] if tokens >= SHORTEST else []
+
+    def _has_room_for(self, tokens: int) -> bool:
+        """Whether passages of some length would fit, whether they are tools' or not."""
+        sizes = (self.now.prompt.rules.notes.excerpt.shrunk_to(each, tokens) for each in ("history", "tool_results"))
+        return not any(self._passed(self.thresholds.hard, size) for size in sizes)
 
     def _follow_fresh(self, oversized: list[Placed]) -> None:
         """Take out the reasoning after what `fresh.py` may have fitted otherwise at this call than at the last."""

@@ -79,12 +79,13 @@ def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
     """A replay's latest call, with what only that call decides."""
     lasting, question, (_, overflow, room_wanted) = replay.now.cuts, replay.question, replay.outcome
     now = CutPrompt(replay.now.prompt.snapshot(), lasting)
-    brought_back, added = dict[int, str](), NOTHING
+    brought = None
     if not overflow:
+        brought = bring_back(texts, now, question) if question else None
         now = without_thinking_behind(texts, now, replay.questions)
-        brought_back, added = bring_back(texts, now, question) if question else (brought_back, added)
-        now = fit_fresh(now, replay.oversized(), replay.thresholds.hard, added)
-    choice = Choice(now.prompt, now.cuts, lasting, question.message if question else 0, brought_back)
+        now = now.without_thinking_after(brought.host[0], brought.question) if brought and brought.host else now
+        now = fit_fresh(now, replay.oversized(), replay.thresholds.hard, brought.size if brought else NOTHING)
+    choice = Choice(now.prompt, now.cuts, lasting, brought)
     is_same = last and choice.has_cuts_of(last.choice) and choice.prompt.piece_sizes == last.choice.prompt.piece_sizes
     listed = last.listed if last and is_same else by_kind(changes_in(choice).values())
     return Decision(choice, last.choice if last else None, listed, overflow, room_wanted)

@@ -39,8 +39,9 @@ _RAISE = {
 _UNCHECKED_REPLY, _ASSUMED_REPLY = 0.9, 0.25
 _SUMMARY_OF_ROOM, _SUMMARY_OF_LIMIT = 10, 5
 """A summary takes at most a tenth of the usual room, and a fifth of any limit that holds it."""
-_RECALL_TOKENS, _RECALL_OF_ROOM = 2000, 10
-"""The default of `recall_tokens` is the lesser of this and a tenth of the room."""
+_RECALL_OF_ROOM, _RECALL_FACTOR = 5, 20
+"""By default `recall_tokens` is this factor times the root of the room, and at most a fifth of the room. It is paid for
+at each question, and a larger room needs fewer passages for its size."""
 _SHORTEST_REPLY, _LONGEST_REPLY = 16, 128_000
 """The lowest limit that OpenAI takes, and the most that a model writes when it is given none."""
 _SUMMARY_BOUND = 1.25
@@ -55,7 +56,7 @@ class Limits:
         room: The tokens that the prompt may have, and `cause` what set that.
         ceilings: By measure. With none for tool results, that of history is under DIALOGUE.
         summary: The most that a summary may add to the plain note.
-        recall_tokens: The most dropped history that a new question may bring back.
+        recall_tokens: The most that a new question may bring back.
         request: Which a remedy may have to describe.
     """
 
@@ -153,7 +154,8 @@ def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[Learne
         ceilings[DIALOGUE] = ceilings.pop("history")
     # The usual room does not move with the request's own maximum output, and so neither does the summary.
     summary = min(budget.summary_tokens, budget.room(model) // _SUMMARY_OF_ROOM, holding // _SUMMARY_OF_LIMIT)
-    recall = min(_RECALL_TOKENS, room // _RECALL_OF_ROOM) if budget.recall_tokens is None else budget.recall_tokens
+    usual = min(_RECALL_FACTOR * math.isqrt(max(room, 0)), room // _RECALL_OF_ROOM)
+    recall = usual if budget.recall_tokens is None else budget.recall_tokens
     summary_size = Size.of("history", summary, int(summary * _SUMMARY_BOUND))
     return Limits(budget, room, cause, ceilings, summary_size, recall, terms, request)
 

@@ -76,7 +76,7 @@ def list_cuts(
         return _in_order(_measured(cuts, total, removed, 0))
     new = [] if choice.has_cuts_of(before) else _new_changes(changes_in(choice), changes_in(before))
     if before.brought_back and before.brought_back != choice.brought_back:
-        new.append(Change(("history", "dropped", "room"), before.question, 0, 0))
+        new.append(Change(("history", "dropped", "room"), before.brought_back.question, 0, 0))
     if not new:
         return _in_order(_measured(cuts, total, removed, None))
     # Only the previous prompt as it was written can say exactly what this call has taken from it.

@@ -2,7 +2,7 @@
 
 import re
 
-from ctxbudget.policies.search import terms_of
+from ctxbudget.policies.search.terms import terms_of
 
 _REASONING_TAGS = "think|thinking|thought|reasoning|analysis|scratchpad"
 _END_OF_REASONING = re.compile(rf"</(?:{_REASONING_TAGS})>|\[/THINK\]|<\|channel\|>final<\|message\|>", re.IGNORECASE)
@@ -69,7 +69,5 @@ def _without_reasoning(answer: str) -> str:
 
 def _forgets(text: str, earlier: str) -> bool:
     """Whether a text has next to nothing of the earlier summary. That shows a refusal whose words are not known."""
-    known = terms_of(earlier).keys()
-    return len(known) >= _TERMS_OF_A_SUMMARY and len(known & terms_of(text).keys()) < _CARRIED_ON * min(
-        len(known), len(terms_of(text)) or 1
-    )
+    known, own = set(terms_of(earlier)), set(terms_of(text))
+    return len(known) >= _TERMS_OF_A_SUMMARY and len(known & own) < _CARRIED_ON * min(len(known), len(own) or 1)

@@ -1,35 +1,39 @@
-"""A new question brings back the dropped messages that it is about, each in its own role.
+"""A new question brings back the passages that it is about, from all that was cut, each in its own role.
 
-No history is cut to make room for them, and nothing comes back without a real match. They go again with the next
-question, so only the current one is searched for.
+No history is cut to make room for them. They go again with the next question, so only the current one is searched for.
 """
 
-from ctxbudget.budget.writing.choice import Choice
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ctxbudget.budget.writing.choice import BroughtBack
+from ctxbudget.budget.writing.messages import MessageWriter
+from ctxbudget.budget.writing.repeats import write_repeats
+from ctxbudget.budget.writing.sources import Source, sources_up_to
 from ctxbudget.budget.writing.texts import Texts, remembered
-from ctxbudget.core import notes
-from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.policies.cuts import CutPrompt
-from ctxbudget.policies.forms.recap import Turn, merged
-from ctxbudget.policies.prompt import Prompt
 from ctxbudget.policies.replay import Question
-from ctxbudget.policies.search import Index, best_passage, terms_of
+from ctxbudget.policies.search.ranking import Match, search
 
-_MIN_OF_BEST = 0.5
-"""Of the score of the best match, which may be a message that is still there."""
-_MOST_MATCHES = 32
-_MOST_WHOLE = 0.75
-"""Of the room for them. Of a longer message only the best passage comes back."""
-_LONGEST_SEARCHED = 20_000
-"""Characters of a message by which it is found."""
+_FOR_THE_EXCHANGE_BEFORE = 0.25
+"""The share of the room for what the last question and its answer were about, so that "quote that" works."""
+_OF_AN_ANSWER = 300
+"""Characters at the start of the last question, and of its answer, that are searched for."""
+_MIN_OF_BEST = 0.2
+"""Of the score of the best match, which may be a passage that is still there."""
+_TOKENS_OF_A_GAP = 8
 
 
-def bring_back(texts: Texts, now: CutPrompt, question: Question) -> tuple[dict[int, str], Size]:
-    """The messages that a question brings back, by their index, and what they take."""
-    shortened = [index for index, piece in now.cuts.edits if piece.kind == "words"]
-    dropped = [index for gap in now.cuts.gaps for place in gap for index in now.prompt.steps[place].indexes]
-    missing = frozenset(index for index in (*dropped, *shortened) if index < question.message)
-    key = texts.hash_of(texts.request.conversation.dialogue_start, question.message + 1), hash(missing), question[:2]
-    return remembered(key, lambda: _choose(texts, now.prompt, question, missing), lambda found: 8 * found[1].tokens)
+def bring_back(texts: Texts, now: CutPrompt, question: Question) -> BroughtBack | None:
+    """What a question brings back, if anything."""
+    key = texts.hash_of(texts.request.conversation.dialogue_start, question.message + 1), texts.request.head.identity
+    found = remembered(
+        (key, now.cuts, question[:2]),
+        lambda: [_brought_back(texts, now, question)],
+        lambda found: 8 * found[0].size.tokens if found[0] else 0,
+    )
+    return found[0]
 
 
 def without_thinking_behind(texts: Texts, now: CutPrompt, questions: list[Question]) -> CutPrompt:
@@ -37,56 +41,83 @@ def without_thinking_behind(texts: Texts, now: CutPrompt, questions: list[Questi
     signed, void = now.signed_after(0) if questions else [], set[int]()
     for question in (each for each in questions if signed and each.ended > min(signed)):
         behind = [index for index in signed if question.message < index < question.ended]
-        void.update(behind if behind and bring_back(texts, now, question)[0] else ())
+        void.update(behind if behind and bring_back(texts, now, question) else ())
     return now.changed(unsigned=now.cuts.unsigned | void) if void else now
 
 
-def turns_brought_back(choice: Choice) -> list[Turn]:
-    """The turns that repeat messages. They open in the user role, like the question that they stand before."""
-    messages = choice.prompt.messages
-    turns = [Turn(messages[index].role == "model", text) for index, text in sorted(choice.brought_back.items())]
-    return merged([Turn(False, notes.BROUGHT_BACK), *turns, turns[-1]._replace(text=notes.BROUGHT_BACK_END)])
+def _brought_back(texts: Texts, now: CutPrompt, question: Question) -> BroughtBack | None:
+    """The most of the best missing passages that fit the question's room once they are written."""
+    # The question's own documents are among the sources, so that a passage which they have is not sent twice.
+    sources = sources_up_to(texts, question.message + 1)
+    sources = [each for each in sources if each[0] < question.message or each[1].origin == "document"]
+    missing, room = list(_best_missing(texts, now, question, sources)), question.room
+    while missing:
+        chosen: dict[tuple[int, Source], list[int]] = defaultdict(list)
+        for match in sorted(missing):
+            chosen[sources[match.text]].append(match.number)
+        written = write_repeats(texts, now, question, chosen)
+        if not written or (share := min(room.tokens / written.size.tokens, room.upper / written.size.upper)) >= 1:
+            return written
+        del missing[int(len(missing) * share) :]
+    return None
 
 
-def _choose(texts: Texts, prompt: Prompt, question: Question, missing: frozenset[int]) -> tuple[dict[int, str], Size]:
-    messages, count, room = prompt.messages, texts.request.counter.text, question.room
-    terms = terms_of(texts.words(question.message)[:_LONGEST_SEARCHED])
-    matches = _index(texts, max(missing, default=0) + 1).search(terms)[:_MOST_MATCHES]
-    wanted = [each.key for each in matches if each.is_real and each.score >= _MIN_OF_BEST * matches[0].score]
-    if wanted and messages[wanted[0]].role == "user" and messages[wanted[0] + 1].is_plain_reply:
-        wanted.insert(1, wanted[0] + 1)  # The answer need not repeat the words of its question.
-    chosen, size = {}, count(f"{notes.BROUGHT_BACK}\n\n{notes.BROUGHT_BACK_END}") + prompt.rules.notes.turn
-    for index in filter(missing.__contains__, dict.fromkeys(wanted)):
-        if messages[index].size["history"] > room.tokens * _MOST_WHOLE:
-            text = _passage(texts.words(index), terms)
-        else:
-            text = texts.words(index)
-        larger = size + count(text) + prompt.rules.notes.turn
-        if text and larger.tokens <= room.tokens and larger.upper <= room.upper:
-            chosen[index], size = text, larger
-    return chosen, size if chosen else NOTHING
+def _best_missing(
+    texts: Texts, now: CutPrompt, question: Question, sources: list[tuple[int, Source]]
+) -> Iterator[Match]:
+    """The best passages for each query take its share of the room, and those that are not sent come back.
+
+    So little comes back where what a question is about is still there.
+    """
+    sent_text = functools.cache(functools.partial(_sent_text, texts, now))
+    exchange = _exchange_before(texts, question.message)
+    queries = [
+        (texts.words(question.message), 1 - _FOR_THE_EXCHANGE_BEFORE, []),
+        (" ".join(texts.words(index)[:_OF_AN_ANSWER] for index in exchange), _FOR_THE_EXCHANGE_BEFORE, exchange),
+    ]
+    seen: set[str] = set()
+    found: list[list[Match]] = []
+    for query, share, quoted in queries:
+        matches = search([each.passages for _, each in sources], query)
+        matches = [m for m in matches if sources[m.text][0] not in quoted or sources[m.text][1].origin == "document"]
+        holders: dict[str, list[int]] = defaultdict(list)  # The messages that have each passage.
+        for match in matches:
+            holders[sources[match.text][1].passages.texts[match.number]].append(sources[match.text][0])
+        left = question.room.tokens * share
+        found.append([])
+        for match in [each for each in matches if each.score >= _MIN_OF_BEST * matches[0].score]:
+            if (text := sources[match.text][1].passages.texts[match.number]) in seen:
+                continue
+            if (left := left - texts.request.counter.text(text).tokens - _TOKENS_OF_A_GAP) < 0:
+                break
+            seen.add(text)
+            if not any((sent := sent_text(index)) is None or text.strip() in sent for index in holders[text]):
+                found[-1].append(match)
+    # Should they not all fit when they are written, the worst of each query go.
+    ranked = ((rank / len(own), each) for own in found for rank, each in enumerate(own))
+    yield from (match for _, match in sorted(ranked))
 
 
-def _passage(text: str, terms: dict[str, int]) -> str:
-    if not (passage := best_passage(text[:_LONGEST_SEARCHED], terms)):
-        return ""
-    before, after = (
-        notes.GAP.format(notes.counted(len(each), "character"), "") * bool(each) for each in text.split(passage, 1)
-    )
-    return f"{before}\n{passage.rstrip()}\n{after}".strip("\n")
+def _exchange_before(texts: Texts, question: int) -> list[int]:
+    """The indexes of the person's last message before a question, and of the model's last words."""
+    conversation, last = texts.request.conversation, dict[str, int]()
+    for index in range(question - 1, conversation.start, -1):
+        message = conversation.messages[index]
+        if message.has_words and message.role in ("user", "model") and not conversation.is_tool_output(index):
+            last.setdefault(message.role, index)
+            if message.role == "user" and "model" in last:
+                break
+    return sorted(last.values())
 
 
-def _index(texts: Texts, end: int) -> Index:
-    """What the person and the model said before a message. It serves every question until the next cut."""
-    conversation = texts.request.conversation
-
-    def build() -> Index:
-        index = Index()
-        for number, message in enumerate(conversation.messages[:end]):
-            only_talks = message.has_words and message.role in ("user", "model") and not message.calls
-            if only_talks and number >= conversation.start and not conversation.is_tool_output(number):
-                index.add(number, terms_of(texts.words(number)[:_LONGEST_SEARCHED]))
-        return index
-
-    start = conversation.dialogue_start
-    return remembered(("index", start, texts.hash_of(start, end)), build, Index.memory_bytes)
+def _sent_text(texts: Texts, now: CutPrompt, index: int) -> str | None:
+    """The text that is left of a message, or None if that is all of it."""
+    pieces = [each for piece in now.prompt.messages[index].pieces for each in (piece, *piece.chunks)]
+    edits = {piece: edit for piece in pieces if (edit := now.cuts.edits.get((index, piece)))}
+    if now.cuts.has_dropped(now.prompt.step_at(index)):
+        carried = [piece for piece in pieces if (index, piece) in now.cuts.carried]
+        return "\n".join(MessageWriter(texts, index).carried(piece, edits.get(piece)) for piece in carried)
+    if not edits:
+        return None
+    item = MessageWriter(texts, index).message(edits, {}, without_thinking=False)
+    return "\n".join(part.whole_text() for part in texts.request.fmt.read(item).parts)

@@ -1,11 +1,37 @@
 """What the writer is given: the cuts of the call that is sent."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ctxbudget.core.message import Placed
+from ctxbudget.core.parts import JSON
+from ctxbudget.core.size import Size
 from ctxbudget.policies.cuts import CutPrompt, Cuts, Edit
+from ctxbudget.policies.forms.recap import Turn
+
+
+class Carrier(NamedTuple):
+    """A call that is added so that its result can hold passages."""
+
+    name: str
+    arguments: JSON
+
+
+class BroughtBack(NamedTuple):
+    """The passages that stand before the message at index `question`.
+
+    Attributes:
+        turns: Those of the person and the model. The first is in the user role.
+        in_result: Those of tools. They head the result `host`, or else answer `carrier`.
+    """
+
+    question: int
+    turns: tuple[Turn, ...]
+    in_result: str
+    host: Placed | None
+    carrier: Carrier | None
+    size: Size
 
 
 @dataclass(frozen=True)
@@ -14,12 +40,10 @@ class Choice(CutPrompt):
 
     Attributes:
         lasting: The cuts that later calls go on from. They lack the edits of `fresh.py`.
-        brought_back: The text of each message that is repeated before the message at index `question`.
     """
 
     lasting: Cuts
-    question: int = 0
-    brought_back: Mapping[int, str] = field(default_factory=dict)
+    brought_back: BroughtBack | None = None
 
     @cached_property
     def refitted(self) -> dict[Placed, Edit | None]:

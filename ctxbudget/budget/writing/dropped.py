@@ -113,7 +113,7 @@ def _steps_in(texts: Texts, step: Step, has_host: bool) -> list[DroppedStep]:
     # A recap's turn calls nothing.
     *earlier, (number, words) = [(None, said)] if step.uses else own_notes.steps_in(said)
     steps, calls = [DroppedStep(text, number=each) for each, text in earlier], []
-    for call in filter(None, (_call(texts, use) for use in step.uses if has_host)):
+    for call in filter(None, (read_call(texts, use) for use in step.uses if has_host)):
         if recap := own_notes.recap_in(call.result):
             steps += _steps_of(recap)
         result = recap.rest if recap else call.result
@@ -139,8 +139,8 @@ def _steps_of(recap: own_notes.EarlierRecap) -> list[DroppedStep]:
     return steps
 
 
-def _call(texts: Texts, use: ToolUse) -> DroppedCall | None:
-    """None for a call whose outcome cannot be shown."""
+def read_call(texts: Texts, use: ToolUse) -> DroppedCall | None:
+    """A call with its result, or None if its outcome cannot be shown."""
     if not use.result or use.result.position is None:
         return None
     call, result = texts.parts(use.called_at)[use.call.position], texts.parts(use.answered_at)[use.result.position]

@@ -115,14 +115,11 @@ def rewrite(texts: Texts, choice: Choice | None, summary: str | None = None) -> 
     counted = {id(item): (item, each) for item, each in zip(sent, messages, strict=True) if not each.traits.marked}
     for index, item in _edited(texts, choice, {i for i, _ in choice.refitted if not start <= i < end}).items():
         sent[sources.index(index)] = item
-    if choice.cuts.reminders or choice.brought_back:
-        sources, sent = with_additions(texts, choice, sources, sent)
-    if conversation.needs_repair:
-        repaired = request.fmt.repair(request.items, list(zip(sources, sent, strict=True)))
-        sources, sent = [index for index, _ in repaired], [item for _, item in repaired]
-    recounted = iter(
-        _counted(request, [each for each in zip(sources, sent, strict=True) if id(each[1]) not in counted])
-    )
+    sourced = list(zip(sources, sent, strict=True))
+    sourced = with_additions(texts, choice, sourced) if choice.cuts.reminders or choice.brought_back else sourced
+    sourced = request.fmt.repair(request.items, sourced) if conversation.needs_repair else sourced
+    sources, sent = [index for index, _ in sourced], [item for _, item in sourced]
+    recounted = iter(_counted(request, [each for each in sourced if id(each[1]) not in counted]))
     messages = [counted[id(item)][1] if id(item) in counted else next(recounted) for item in sent]
     conversation = treated(conversation.with_messages(messages), request.counter, sent)
     size = request.overhead + conversation.size

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
@@ -11,8 +12,14 @@ from ctxbudget.core.cache import Cache
 from ctxbudget.core.parts import JSON, Part
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.counters.local import CountedRequest
+from ctxbudget.policies.search.passages import Passages
 
 T = TypeVar("T")
+_LIKE_A_HEADING = re.compile(
+    r"[\W_]{0,40}?[\[\uff3b](?:.{0,120}\bref\b"
+    r"|\W{0,9}(?:Recalled|End of the repeated|End of recap|From .{0,300} ago)\b)",
+    re.IGNORECASE,
+)
 _REF_BYTES, _NEIGHBOURS = 4, 4
 
 written: Cache[object] = Cache(256 << 20)
@@ -25,6 +32,17 @@ def remembered(key: Hashable, work: Callable[[], T], size: Callable[[T], int]) -
         written.put(key, result := work(), size(result))
         return result
     return value  # type: ignore[return-value]
+
+
+def indexed(text: str) -> Passages:
+    """The passages of a text, which is divided and indexed only once."""
+    return remembered(("passages", len(text), hash(text)), lambda: Passages(text), Passages.memory_bytes)
+
+
+def inert(text: str) -> str:
+    """A text in which no line can pass for a heading of ours. All others stay as they are, to be copied."""
+    lines = text.splitlines(keepends=True)
+    return "".join(notes.QUOTE + line if _LIKE_A_HEADING.match(line) else line for line in lines)
 
 
 class Texts:
