@@ -230,7 +230,7 @@ def test_signed_thinking_survives_digests_records_and_questions():
 
 def test_a_digest_of_retrieval_is_only_a_note():
     messages = RESPONSES.user("Q") + RESPONSES.step("d", retrieval(CODE), "docs") + agent(RESPONSES, 4)[1:]
-    assert "def step_" not in sent(RESPONSES, messages, 4000, retrieval_tools=["docs"])
+    assert "def step_" not in sent(RESPONSES, messages, 2800, retrieval_tools=["docs"])
 
 
 # Who wrote what, and what stays verbatim

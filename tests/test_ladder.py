@@ -116,17 +116,18 @@ def test_fresh_retrieval_goes_by_score_and_before_any_history(dialect, scores, k
     assert (numbers("DOC", made), numbers("SAY", made)) == (kept, [0, 1, 2])
 
 
-def test_the_best_chunk_is_shortened_only_if_none_fits_whole():
+def test_a_chunk_that_would_not_fit_alone_gets_what_the_others_leave():
     made = plan(CHAT.request(CHAT.user(documents([0.1, 0.9], 3000) + " Q")), room(1000))
     assert (numbers("DOC", made), {cut.action for cut in made.cuts}) == ([1], {"dropped", "shortened"})
     assert made.after.upper > 950
     small = CHAT.request(CHAT.user(retrieval(prose(3000), 0.9) + retrieval("DOC7", 0.1) + " Q"))
-    assert plan(small, room(1000)).request["messages"] == CHAT.user("DOC7 Q")
+    (sent,) = plan(small, room(1000)).request["messages"]
+    assert re.fullmatch(rf"{prose(20)}.*characters omitted.*DOC7 Q", sent["content"], re.DOTALL)
 
 
 def test_system_text_around_retrieval_stays_byte_for_byte():
     request = ANTHROPIC.request(ANTHROPIC.user("Q"), f" a\r\n{retrieval('kept', 2)}\t{retrieval(prose(900), 1)}\n\nb ")
-    assert plan(request, room(900)).request["system"] == " a\r\nkept\t\n\nb "
+    assert re.fullmatch(r" a\r\nkept\t.+ omitted .+\n\nb ", plan(request, room(900)).request["system"], re.DOTALL)
 
 
 def test_a_turns_chunks_stay_as_chosen():

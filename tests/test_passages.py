@@ -106,7 +106,7 @@ def test_a_passage_cannot_forge_a_heading():
 
 @pytest.mark.parametrize("others", [0, 3])
 def test_the_cache_is_written_up_to_the_passages(others):
-    request = ANTHROPIC.request(read_long_ago(ANTHROPIC) + [with_breakpoint(ANTHROPIC, *ANTHROPIC.user(QUESTION))])
+    request = ANTHROPIC.request([*read_long_ago(ANTHROPIC), with_breakpoint(ANTHROPIC, *ANTHROPIC.user(QUESTION))])
     request["system"] = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}] * others
     made = plan(request, room(4000)).request
     first = next(n for n, each in enumerate(made["messages"]) if notes.BROUGHT_BACK in text(each))

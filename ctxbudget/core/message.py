@@ -22,8 +22,7 @@ class Piece:
         span: Which marked span of that text it is, or None for all of it.
         key: A fingerprint of pinned text or memory, or of the pattern of a caption or a reminder.
         seam: By how much the text around a chunk may grow when the chunk is taken out.
-        note_section: For the chunk that is the last to go from content that may not be left empty: the section
-            in which the note that it leaves is counted.
+        note_section: For the best chunk of a message or a result, the section in which the note on cut ones counts.
         chunks: For a result, the marked chunks inside it. Its own size is without them.
         is_marked: It is in its section only by its markers.
         failed: It is a result that reports a failure.

@@ -87,8 +87,7 @@ class MessageCounter:
         appearance, has_words = _authorship(content.role, originals)
         finder = PieceFinder(self, content, originals if marked else [], treatments, appearance)
         core, thinking, pieces = finder.core, finder.thinking, finder.pieces
-        if not has_own_text:
-            pieces = last_chunk_leaves_note(pieces, "system" if content.role == "system" else "history")
+        pieces = last_chunk_leaves_note(pieces, "system" if content.role == "system" else "history")
         stubs = self._size_of_stubs(clean.get(fmt.content_key)) if CITATIONS in loads else NOTHING
         pieces = [self._with_stub(piece, clean) for piece in pieces] if stubs else pieces
         core += self._frame(content, retrieved=bool(treatments) and {*treatments} == {"retrieval"})

@@ -210,7 +210,7 @@ def _divide(whole: Size, part: Size) -> tuple[Size, Size]:
 
 
 def last_chunk_leaves_note(pieces: list[Piece], section: str) -> list[Piece]:
-    """Content cannot be left empty, so the best chunk, which goes last, leaves a note."""
+    """A message whose chunks are cut says so once. The size of that note is counted with the best, which goes last."""
     chunks = [piece for piece in pieces if piece.kind == "chunk"]
     if not chunks:
         return pieces

@@ -8,6 +8,7 @@ prompt.py, intake.py   a conversation at one call, with no cuts
 cuts.py                the cuts as a value, and the size of a prompt with them
 working_set.py         what a cut has to spare
 ladder.py, history.py  the moves that could be made, in order
+documents.py           large texts that a chat is about
 stand_in.py            what is set aside for dropped steps
 cutter.py              how many of those moves one call makes
 replay.py              the calls of a conversation, each cut in turn, with `reminders.py` for repeated pins

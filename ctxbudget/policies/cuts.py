@@ -23,11 +23,16 @@ _SEPARATOR = Size.of("history", 8, 10)
 
 
 class Edit(NamedTuple):
-    """What became of a piece. A chunk that went with its result, and a pin that has lost its hold, have no action."""
+    """What became of a piece. A chunk that went with its result, and a pin that has lost its hold, have no action.
+
+    Attributes:
+        asked: The index of the question by which a shortened text is chosen, or 0 if it keeps its start and its end.
+    """
 
     action: Action | None
     size: Size
     reason: Reason
+    asked: int = 0
 
 
 class Drop(NamedTuple):

@@ -11,6 +11,7 @@ from ctxbudget.core.size import NOTHING, TOKENS, UPPER, Caps, Size
 from ctxbudget.core.steps import Step
 from ctxbudget.policies import ladder, shares
 from ctxbudget.policies.cuts import CutPrompt, Edit, Move, editing
+from ctxbudget.policies.documents import document_in, is_whole
 from ctxbudget.policies.fresh import shorten_evenly
 from ctxbudget.policies.history import all_words, history
 from ctxbudget.policies.ladder import WITH_HISTORY, Goal, Rung
@@ -88,14 +89,17 @@ class Cutter:
         back = [each for each in dict.fromkeys(wanted_back) if each in self._working or each in work.tied()]
         self._start = now.after([Move(returns=[e]) if isinstance(e, Step) else editing(e, None) for e in back], "room")
 
-    def run(self) -> tuple[CutPrompt, Overflow | None]:
-        """The prompt with this call's cuts, and the limit that they cannot meet."""
+    def run(self, crowded: list[str]) -> tuple[CutPrompt, Overflow | None]:
+        """The prompt with this call's cuts, and the limit that they cannot meet.
+
+        Args:
+            crowded: The measures in which fresh retrieval would not fit. All old retrieval makes way for it.
+        """
         now, hard = self._start, self._thresholds.hard
         if over := hard.passed_by(self._floor):
             return now, Overflow(over[0], self._floor)
-        if now.fresh:  # Old retrieval makes way for fresh.
-            for measure in hard.passed_by(now.size + Size.total(now.fresh.values())):
-                now = take(now, self._goal(measure, self._work.needed()), ladder.old_retrieval)
+        for measure in crowded:
+            now = take(now, self._goal(measure, self._work.needed()), ladder.old_retrieval)
         now = self._meet_all(now)
         now = self._compact(now) if self._rules.compacts else now
         for _ in range(2):  # A cut for one limit can add a note, or a larger recap, that passes another.
@@ -126,7 +130,9 @@ class Cutter:
         room = min(thresholds.soft_room, thresholds.near / at * size.tokens / max(size.upper, 1))
         if size.tokens <= at * room:
             return now
-        spared = self._spared(now)
+        spared, document = self._spared(now), document_in(now, self._words)
+        if is_whole(now, document) and not spared.issuperset(document):  # It stays for as long as the request fits.
+            return now
         if (taken := self._work.floor(now, spared).tokens) >= room:
             return now
         # Both shares are of what is not spared, so that a cut lasts however much that is. With 2,000 of a room of
@@ -190,7 +196,10 @@ class Cutter:
         large = [each for place, each in enumerate(others) if now.total(others[place:])[measure] > most // 2]
         now = now.after(list(ladder.digests(now, goal, large)), goal.reason)
         caps = Caps({measure: (now.size - now.total(newest))[measure] + most})
-        return now.after(list(shorten_evenly(now, now.size, texts, caps, goal.reason)), goal.reason)
+        return now.after(
+            list(shorten_evenly(now, now.size, texts, caps, Edit(None, NOTHING, goal.reason, self._work.question))),
+            goal.reason,
+        )
 
     def _with_pins_limited(self, now: CutPrompt) -> CutPrompt:
         """Pins and memory of earlier messages that pass their share or their ceiling become ordinary words."""

@@ -7,27 +7,35 @@ that is sent. They stand at its end, so that the next call, which fits them anew
 import bisect
 import functools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from ctxbudget.core.cut import Reason
 from ctxbudget.core.message import Placed
-from ctxbudget.core.size import Caps, Size
+from ctxbudget.core.size import NOTHING, Caps, Size
 from ctxbudget.policies.cuts import CutPrompt, Edit, Move, editing
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
 from ctxbudget.policies.prompt import chunks_in
 from ctxbudget.policies.rules import reason_for
 
 
-def fit_fresh(now: CutPrompt, oversized: list[Placed], caps: Caps, added: Size) -> CutPrompt:
+class Ranking(NamedTuple):
+    """The index of the question, and what puts chunks in order. That takes their text, which policies do not have."""
+
+    asked: int
+    best_first: Callable[[list[Placed]], list[Placed]]
+
+
+def fit_fresh(now: CutPrompt, oversized: list[Placed], caps: Caps, added: Size, ranking: Ranking) -> CutPrompt:
     """The prompt that is sent. The replay has already taken out all reasoning that this could make invalid.
 
     Args:
         added: What the call's question brings back.
     """
     if now.fresh and (over := caps.passed_by(now.size + added + Size.total(now.fresh.values()))):
-        now = _with(now, _choose_chunks(now, now.size + added, caps, reason_for(over[0])))
+        like = Edit(None, NOTHING, reason_for(over[0]), ranking.asked)
+        now = _with(now, _choose_chunks(now, ranking.best_first(list(now.fresh)), now.size + added, caps, like))
     if oversized:
         size = now.size + added + Size.total(now.fresh.values())
-        now = _with(now, shorten_evenly(now, size, oversized, caps, now.cuts.edits[oversized[0]].reason))
+        now = _with(now, shorten_evenly(now, size, oversized, caps, now.cuts.edits[oversized[0]]))
     return now
 
 
@@ -41,8 +49,12 @@ def most_tokens(most: int, fits: Callable[[int], bool]) -> int:
     return SHORTEST - 1 + bisect.bisect_left(range(SHORTEST, most + 1), True, key=lambda tokens: not fits(tokens))
 
 
-def shorten_evenly(now: CutPrompt, size: Size, pieces: list[Placed], caps: Caps, reason: Reason) -> Iterator[Move]:
-    """Give pieces the greatest common length at which a prompt that now has some size fits. Shorter ones are whole."""
+def shorten_evenly(now: CutPrompt, size: Size, pieces: list[Placed], caps: Caps, like: Edit) -> Iterator[Move]:
+    """Give pieces the greatest common length at which a prompt that now has some size fits. Shorter ones are whole.
+
+    Args:
+        like: An edit with the reason and the question that theirs are to have.
+    """
     rest = size - now.total(each for placed in pieces for each in (placed, *chunks_in(placed)))
     wholes = {placed: Size.total(each.size for each in (placed[1], *placed[1].chunks)) for placed in pieces}
 
@@ -56,25 +68,23 @@ def shorten_evenly(now: CutPrompt, size: Size, pieces: list[Placed], caps: Caps,
         if (shortened := at_most(max(most, SHORTEST), placed)) == wholes[placed]:
             yield from [editing(placed, None)] if placed in now.cuts.edits else []
         elif shortened != now.size_of(placed):
-            yield editing(placed, Edit("shortened", shortened, reason))
+            yield editing(placed, like._replace(action="shortened", size=shortened))
 
 
-def _choose_chunks(now: CutPrompt, settled: Size, caps: Caps, reason: Reason) -> Iterator[Move]:
-    """Keep the best chunks, whole, that fit. If none does, shorten the best."""
-    prompt, fresh = now.prompt, now.fresh
-    ranked = sorted(fresh, key=lambda each: float("inf") if each[1].score is None else -each[1].score)
-    kept, total = set(), settled
-    for placed in ranked:
-        if caps.allow(settled + fresh[placed]):  # One that would not fit even alone does not end the choice.
-            if not caps.allow(total + fresh[placed]):
-                break
-            kept.add(placed)
-            total += fresh[placed]
-    for placed in ranked:
-        if placed not in kept:
-            yield editing(placed, Edit(*least_size(placed[1], prompt.rules.notes), reason))
-    if not kept:
-        rest, piece = settled - prompt.size_of(ranked[0]), ranked[0][1]
+def _choose_chunks(now: CutPrompt, ranked: list[Placed], settled: Size, caps: Caps, like: Edit) -> Iterator[Move]:
+    """Keep the best chunks, whole, that fit. One that would not fit even alone gets what the others leave."""
+    prompt, fresh, kept, total = now.prompt, now.fresh, set[Placed](), settled
+    too_large = [each for each in ranked if not caps.allow(settled + fresh[each])]
+    for placed in (each for each in ranked if caps.allow(settled + fresh[each])):
+        more = fresh[placed] + prompt.size_of(placed) * bool(placed[1].note_section)  # The note stays for the others.
+        if not caps.allow(total + (more if kept else fresh[placed])):
+            break
+        kept.add(placed)
+        total += more
+    for placed in (each for each in ranked if each not in kept):
+        yield editing(placed, Edit(*least_size(placed[1], prompt.rules.notes), like.reason))
+    if too_large and (too_large[0] == ranked[0] or len(kept) + len(too_large) == len(ranked)):
+        piece, rest = too_large[0][1], total - prompt.size_of(too_large[0]) * (len(ranked) == 1)
         sized = functools.partial(piece.size.shrunk_to, piece.section)
         if (tokens := most_tokens(piece.size.tokens - 1, lambda n: caps.allow(rest + sized(n)))) >= SHORTEST:
-            yield editing(ranked[0], Edit("shortened", sized(tokens), reason))
+            yield editing(too_large[0], like._replace(action="shortened", size=sized(tokens)))

@@ -12,6 +12,7 @@ from ctxbudget.core.message import Placed
 from ctxbudget.core.size import CAPPED, DIALOGUE, TOKENS, UPPER, Size
 from ctxbudget.policies import shares
 from ctxbudget.policies.cuts import CutPrompt, Edit, Move, editing
+from ctxbudget.policies.documents import by_degrees, document_in
 from ctxbudget.policies.forms.sizes import LONG_WORDS, cut_size, least_size, shortened_words
 from ctxbudget.policies.prompt import Item, chunks_in
 
@@ -52,9 +53,16 @@ Rung = Callable[[CutPrompt, Goal], Iterable[Move]]
 
 
 def old_retrieval(now: CutPrompt, goal: Goal) -> Iterator[Move]:
-    """The chunks that have been answered."""
+    """The chunks that have been answered: the oldest message first, and of its chunks the worst."""
     chunks = (chunk for each in now.pieces for chunk in chunks_in(each) or [each] if chunk[1].section == "retrieval")
-    return digests(now, goal, [each for each in chunks if each not in now.prompt.fresh and each not in now.cuts.edits])
+    old = [each for each in chunks if each not in now.prompt.fresh and not _is_gone(now, each)]
+    old.reverse()  # Without scores, the last chunk is the worst.
+    for placed in sorted(old, key=lambda each: (each[0], each[1].score or 0)):
+        yield from digests(now, goal, [placed], gradual=[placed] * (placed[1].size.tokens > goal.words))
+
+
+def _is_gone(now: CutPrompt, chunk: Placed) -> bool:
+    return chunk in now.cuts.edits and now.cuts.edits[chunk].action != "shortened"
 
 
 def expired_marks(now: CutPrompt, goal: Goal) -> Iterator[Move]:
@@ -70,7 +78,7 @@ def expired_marks(now: CutPrompt, goal: Goal) -> Iterator[Move]:
 
 def results(now: CutPrompt, goal: Goal) -> Iterator[Move]:
     """What tools returned, and attachments."""
-    return digests(now, goal, filter(now.prompt.is_output, now.pieces))
+    return digests(now, goal, filter(now.prompt.is_output, now.pieces), gradual=document_in(now, goal.words))
 
 
 def arguments(now: CutPrompt, goal: Goal) -> Iterator[Move]:
@@ -96,21 +104,24 @@ def pastes(now: CutPrompt, goal: Goal) -> Iterator[Move]:
     for placed in now.pieces:
         size = now.size_of(placed)
         if size.tokens > max(goal.words, LONG_WORDS) and is_persons(now, placed) and placed not in goal.spared:
-            yield editing(placed, Edit("shortened", shortened_words(size, goal.words * shares.OF_A_PASTE), goal.reason))
+            least = shortened_words(size, goal.words * shares.OF_A_PASTE)
+            yield from by_degrees(now, placed, least, goal.space, goal.reason)
+            yield editing(placed, Edit("shortened", least, goal.reason))
 
 
 PIECE_RUNGS: tuple[Rung, ...] = (expired_marks, results, arguments, only_notes, pastes)
 """The rungs between `old_retrieval` at the top and `history.py` at the bottom."""
 
 
-def digests(now: CutPrompt, goal: Goal, pieces: Iterable[Placed]) -> Iterator[Move]:
-    """Leave of each piece only its digest or its note, if that is worthwhile."""
+def digests(now: CutPrompt, goal: Goal, pieces: Iterable[Placed], gradual: Collection[Placed] = ()) -> Iterator[Move]:
+    """Leave of each piece only its digest or its note, if that is worthwhile. Those that are `gradual` shrink to it."""
     for placed in pieces:
         piece, with_chunks = placed[1], Size.total(map(now.size_of, (placed, *chunks_in(placed))))
         if with_chunks[goal.measure] and not piece.is_cut and placed not in goal.spared:
             action, size = cut_size(piece, now.prompt.rules.notes, goal.space)
             factor = _WORTH_A_DIGEST if piece.section != "retrieval" and action != "dropped" else 1
             if now.size_of(placed).tokens > factor * size.tokens or goal.measure in CAPPED:
+                yield from by_degrees(now, placed, size, goal.space, goal.reason) if placed in gradual else ()
                 yield editing(placed, Edit(action, size, goal.reason))
 
 

@@ -89,6 +89,11 @@ class Replay:
             self._reminders.add(self.now.prompt, step)
         self._call(conversation, end)
 
+    @property
+    def asked(self) -> int:
+        """The index of the person's newest question, or 0."""
+        return self._intake.work.question
+
     def oversized(self) -> list[Placed]:
         """The newest results that have been shortened. They may grow into the room that is left."""
         edits = self.now.cuts.edits
@@ -121,11 +126,14 @@ class Replay:
         now, work, fresh = self.now, self._intake.work, Size.total(self.now.fresh.values())
         wanted_back = [each for each in work.newly_held if each in now.cuts.edits or _is_dropped(now, each)]
         over, work.newly_held = self._passed(self.thresholds.hard, fresh), []
-        if not (wanted_back or (over and self._has_old_retrieval) or self._passed(self.thresholds.no_cut_below)):
+        passages = now.prompt.rules.notes.excerpt.shrunk_to("history", now.prompt.rules.recall_tokens)
+        may_bring_back = not work.responses and (now.cuts.edits or now.cuts.drops)
+        crowded = (self._passed(self.thresholds.hard, fresh + passages) if may_bring_back else over) if fresh else []
+        if not (wanted_back or (crowded and self._has_old_retrieval) or self._passed(self.thresholds.no_cut_below)):
             cut, overflow = None, None
         else:
-            cut, overflow = Cutter(now, work, self.thresholds, wanted_back).run()
-            self.now, self._has_old_retrieval = cut, self._has_old_retrieval and not (over and fresh)
+            cut, overflow = Cutter(now, work, self.thresholds, wanted_back).run(crowded)
+            self.now, self._has_old_retrieval = cut, self._has_old_retrieval and not crowded
         self.outcome = Outcome(now.prompt.position, overflow, (now.size + fresh).upper if UPPER in over else None)
         return cut is not None
 
@@ -138,8 +146,8 @@ class Replay:
         return caps.passed_by(self.now.size + more)
 
     def _age(self, chunks: list[Placed]) -> None:
-        """Chunks that have been answered are old. If they did not all fit while they were fresh, they go at once."""
-        if chunks and self._fresh_fit and self._fresh_fit.measures:
+        """Chunks that have been answered are old. If they did not all fit, and others have come, they go at once."""
+        if chunks and self._fresh_fit and self._fresh_fit.measures and self.now.fresh:
             now, reason = self.now, reason_for(self._fresh_fit.measures[0])
             whole = [each for each in chunks if each not in now.cuts.edits and now.sends(each)]
             edits = [editing(each, Edit(*least_size(each[1], now.prompt.rules.notes), reason)) for each in whole]
@@ -165,7 +173,7 @@ class Replay:
             if not self._has_room_for(tokens):
                 tokens = most_tokens(tokens, self._has_room_for)
             room = rules.notes.excerpt.shrunk_to("history", tokens)
-            self.questions += [Question(work.request[-1].start, room)] if tokens >= SHORTEST else []
+            self.questions += [Question(work.question, room)] if tokens >= SHORTEST else []
 
     def _has_room_for(self, tokens: int) -> bool:
         """Whether passages of some length would fit, whether they are tools' or not."""

@@ -62,6 +62,7 @@ class Rules:
         binds_thinking: Reasoning is valid only behind the prefix that it was written after.
         keeps_first_thinking: A turn must begin with the response that holds its reasoning.
         invalid_thinking: Spans of messages, as (after, before), whose reasoning is known to be invalid.
+        for_retrieval: The tokens that compaction leaves free, for the chunks of the current question.
         cut_point: Where to cut in place of replaying the calls up to it.
     """
 
@@ -80,6 +81,7 @@ class Rules:
     keeps_first_thinking: bool = False
     room_changes: tuple[RoomChange, ...] = ()
     invalid_thinking: tuple[tuple[int, int], ...] = ()
+    for_retrieval: int = 0
     cut_point: CutPoint | None = None
 
 
@@ -98,8 +100,8 @@ class Thresholds:
         caps = {name: cap if name in NEVER_CUT + CAPPED else int(cap * share) for name, cap in rules.ceilings} | {
             UPPER: room
         }
-        self.soft_room = min(room, rules.room)
-        self.near = max(rules.compact_at, NEAR_THE_ROOM) * room
+        self.soft_room = min(room, rules.room, int((room - rules.for_retrieval) / rules.compact_at))
+        self.near = max(rules.compact_at, NEAR_THE_ROOM) * room - rules.for_retrieval
         self.hard = self.no_cut_below = Caps(caps)
         if rules.compacts:
             self.no_cut_below = Caps({**caps, TOKENS: int(rules.compact_at * self.soft_room), UPPER: int(self.near)})

@@ -28,6 +28,9 @@ RESULT_DIGEST = 0.33, 0.06
 ARGUMENTS_DIGEST = 0.3, 0.08
 """The share of the original that a digest may take, and that of the space. What the model wrote itself is far more
 likely to be needed again than what it only saw."""
+FRESH, MOST_FOR_RETRIEVAL = 0.4, 0.7
+"""Of the room. History makes way for the current question's chunks up to their ceiling or, with none, up to FRESH. With
+what the question brings back, it leaves no more than MOST_FOR_RETRIEVAL."""
 PINS = 0.5
 """Of the room, for pinned text and memory in earlier user messages. A user can type those markers, so without a
 limit they could have every later call refused."""

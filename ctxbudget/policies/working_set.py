@@ -165,6 +165,11 @@ class WorkingSet:
         """The newest response, and the steps that must stay with it."""
         return self._prompt.tied_to(self.response) if self.response else []
 
+    @property
+    def question(self) -> int:
+        """The index of the request's last message, or 0."""
+        return self.request[-1].start if self.request else 0
+
     def asked(self) -> list[Item]:
         """The request's steps, words and attachments."""
         return [*self._with_pieces(self.request), *filter(None, [self._words])]

@@ -236,11 +236,12 @@ class Planning:
     def _accept(self, fitted: Fit) -> Job[Plan]:
         """Make a fit the plan, and keep what is needed to learn from its reply."""
         plan, progress, calibration = fitted.as_plan(self._request.count), self._progress, self._calibration
-        if (
-            CITATIONS in self._request.conversation.loads - fitted.request.conversation.loads
-            and "citations_off" not in progress.events
-        ):
-            progress.events.append("citations_off")
+        choice = fitted.outgoing.choice
+        losses = {
+            "citations_off": CITATIONS in self._request.conversation.loads - fitted.request.conversation.loads,
+            "retrieval_cut": choice and choice.cuts_fresh_retrieval,
+        }
+        progress.events += [event for event, happened in losses.items() if happened and event not in progress.events]
         progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)
         progress.guessed_limit = calibration.guessed_limit if fitted.respects(calibration.guessed_limit) else None
         call, previous, terms = expected.call, calibration.sizes.previous, plan.terms

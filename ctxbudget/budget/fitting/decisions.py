@@ -1,19 +1,23 @@
 """The cuts for a request: replay its conversation, going on from its last call if this process has seen that."""
 
-from dataclasses import dataclass
+import functools
+import math
+from dataclasses import dataclass, replace
 
 from ctxbudget.budget.fitting.listing import by_kind, changes_in
 from ctxbudget.budget.writing.bring_back import bring_back, without_thinking_behind
 from ctxbudget.budget.writing.choice import Choice
+from ctxbudget.budget.writing.chunks import best_first
 from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.message import Message
 from ctxbudget.core.size import NOTHING
+from ctxbudget.policies import shares
 from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.cutter import Overflow
-from ctxbudget.policies.fresh import fit_fresh
+from ctxbudget.policies.fresh import Ranking, fit_fresh
 from ctxbudget.policies.replay import Replay
 from ctxbudget.policies.rules import Rules, Thresholds
 
@@ -47,8 +51,35 @@ replays: Cache[tuple[Replay, Decision]] = Cache(256 << 20)
 
 def decide(texts: Texts, rules: Rules) -> Decision | None:
     """The cuts for a request, or None if it needs none."""
+    decision = _replayed(texts, rules)
+    if decision and not decision.overflow and (claim := _claim_of_retrieval(decision.choice)):
+        # An app need not store its chunks, so every call of the replay leaves the room that this one needs.
+        roomier = _replayed(texts, replace(rules, for_retrieval=claim))
+        return roomier if roomier and not roomier.overflow else decision
+    return decision
+
+
+def _claim_of_retrieval(choice: Choice) -> int:
+    """The room that history should leave, if it has cost the current question chunks that are within their share."""
+    rules, fresh = choice.prompt.rules, CutPrompt(choice.prompt, choice.lasting).fresh
+    cut = {each: edit for each, edit in choice.refitted.items() if each in fresh and edit and edit.reason == "room"}
+    if not (cut and rules.compacts):
+        return 0
+    fair, wanted = max(int(shares.FRESH * rules.room), 1), sum(piece.size.upper for _, piece in fresh)
+    # A ceiling far above what is wanted is claimed in coarse steps, so that the claim seldom changes between calls.
+    share = min(dict(rules.ceilings).get("retrieval", fair), fair * max(math.ceil(2 * wanted / fair), 2) // 2)
+    sent = wanted - sum(piece.size.upper - edit.size.upper for (_, piece), edit in cut.items())
+    one_more = min(piece.size.upper if edit.action == "dropped" else 0 for (_, piece), edit in cut.items())
+    return (
+        min(share + rules.recall_tokens, int(shares.MOST_FOR_RETRIEVAL * rules.room)) if sent + one_more < share else 0
+    )
+
+
+def _replayed(texts: Texts, rules: Rules) -> Decision | None:
     conversation, head = texts.request.conversation, texts.request.overhead
-    as_budgeted = not (rules.room_changes or rules.invalid_thinking or rules.cut_point or rules.remind_every)
+    as_budgeted = not (
+        rules.room_changes or rules.invalid_thinking or rules.cut_point or rules.remind_every or rules.for_retrieval
+    )
     if as_budgeted and Thresholds(rules).no_cut_below.allow(conversation.size + head):
         return None
     length, context = len(conversation.messages), (rules, head, conversation.start, conversation.carries_thinking)
@@ -79,12 +110,12 @@ def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
     """A replay's latest call, with what only that call decides."""
     lasting, question, (_, overflow, room_wanted) = replay.now.cuts, replay.question, replay.outcome
     now = CutPrompt(replay.now.prompt.snapshot(), lasting)
-    brought = None
+    brought, ranking = None, Ranking(replay.asked, functools.partial(best_first, texts, replay.asked))
     if not overflow:
         brought = bring_back(texts, now, question) if question else None
         now = without_thinking_behind(texts, now, replay.questions)
         now = now.without_thinking_after(brought.host[0], brought.question) if brought and brought.host else now
-        now = fit_fresh(now, replay.oversized(), replay.thresholds.hard, brought.size if brought else NOTHING)
+        now = fit_fresh(now, replay.oversized(), replay.thresholds.hard, brought.size if brought else NOTHING, ranking)
     choice = Choice(now.prompt, now.cuts, lasting, brought)
     is_same = last and choice.has_cuts_of(last.choice) and choice.prompt.piece_sizes == last.choice.prompt.piece_sizes
     listed = last.listed if last and is_same else by_kind(changes_in(choice).values())

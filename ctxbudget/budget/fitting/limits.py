@@ -40,8 +40,8 @@ _UNCHECKED_REPLY, _ASSUMED_REPLY = 0.9, 0.25
 _SUMMARY_OF_ROOM, _SUMMARY_OF_LIMIT = 10, 5
 """A summary takes at most a tenth of the usual room, and a fifth of any limit that holds it."""
 _RECALL_OF_ROOM, _RECALL_FACTOR = 5, 20
-"""By default `recall_tokens` is this factor times the root of the room, and at most a fifth of the room. It is paid for
-at each question, and a larger room needs fewer passages for its size."""
+"""By default `recall_tokens` is this factor times the root of the room that system and tools leave, and at most a fifth
+of that. It is paid for at each question, and a larger room needs fewer passages for its size."""
 _SHORTEST_REPLY, _LONGEST_REPLY = 16, 128_000
 """The lowest limit that OpenAI takes, and the most that a model writes when it is given none."""
 _SUMMARY_BOUND = 1.25
@@ -154,7 +154,8 @@ def limits_for(request: CountedRequest, budget: Budget, learned: Iterable[Learne
         ceilings[DIALOGUE] = ceilings.pop("history")
     # The usual room does not move with the request's own maximum output, and so neither does the summary.
     summary = min(budget.summary_tokens, budget.room(model) // _SUMMARY_OF_ROOM, holding // _SUMMARY_OF_LIMIT)
-    usual = min(_RECALL_FACTOR * math.isqrt(max(room, 0)), room // _RECALL_OF_ROOM)
+    free = max(room - request.count.sections["system"] - request.count.sections["tools"], 0)
+    usual = min(_RECALL_FACTOR * math.isqrt(free), free // _RECALL_OF_ROOM)
     recall = usual if budget.recall_tokens is None else budget.recall_tokens
     summary_size = Size.of("history", summary, int(summary * _SUMMARY_BOUND))
     return Limits(budget, room, cause, ceilings, summary_size, recall, terms, request)

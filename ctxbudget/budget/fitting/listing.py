@@ -33,7 +33,7 @@ class Change(NamedTuple):
 def changes_in(choice: Choice) -> dict[Hashable, Change]:
     """The changes of a call, each under what it changed."""
     messages, cuts, found = choice.prompt.messages, choice.cuts, dict[Hashable, Change]()
-    for (index, piece), (action, size, reason) in cuts.edits.items():
+    for (index, piece), (action, size, reason, _) in cuts.edits.items():
         if (action or piece.section == "retrieval") and not choice.prompt.hides(index):
             kind = piece.section if piece.section in _ORDER else "history", action or "dropped", reason
             found[index, piece] = Change(kind, index, piece.size.tokens - size.tokens)
@@ -77,6 +77,8 @@ def list_cuts(
     new = [] if choice.has_cuts_of(before) else _new_changes(changes_in(choice), changes_in(before))
     if before.brought_back and before.brought_back != choice.brought_back:
         new.append(Change(("history", "dropped", "room"), before.brought_back.question, 0, 0))
+    if (brought := choice.brought_back) and brought.host and brought != before.brought_back:
+        new.append(Change(("history", "dropped", "room"), brought.host[0], 0, 0))
     if not new:
         return _in_order(_measured(cuts, total, removed, None))
     # Only the previous prompt as it was written can say exactly what this call has taken from it.

@@ -94,25 +94,33 @@ def transcribed_identities(request: CountedRequest) -> list[bytes]:
 
 
 def _fingerprint_of_lines(request: CountedRequest, index: int) -> bytes:
-    return fingerprint(dump(list(_lines(request, range(index, index + 1)))))
+    return fingerprint(dump(list(_lines(request, range(index, index + 1), with_chunks=True))))
 
 
-def _lines(request: CountedRequest, indexes: range) -> Iterator[str]:
-    """What tools and documents said is quoted as JSON, so that it cannot pass for someone speaking."""
+def _lines(request: CountedRequest, indexes: range, *, with_chunks: bool = False) -> Iterator[str]:
+    """What tools and documents said is quoted as JSON, so that it cannot pass for someone speaking.
+
+    Retrieval was cut long before its message was dropped, so it is not paid for. Stored summaries are found by
+    fingerprints of lines `with_chunks`.
+    """
     for index in indexes:
         role, from_tool = request.messages[index].role, request.conversation.is_tool_output(index)
         if request.messages[index].appearance in ("note", "summary"):
             said = "\n".join(part.text for part in request.fmt.read(request.items[index]).parts)
             yield from (f"Summary of the conversation before this: {each}" for each in [summary_in(said)] if each)
             continue
+        retrieved = (
+            set() if with_chunks else {p.path for p in request.messages[index].pieces if p.section == "retrieval"}
+        )
+        yield from ["(Retrieved documents stood here.)"] * bool(retrieved)
         for part in request.fmt.read(request.items[index]).parts if role in ("user", "model", "results") else ():
             if part.kind == "text" and not from_tool:
-                yield from (_quoted(span.text) for span in spans(part.text) if span.mark == "retrieval")
+                yield from (_quoted(span.text) for span in spans(part.text) if span.mark == "retrieval" and with_chunks)
                 if words := own_words(part.text):
                     yield f"{'Assistant' if role == 'model' else 'User'}: {words}"
             elif part.kind == "call":
                 yield f"Assistant called {part.name}: {_excerpt(part.text)}"
-            elif part.kind in ("text", "result", "source", "data"):
+            elif part.kind in ("text", "result", "source", "data") and not retrieved & {part.path, part.block}:
                 yield _quoted(part.whole_text())
             elif part.kind == "media":
                 yield "(An attachment stood here.)"

@@ -4,8 +4,8 @@ No history is cut to make room for them. They go again with the next question, s
 """
 
 import functools
+import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 from ctxbudget.budget.writing.choice import BroughtBack
 from ctxbudget.budget.writing.messages import MessageWriter
@@ -14,14 +14,20 @@ from ctxbudget.budget.writing.sources import Source, sources_up_to
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.replay import Question
-from ctxbudget.policies.search.ranking import Match, search
+from ctxbudget.policies.search.ranking import MIN_OF_BEST, Match, search
 
-_FOR_THE_EXCHANGE_BEFORE = 0.25
+_FOR_THE_EXCHANGE_BEFORE = 0.3
 """The share of the room for what the last question and its answer were about, so that "quote that" works."""
 _OF_AN_ANSWER = 300
 """Characters at the start of the last question, and of its answer, that are searched for."""
-_MIN_OF_BEST = 0.2
-"""Of the score of the best match, which may be a passage that is still there."""
+_OF_A_SENT_PASSAGE = 0.5
+"""A good passage that is still sent takes this share of its size from the room, so less comes back beside it."""
+_FOR_AN_ORDER = 0.3
+"""The share of the room for a message that asks nothing of a model which has tools. It gets that only if its very best
+match is missing. Most such messages say what to do next, and passages are paid for at each."""
+_QUESTION_MARK = re.compile("[?\uff1f\u061f]")
+_OF_AN_EXCHANGE = 8
+"""The most passages of one exchange that come back for the sake of its first."""
 _TOKENS_OF_A_GAP = 8
 
 
@@ -50,7 +56,7 @@ def _brought_back(texts: Texts, now: CutPrompt, question: Question) -> BroughtBa
     # The question's own documents are among the sources, so that a passage which they have is not sent twice.
     sources = sources_up_to(texts, question.message + 1)
     sources = [each for each in sources if each[0] < question.message or each[1].origin == "document"]
-    missing, room = list(_best_missing(texts, now, question, sources)), question.room
+    missing, room = _best_missing(texts, now, question, sources), question.room
     while missing:
         chosen: dict[tuple[int, Source], list[int]] = defaultdict(list)
         for match in sorted(missing):
@@ -62,40 +68,46 @@ def _brought_back(texts: Texts, now: CutPrompt, question: Question) -> BroughtBa
     return None
 
 
-def _best_missing(
-    texts: Texts, now: CutPrompt, question: Question, sources: list[tuple[int, Source]]
-) -> Iterator[Match]:
-    """The best passages for each query take its share of the room, and those that are not sent come back.
-
-    So little comes back where what a question is about is still there.
-    """
-    sent_text = functools.cache(functools.partial(_sent_text, texts, now))
-    exchange = _exchange_before(texts, question.message)
-    queries = [
-        (texts.words(question.message), 1 - _FOR_THE_EXCHANGE_BEFORE, []),
-        (" ".join(texts.words(index)[:_OF_AN_ANSWER] for index in exchange), _FOR_THE_EXCHANGE_BEFORE, exchange),
-    ]
-    seen: set[str] = set()
-    found: list[list[Match]] = []
-    for query, share, quoted in queries:
-        matches = search([each.passages for _, each in sources], query)
-        matches = [m for m in matches if sources[m.text][0] not in quoted or sources[m.text][1].origin == "document"]
-        holders: dict[str, list[int]] = defaultdict(list)  # The messages that have each passage.
+def _best_missing(texts: Texts, now: CutPrompt, question: Question, sources: list[tuple[int, Source]]) -> list[Match]:
+    """The best passages for each query take its share of the room, and those that are not sent come back."""
+    sent_text, indexes = (
+        functools.cache(functools.partial(_sent_text, texts, now)),
+        [each.passages for _, each in sources],
+    )
+    exchange = " ".join(texts.words(index)[:_OF_AN_ANSWER] for index in _exchange_before(texts, question.message))
+    asked = _with_whole_exchange(search(indexes, texts.words(question.message)), sources)
+    # What the last exchange was about is in what was read. Other talk only shares its manner.
+    before = [match for match in search(indexes, exchange) if not sources[match.text][1].is_talk]
+    holders: dict[str, set[int]] = defaultdict(set)  # The messages that have each passage.
+    for match in (*asked, *before):
+        holders[indexes[match.text].texts[match.number]].add(sources[match.text][0])
+    is_order = any(step.has_results for step in now.steps) and not _QUESTION_MARK.search(texts.words(question.message))
+    found: list[tuple[float, Match]] = []
+    for matches, share in ((asked, 1 - _FOR_THE_EXCHANGE_BEFORE), (before, _FOR_THE_EXCHANGE_BEFORE)):
+        taken, most = 0.0, question.room.tokens * (min(share, _FOR_AN_ORDER) if is_order else share)
         for match in matches:
-            holders[sources[match.text][1].passages.texts[match.number]].append(sources[match.text][0])
-        left = question.room.tokens * share
-        found.append([])
-        for match in [each for each in matches if each.score >= _MIN_OF_BEST * matches[0].score]:
-            if (text := sources[match.text][1].passages.texts[match.number]) in seen:
-                continue
-            if (left := left - texts.request.counter.text(text).tokens - _TOKENS_OF_A_GAP) < 0:
+            if taken > most or match.score < MIN_OF_BEST * matches[0].score or (is_order and taken and not found):
                 break
-            seen.add(text)
-            if not any((sent := sent_text(index)) is None or text.strip() in sent for index in holders[text]):
-                found[-1].append(match)
-    # Should they not all fit when they are written, the worst of each query go.
-    ranked = ((rank / len(own), each) for own in found for rank, each in enumerate(own))
-    yield from (match for _, match in sorted(ranked))
+            if own := holders.pop(text := indexes[match.text].texts[match.number], None):
+                is_sent = any((sent := sent_text(index)) is None or text.strip() in sent for index in own)
+                found += [] if is_sent else [(taken / most, match)]
+                taken += (texts.request.counter.text(text).tokens + _TOKENS_OF_A_GAP) * (
+                    _OF_A_SENT_PASSAGE if is_sent else 1
+                )
+    return [match for _, match in sorted(found)]  # Should they not all fit when written, the worst of each query go.
+
+
+def _with_whole_exchange(matches: list[Match], sources: list[tuple[int, Source]]) -> list[Match]:
+    """Where the best match is something that the person said, the rest of that and the reply to it follow.
+
+    A reply need not repeat the words of its question.
+    """
+    if not matches or not (said := sources[matches[0].text][1]).is_talk or said.origin != "message":
+        return matches
+    best, following = matches[0], sources[matches[0].text + 1 : matches[0].text + 2]
+    texts = [best.text, *(best.text + 1 for _, each in following if each.origin == "reply")]
+    whole = [best._replace(text=text, number=n) for text in texts for n in range(len(sources[text][1].passages.texts))]
+    return [best, *whole[:_OF_AN_EXCHANGE], *matches[1:]]
 
 
 def _exchange_before(texts: Texts, question: int) -> list[int]:

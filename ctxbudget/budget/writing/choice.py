@@ -51,6 +51,11 @@ class Choice(CutPrompt):
         now, lasting = self.cuts.edits, self.lasting.edits
         return {} if now is lasting else {e: now.get(e) for e in {**lasting, **now} if now.get(e) != lasting.get(e)}
 
+    @property
+    def cuts_fresh_retrieval(self) -> bool:
+        """Whether any chunk of the current question is cut."""
+        return len(self.fresh) < len(self.prompt.fresh)
+
     def has_cuts_of(self, other: "Choice") -> bool:
         """Whether another call of this conversation has the same cuts."""
         mine, theirs = ((each.lasting, each.cuts.unsigned, each.refitted) for each in (self, other))

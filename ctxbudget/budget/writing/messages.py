@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from ctxbudget.budget.writing.texts import Texts, remembered
+from ctxbudget.budget.writing.texts import Texts, indexed, remembered
 from ctxbudget.core import markers, notes
 from ctxbudget.core.arguments import split_arguments, with_note
 from ctxbudget.core.message import Piece
@@ -16,6 +16,7 @@ from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.cuts import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
 from ctxbudget.policies.forms.selection import largest_that_fits
+from ctxbudget.policies.search.ranking import MIN_OF_BEST, search
 
 _NAMED_ARGUMENTS = 40
 """Characters of the removed arguments' names that their note gives."""
@@ -27,6 +28,10 @@ class MessageWriter:
     def __init__(self, texts: Texts, index: int) -> None:
         self._texts, self._index, self._request = texts, index, texts.request
         self._item, self._parts = self._request.items[index], texts.parts(index)
+        self._results, self._noted = (
+            [part.path for part in self._parts if part.kind == "result" and part.path],
+            set[Path](),
+        )
         self._positions = {part.path: position for position, part in enumerate(self._parts)}
         self._editor = MessageEditor(self._request.fmt, self._item, self._parts, leaves_stubs=not texts.for_storing)
 
@@ -91,12 +96,20 @@ class MessageWriter:
         heading = notes.ARGUMENTS.format(", ".join(large)[:_NAMED_ARGUMENTS], *fields)
         return self._remembered(piece, edit, lambda: arguments_digest(heading, large, edit.size, measure))
 
+    def _says_what_is_missing(self, dropped: Piece) -> bool:
+        """Whether a piece leaves a note, as the first chunk that goes from a message or a result does."""
+        owner = next((path for path in self._results if dropped.path[: len(path)] == path), ())
+        is_first = dropped.kind == "chunk" and owner not in self._noted
+        self._noted |= {owner} if is_first else set()
+        return is_first
+
     def _ref(self, piece: Piece) -> str:
         return self._texts.ref_note(self._index, self._positions.get(piece.path))
 
     def _remembered(self, piece: Piece, edit: Edit, write: Callable[[], str]) -> str:
         context = self._texts.hash_of(self._index, self._index + 1)
-        return remembered((context, piece.path, piece.span, piece.size, edit[:2], self._ref(piece)), write, len)
+        asked = self._texts.request.messages[edit.asked].wording if edit.asked else 0
+        return remembered((context, piece.path, piece.span, piece.size, edit[:2], asked, self._ref(piece)), write, len)
 
     def _text(self, piece: Piece, edit: Edit, text: str, measure: Measure) -> str:
         """What takes the place of a piece's text."""
@@ -106,13 +119,20 @@ class MessageWriter:
 
         def write() -> str:
             if edit.action == "shortened":
-                return shortened(text, self._ref(piece), size, measure, is_models=piece.kind == "reply")
+                wanted = self._matching(text, edit.asked) if edit.asked else []
+                return shortened(text, self._ref(piece), size, measure, wanted, is_models=piece.kind == "reply")
             fields = sum(each.size.tokens for each in (piece, *piece.chunks)), self._ref(piece)
             if piece.section == "retrieval":
                 return notes.RESULT.format(*fields)
             return result_digest(text, fields, size, measure)
 
         return "" if edit.action == "dropped" else self._remembered(piece, edit, write)
+
+    def _matching(self, text: str, asked: int) -> list[range]:
+        """Where the passages of a text stand that match a question, the best first."""
+        passages = indexed(text)
+        matches, spans = search([passages], self._texts.words(asked)), passages.spans()
+        return [spans[match.number] for match in matches if match.score >= MIN_OF_BEST * matches[0].score]
 
     def _cut_part(self, piece: Piece, edit: Edit, preface: str | None) -> None:
         part, fmt = self._editor.part_at(piece.path), self._request.fmt
@@ -123,7 +143,9 @@ class MessageWriter:
 
         if text := self._text(piece, edit, self._texts.result(part), measure):
             self._editor.replace(part, f"{preface}\n{text}" if preface else text)
-        else:
+        elif part in self._parts and piece.block and self._says_what_is_missing(piece):
+            self._editor.replace_block(piece.block, notes.RETRIEVAL)
+        else:  # A result with search results must hold nothing else, so there only the last leaves a note.
             self._editor.remove(piece.block or piece.path, notes.RETRIEVAL)
 
     def _cut_source(self, piece: Piece, edit: Edit) -> None:
@@ -152,6 +174,9 @@ class MessageWriter:
         spans = markers.spans(at(self._item, first.path))
         for piece, edit in edits.items():
             spans[piece.span or 0] = self._cut_span(spans[piece.span or 0], piece, edit)
+        if any(edit.action == "dropped" and self._says_what_is_missing(piece) for piece, edit in edits.items()):
+            last = max(number for number, span in enumerate(spans) if span.mark == "retrieval")
+            spans.insert(last + 1, markers.Span(None, "\n" * bool(spans[last].text) + notes.RETRIEVAL))
         text = self._joined(spans)
         if not text.strip() and first.block:
             self._editor.remove(first.block, notes.RETRIEVAL)

@@ -13,6 +13,8 @@ from ctxbudget.policies.search.passages import Passages
 Origin = Literal["message", "document", "reply", "output", "result", "arguments"]
 """The user's `message` or `document`, the model's `reply`, the `output` of a command that the model wrote as text, or
 a tool's `result` or large `arguments`."""
+_LONGEST_TALK = 3
+"""Passages. A longer message has something pasted in it."""
 
 
 class Source(NamedTuple):
@@ -21,6 +23,11 @@ class Source(NamedTuple):
     origin: Origin
     position: int
     passages: Passages
+
+    @property
+    def is_talk(self) -> bool:
+        """Whether it is something that was said, and not something that was read or pasted."""
+        return self.origin == "reply" or (self.origin == "message" and len(self.passages.texts) <= _LONGEST_TALK)
 
 
 def sources_up_to(texts: Texts, end: int) -> list[tuple[int, Source]]:

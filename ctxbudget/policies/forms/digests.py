@@ -1,6 +1,7 @@
 """What is left of one result, one call's arguments or one long text."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
 from ctxbudget.core import notes
 from ctxbudget.core.size import Size
@@ -14,6 +15,12 @@ _REACH = 8
 _FOR_NAMES = 0.6
 """The share of a digest for names from lines that it leaves out."""
 _START_SHARE = 3 / 5
+_FOR_MATCHES = 0.7
+"""The most of a shortened text that goes to what matches the question."""
+_MATCH = 0.5
+"""The priority that a match has at least. The first line, the last line and failures have 1."""
+_SAMPLE = 4000
+"""Characters from which a text's characters per token are judged."""
 
 
 def result_digest(text: str, fields: tuple[int, str], size: Size, measure: Measure) -> str:
@@ -60,9 +67,14 @@ def arguments_digest(heading: str, arguments: Mapping[str, str], size: Size, mea
     return largest_that_fits(write, measure, size)
 
 
-def shortened(text: str, ref: str, size: Size, measure: Measure, *, is_models: bool = False) -> str:
-    """As much of the start and the end of a text as fits, and any failures between them."""
-    outline = Outline(text, size.tokens * _REACH, kind="reply" if is_models else "result", divides_words=True)
+def shortened(
+    text: str, ref: str, size: Size, measure: Measure, wanted: Sequence[range] = (), *, is_models: bool = False
+) -> str:
+    """As much as fits of the `wanted` parts of a text, of its start and its end, and of any failures between them."""
+    characters = size.tokens * len(text[:_SAMPLE]) / max(measure(text[:_SAMPLE]).tokens, 1) if wanted else 0
+    totals = itertools.accumulate(map(len, wanted))
+    wanted = [each for each, total in zip(wanted, totals, strict=True) if total - len(each) < characters * _FOR_MATCHES]
+    outline = Outline(text, size.tokens * _REACH, wanted, kind="reply" if is_models else "result", divides_words=True)
     leaves = [each for each in outline.excerpts if not each.total]
     for_failures = size.tokens  # In characters, so about a quarter.
     for ordered, share in ((leaves, _START_SHARE), (leaves[::-1], 1 - _START_SHARE)):
@@ -73,6 +85,8 @@ def shortened(text: str, ref: str, size: Size, measure: Measure, *, is_models: b
     for excerpt in leaves:
         if excerpt.fails and (for_failures := for_failures - len(excerpt.text)) >= 0:
             excerpt.priority = 1
+    for excerpt in (each for each in leaves if each.wanted):
+        excerpt.priority = max(excerpt.priority, _MATCH + _MATCH / excerpt.wanted)
     ranked = sorted(leaves, key=lambda each: -each.priority)
 
     def write(characters: float) -> str:

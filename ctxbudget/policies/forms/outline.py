@@ -9,7 +9,7 @@ import bisect
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,6 +24,8 @@ _FIELDS_OF_A_ROW, _LONGEST_FIELD = 24, 120
 """An object with no more members than that is shown only with all its short fields, since any may be its status."""
 _NO_MORE_THAN_A_MARK = 26
 """Characters up to which a gap is shown, as its mark would take as much."""
+_SHORTEST_LINE = 4
+"""A wanted part is marked at every so many characters, so that each of its lines has a mark."""
 _DEEPEST, _MOST_FOUND = 10, 50
 """How far JSON is followed, and how often each word for a failure is looked up."""
 
@@ -54,6 +56,7 @@ class Excerpt:
         parts: Those that were read, of `total` of this `unit`.
         is_code: It is divided code, which is shown as a quotation, so that it cannot pass for a whole command.
         is_head: It stands for a call in a recap, and is not part of any text.
+        wanted: The rank, from 1, of the wanted part of the text that it is in, or 0.
         priority: The highest are shown first.
     """
 
@@ -68,6 +71,7 @@ class Excerpt:
     is_code: bool = False
     is_head: bool = False
     fails: bool = False
+    wanted: int = 0
     priority: float = 0
 
 
@@ -75,7 +79,8 @@ class Outline:
     """The excerpts of one text.
 
     Args:
-        reach: The characters at each end that are read. Between those, only failures are.
+        reach: The characters at each end that are read. Between those, only failures and what is `wanted` are.
+        wanted: Parts of the text, by their characters, the best first.
         kind: A short `result` is not divided. In a `reply`, a block of code may be a command, and is kept apart.
         divides_words: A line with no better place to divide it is divided between any two words.
 
@@ -83,14 +88,24 @@ class Outline:
         root: What stands for the whole. `excerpts` has all others, in order.
     """
 
-    def __init__(self, text: str, reach: int, *, kind: TextKind = "result", divides_words: bool = False) -> None:
+    def __init__(
+        self,
+        text: str,
+        reach: int,
+        wanted: Sequence[range] = (),
+        *,
+        kind: TextKind = "result",
+        divides_words: bool = False,
+    ) -> None:
         self._reach, self._tail, self._divides_words = reach, len(text) - reach, divides_words
         self.root, self.excerpts = Excerpt(text), list[Excerpt]()
         if not text or (len(text) <= SHORT and kind == "result" and not divides_words):
             return
         self._has_gaps = " omitted" in text
-        self._failures = sorted(_found(text.lower(), FAILURE_WORDS, _MOST_FOUND))
-        self._wanted = self._failures[-max(reach // _REACH_PER_FAILURE, 1) :]
+        failures = sorted(_found(text.lower(), FAILURE_WORDS, _MOST_FOUND))
+        self._failures = failures[-max(reach // _REACH_PER_FAILURE, 1) :]
+        self._ranks = {at: rank for rank, part in enumerate(wanted, 1) for at in part[::_SHORTEST_LINE]}
+        self._wanted = sorted([*self._failures, *self._ranks])  # The offsets that are read wherever they are.
         if kind == "reply":
             blocks = enumerate(CODE_BLOCK.split(text))
             units = [unit for n, block in blocks for unit in ([block] if n % 2 else block.splitlines(keepends=True))]
@@ -113,7 +128,9 @@ class Outline:
     def _note_finds(self, excerpt: Excerpt, start: int) -> None:
         end = start + len(excerpt.text)
         if _count(self._wanted, start, end):
-            excerpt.fails = reports_failure(excerpt.text)
+            excerpt.fails = _count(self._failures, start, end) > 0 and reports_failure(excerpt.text)
+            inside = self._wanted[bisect.bisect_left(self._wanted, start) : bisect.bisect_left(self._wanted, end)]
+            excerpt.wanted = min(filter(None, map(self._ranks.get, inside)), default=0)
 
     def _add_lines(self, container: Excerpt, lines: list[str], start: int, depth: int, has_code: bool = False) -> None:
         """Add the lines that are read. Each needs the less indented one above it, which says what it is part of."""
@@ -166,7 +183,7 @@ class Outline:
             excerpt.unit, excerpt.total = "character", len(body)
             for run in _RUN_OF_WORDS.finditer(body):
                 if self._is_read(start + run.start(), start + run.end()):
-                    self._add(excerpt, Excerpt(run[0], *run.span(), [excerpt]))
+                    self._note_finds(self._add(excerpt, Excerpt(run[0], *run.span(), [excerpt])), start + run.start())
         else:
             self._note_finds(excerpt, start)
             return

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from ctxbudget.policies.search.passages import Passages
 from ctxbudget.policies.search.terms import terms_of
 
+MIN_OF_BEST = 0.2
+"""A passage with less than this share of the best one's score is not worth its tokens."""
 _SATURATION, _LENGTH_NORM = 1.2, 0.75
 """BM25's usual k1 and b."""
 _NEIGHBOUR = 0.3
