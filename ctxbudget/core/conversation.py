@@ -13,6 +13,8 @@ from ctxbudget.core.tree import fingerprint
 _COMMANDS_IN_A_ROW = {"output label": 1, "raw output": 3, "long text": 6}
 """After how many responses that each end in a command a message is taken for its output. The weaker the evidence, the
 more: to lose what a person wrote is worse than to keep what a tool did."""
+_AFTER_OPEN_FILES = 4
+"""The most user messages after such a block: the request, and the agent's reports of errors in its edits."""
 _CHECKPOINTS = 32
 _SCREENSHOTS = 8
 """The most messages in which a framework sends the images of one step."""
@@ -189,6 +191,18 @@ class Conversation:
         recent = self.messages[max(index - _SCREENSHOTS, 0) : index]
         last = next((each for each in reversed(recent) if each.appearance != "attachment"), recent[-1])
         return last.role == "results" or (last.appearance == "closing command" and not self.messages[index].has_words)
+
+    def moving_messages(self) -> list[int]:
+        """The block of open files that an agent sends anew before the person's request, and what moves with it."""
+        messages, users = self.messages, 0
+        for index in range(len(messages) - 3, max(self.start, len(messages) - 4 * _AFTER_OPEN_FILES), -1):
+            users += messages[index + 2].role == "user"
+            if users and messages[index].acknowledged_by(messages[index + 1]):
+                closing = [len(messages) - 1] * (messages[-1].role == "system")
+                return [index, index + 1, *closing]
+            if users > _AFTER_OPEN_FILES:
+                break
+        return []
 
     def response_starts_at(self, index: int) -> bool:
         """Whether a message opens a response, so that a call was made with those before it."""

@@ -8,6 +8,8 @@ from ctxbudget.core.parts import Path, Role
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.tools import Purpose
 
+_ACKNOWLEDGEMENT = 30
+"""The most tokens of such a reply as "Ok, I will use these files"."""
 PieceKind = Literal["result", "arguments", "reply", "attachment", "words", "chunk", "pinned", "memory"]
 """`words` are text in the user role, and a `reply` in the model's."""
 
@@ -30,6 +32,8 @@ class Piece:
         is_cut: It comes from a stored history, and holds a digest or a recap.
         has_recap: It holds a recap.
         takes_preface: Text can be put before what it holds.
+        stands: A fingerprint of words that are a project's rules.
+        rules: For a result, the rules that an agent has appended to it. Its own size is with them.
         stub: What stays of it when it is cut: the places of its citable sources, or a result's required fields.
     """
 
@@ -50,6 +54,8 @@ class Piece:
     is_cut: bool = False
     has_recap: bool = False
     takes_preface: bool = True
+    stands: bytes = b""
+    rules: "Piece | None" = None
     stub: Size = NOTHING
 
 
@@ -65,6 +71,8 @@ class Call(NamedTuple):
         subject: Equal for calls of one tool with the same arguments.
         target: Equal for those whose first text among the arguments is the same.
         arguments: The large ones, if it has any.
+        changes: It does not only read.
+        files: The documents that it names.
     """
 
     id: str
@@ -74,6 +82,8 @@ class Call(NamedTuple):
     target: int
     purpose: Purpose
     arguments: Piece | None
+    changes: bool = False
+    files: tuple[str, ...] = ()
 
 
 class Result(NamedTuple):
@@ -146,6 +156,8 @@ class Message:
         line_checksums: For a system message, two bytes for each line.
         has_own_text: It has content besides retrieval.
         has_words: Some of that is text.
+        files: Those that the person names as instructions in it, or that the model's command reads.
+        lists_files: It is a user message that holds the text of some files.
         locked: It may not be dropped.
         script: Its `script_of`, for a model whose tokenizer is not known.
     """
@@ -162,6 +174,8 @@ class Message:
     has_own_text: bool = True
     has_words: bool = False
     appearance: Appearance = ""
+    files: tuple[str, ...] = ()
+    lists_files: bool = False
     locked: bool = False
     traits: Traits = ORDINARY
     script: tuple[str, float] | None = None
@@ -173,6 +187,10 @@ class Message:
             taken += 500 + 550 * len(piece.chunks)
         links: tuple[Call | Result, ...] = (*self.calls, *self.results)
         return taken + sum(240 + len(each.id) + len(each.name) for each in links)
+
+    def acknowledged_by(self, reply: "Message") -> bool:
+        """Whether it is an agent's block of open files, which a made-up reply of a few words follows."""
+        return self.lists_files and reply.is_plain_reply and reply.size.tokens <= _ACKNOWLEDGEMENT
 
     @property
     def is_plain_reply(self) -> bool:

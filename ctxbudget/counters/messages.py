@@ -11,6 +11,8 @@ from ctxbudget.core.message import ORDINARY, Message, Piece, Result, Traits
 from ctxbudget.core.parts import CITATIONS, JSON, Content, Part, Role
 from ctxbudget.core.recall import TICKET_START, is_rejection, name_among
 from ctxbudget.core.size import NOTHING, Size
+from ctxbudget.core.standing import files_in, instruction_files_in, lists_files
+from ctxbudget.core.tools import changes_something
 from ctxbudget.core.tree import at, dump, fingerprint, obj
 from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
 from ctxbudget.counters.profile import Profile
@@ -23,6 +25,8 @@ from ctxbudget.formats.opaque import unmarked_json
 MARKER_BYTES = markers.PREFIX.encode()
 _SECTION = {"system": "system", "results": "tool_results"}
 _LINES_CHECKED = 2000
+_LONGEST_READ = 300
+"""Characters of a command that reads a file."""
 _WORTH_COUNTING_AHEAD = 100
 """Characters."""
 
@@ -84,7 +88,8 @@ class MessageCounter:
         has_own_text = True
         if content.role in ("user", "system") and (marked or any(part.kind == "source" for part in originals)):
             has_own_text = any(map(_is_own_content, originals))
-        appearance, has_words = _authorship(content.role, originals)
+        words = "\n".join(markers.own_words(part.text) for part in originals if part.kind == "text")
+        appearance = _appearance(content.role, originals, words)
         finder = PieceFinder(self, content, originals if marked else [], treatments, appearance)
         core, thinking, pieces = finder.core, finder.thinking, finder.pieces
         pieces = last_chunk_leaves_note(pieces, "system" if content.role == "system" else "history")
@@ -123,7 +128,9 @@ class MessageCounter:
             results=(*finder.results, *map(Result, content.answers)),
             line_checksums=_line_checksums(content) if content.role == "system" else b"",
             has_own_text=has_own_text,
-            has_words=has_words,
+            has_words=bool(words.strip()),
+            files=_files(content.role, appearance, words),
+            lists_files=content.role == "user" and lists_files(words),
             appearance=appearance,
             locked=content.restarts or _defines_tools(content),
             traits=traits,
@@ -161,16 +168,18 @@ def _is_own_content(part: Part) -> bool:
     return any(mark != "retrieval" and text.strip() for mark, text, _ in markers.spans(part.text))
 
 
-def _authorship(role: Role, parts: list[Part]) -> tuple[Appearance, bool]:
-    """`Message.appearance` and `Message.has_words`."""
-    texts = [part.text for part in parts if part.kind == "text"]
-    if not texts and role != "user":
-        return "", False
-    text = "\n".join(map(markers.own_words, texts))
+def _appearance(role: Role, parts: list[Part], words: str) -> Appearance:
     if role == "user":
-        return appearance_of_user(text, has_media=any(part.kind == "media" for part in parts)), bool(text.strip())
+        return appearance_of_user(words, has_media=any(part.kind == "media" for part in parts))
     only_talks = role == "model" and not any(part.kind == "call" for part in parts)
-    return appearance_of_model(text) if only_talks else "", bool(text.strip())
+    return appearance_of_model(words) if only_talks else ""
+
+
+def _files(role: Role, appearance: Appearance, words: str) -> tuple[str, ...]:
+    if appearance == "closing command":
+        command = words[-_LONGEST_READ:]
+        return () if changes_something("", words) else files_in(command.rstrip("`\n ").rpartition("```")[2])
+    return instruction_files_in(words) if role == "user" and not appearance.startswith("output") else ()
 
 
 def _line_checksums(content: Content) -> bytes:

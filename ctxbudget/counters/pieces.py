@@ -11,7 +11,8 @@ from ctxbudget.core.message import Call, Piece, Result
 from ctxbudget.core.own_notes import has_recap, is_cut_result
 from ctxbudget.core.parts import ALL_OR_TEXT, CITATIONS, DOCUMENT, FAILED, RUNNING, Content, Part, Path
 from ctxbudget.core.size import NOTHING, Size
-from ctxbudget.core.tools import ends_in_failure, is_one_line, points_back, purpose_of, target_of
+from ctxbudget.core.standing import appended_rules, files_in, is_rules
+from ctxbudget.core.tools import changes_something, ends_in_failure, is_one_line, points_back, purpose_of, target_of
 from ctxbudget.core.tree import as_text, dump, fingerprint
 
 Treatment = Literal["", "retrieval", "unread", "tool output"]
@@ -23,6 +24,8 @@ SEAM_TOKENS, _SEAMS = 2, 40
 _LONG_WORDS = 300
 """Characters from which a user message's text is worth being a piece. Shorter text stays or goes with its message."""
 _LONG_REPLY = 1500
+_OUTPUT = ("output tag", "output label")
+"""The appearances of a user message that is surely what a command returned."""
 
 
 class _Counter(Protocol):
@@ -114,7 +117,10 @@ class PieceFinder:
         subject, target = (
             zlib.crc32(f"{call.name} {text}".encode(errors="replace")) for text in (call.text, target_of(call.text))
         )
-        self.calls.append(Call(call.id, call.name, position, subject, target, purpose_of(call.name, call.text), piece))
+        purpose, changes = purpose_of(call.name, call.text), changes_something(call.name, call.text)
+        self.calls.append(
+            Call(call.id, call.name, position, subject, target, purpose, piece, changes, files_in(call.text))
+        )
 
     def _result(self, part: Part, position: int, treatment: Treatment) -> None:
         section = "retrieval" if treatment == "retrieval" else "tool_results"
@@ -145,12 +151,18 @@ class PieceFinder:
                 is_cut=is_cut_result(text),
                 has_recap=has_recap(text),
                 takes_preface=part.value != ALL_OR_TEXT and not chunks and self._role != "model",
+                rules=None if chunks else self._appended_rules(text, section),
                 stub=self._counter.text(as_text(part.required)).moved_to(section) if part.required else NOTHING,
             )
             self.pieces.append(piece)
         checksum = hash((text, *[child.value.data or part.id for child in part.children if child.kind == "media"]))
         is_final = part.value != RUNNING
         self.results.append(Result(part.id, part.name, position, piece, is_final, points_back(text), checksum))
+
+    def _appended_rules(self, result: str, section: str) -> Piece | None:
+        if not (rules := appended_rules(result)):
+            return None
+        return Piece("words", section, self._counter.text(rules).moved_to(section), key=fingerprint(dump(rules)))
 
     def _text(self, part: Part) -> None:
         size = self._counter.parts([part], self._host)
@@ -170,6 +182,8 @@ class PieceFinder:
                     key=key,
                     failed=failed,
                     is_cut=is_cut_result(part.text),
+                    stands=fingerprint(dump(part.text)) if is_rules(part.text) else b"",
+                    rules=self._appended_rules(part.text, "history") if self._appearance in _OUTPUT else None,
                 )
             )
             return
@@ -180,7 +194,11 @@ class PieceFinder:
         outlives = self._role == "results" or self._appearance in ("attachment", "reminder")
         if self._appearance == "summary":  # It stays or goes whole.
             return False
-        return self._role != "system" and bool(words.strip()) and (outlives or len(words) >= _LONG_WORDS)
+        return (
+            self._role != "system"
+            and bool(words.strip())
+            and (outlives or len(words) >= _LONG_WORDS or is_rules(words))
+        )
 
     def _spans(self, part: Part, size: Size, host: str, pieces: list[Piece], marks: tuple[str | None, ...]) -> Size:
         """Make pieces of a text's spans, and give what is left of its size. The total stays what was counted."""

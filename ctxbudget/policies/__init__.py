@@ -6,7 +6,7 @@ Cuts are chosen on sizes alone. `docs/development.md` tells how, and defines the
 rules.py, shares.py    the budget, and how it is shared out
 prompt.py, intake.py   a conversation at one call, with no cuts
 cuts.py                the cuts as a value, and the size of a prompt with them
-working_set.py         what a cut has to spare
+working_set.py         what a cut has to spare, with `standing.py` for instructions that hold
 ladder.py, history.py  the moves that could be made, in order
 documents.py           large texts that a chat is about
 stand_in.py            what is set aside for dropped steps

@@ -68,7 +68,15 @@ def _steps_and_words(now: CutPrompt, goal: Goal) -> Iterator[tuple[list[Step], l
         if step.kind == "user" and _has_words_to_keep(now, step, outliving):
             words = [each for each in pieces if is_persons(now, each)]
             pins = now.total(each for each in outliving if each not in words)  # Those are counted apart.
-            yield [], _cuts_of(now, goal, [step], words, (now.with_pieces(step) - pins).tokens)
+            # An agent's reminder that shares a message with the person's words goes without them.
+            is_shared = prompt.messages[step.start].appearance not in ("reminder", "attachment")
+            reminders = [each for each in words if is_shared and each[1].key and each[1].kind == "words"]
+            words, tokens = (
+                [each for each in words if each not in reminders],
+                (now.with_pieces(step) - pins - now.total(reminders)).tokens,
+            )
+            last = _cuts_of(now, goal, [step], words, tokens)
+            yield [], [*cuts_of_carried([each for each in reminders if each not in now.cuts.edits]), *last]
         else:
             yield together, cuts_of_carried(outliving)
 

@@ -22,9 +22,9 @@ class Intake:
     """
 
     def __init__(self, rules: Rules, head: Size) -> None:
-        self.prompt = Prompt(rules, head)
+        self.prompt = Prompt(rules, head + rules.for_moving)
         self.work = WorkingSet(self.prompt)
-        self.growth = head
+        self.growth = self.prompt.fixed
         self._patterns: set[bytes] = set()  # Of the captions and reminders so far.
         self._unanswered: dict[str, list[Placed]] = {"user": [], "model": []}  # Chunks, by their kind of step.
 
@@ -35,6 +35,10 @@ class Intake:
         if step.kind != "fixed":
             prompt.steps.append(step)
             prompt.sizes.append(NOTHING)
+        if step.start in prompt.rules.moving:  # Its size has been counted from the start.
+            step.locked = True
+            prompt.protected.update(each for placed in step.pieces for each in (placed, *chunks_in(placed)))
+            return []
         protected = [use for use in (*step.uses, *step.answers) if use.call.name in prompt.rules.protected_tools]
         step.locked |= bool(protected)
         appearance, answered = prompt.messages[step.start].appearance, []
@@ -57,6 +61,7 @@ class Intake:
                     self._protect((index, piece))
                 else:
                     self._add_piece((index, piece), step, conversation)
+        work.standing.add(step)
         for index in step.indexes if conversation.expiries else ():
             for expiry in conversation.expiries.get(index, ()):
                 self._expire(expiry)
@@ -73,7 +78,9 @@ class Intake:
             self._add_chunk(chunk, step)
         if prompt.steps and prompt.messages[index].role in ("system", "fixed"):
             prompt.fixed_pieces.append(placed)
-        if piece.kind in ("pinned", "memory"):
+        if piece.kind in ("pinned", "memory") or (
+            piece.stands and step.kind == "model" and not conversation.is_tool_output(index)
+        ):
             prompt.outlives_step.add(placed)
         elif piece.kind == "words" and piece.key and piece.key not in self._patterns:
             self._patterns.add(piece.key)  # A caption or a reminder outlives its step the first time that it comes.

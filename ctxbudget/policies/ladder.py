@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ctxbudget.core.cut import Reason
 from ctxbudget.core.message import Placed
-from ctxbudget.core.size import CAPPED, DIALOGUE, TOKENS, UPPER, Size
+from ctxbudget.core.size import CAPPED, DIALOGUE, NOTHING, TOKENS, UPPER, Size
 from ctxbudget.policies import shares
 from ctxbudget.policies.cuts import CutPrompt, Edit, Move, editing
 from ctxbudget.policies.documents import by_degrees, document_in
@@ -92,7 +92,9 @@ def only_notes(now: CutPrompt, goal: Goal) -> Iterator[Move]:
         return
     for placed in now.pieces:
         piece, (action, size) = placed[1], least_size(placed[1], now.prompt.rules.notes)
-        may_go = piece.section == "tool_results" and not (piece.failed or piece.is_cut or placed in goal.spared)
+        may_go = piece.section == "tool_results" and not (
+            piece.failed or piece.is_cut or piece.rules or placed in goal.spared
+        )
         if may_go and now.size_of(placed).tokens > size.tokens:
             yield editing(placed, Edit(action, size, goal.reason))
 
@@ -119,6 +121,7 @@ def digests(now: CutPrompt, goal: Goal, pieces: Iterable[Placed], gradual: Colle
         piece, with_chunks = placed[1], Size.total(map(now.size_of, (placed, *chunks_in(placed))))
         if with_chunks[goal.measure] and not piece.is_cut and placed not in goal.spared:
             action, size = cut_size(piece, now.prompt.rules.notes, goal.space)
+            size += piece.rules.size if piece.rules and (placed[0], piece.rules) in goal.spared else NOTHING
             factor = _WORTH_A_DIGEST if piece.section != "retrieval" and action != "dropped" else 1
             if now.size_of(placed).tokens > factor * size.tokens or goal.measure in CAPPED:
                 yield from by_degrees(now, placed, size, goal.space, goal.reason) if placed in gradual else ()

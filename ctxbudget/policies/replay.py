@@ -4,6 +4,7 @@ Every earlier call of the conversation is cut in turn, as it would have been the
 therefore made again in the same places, in any process and with nothing stored.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from ctxbudget.core.conversation import Conversation
@@ -81,7 +82,8 @@ class Replay:
     def advance(self, conversation: Conversation, end: int) -> None:
         """Replay the calls up to that with `end` messages."""
         for step in self._reader.read(conversation, end):
-            if step.start > self.outcome.position and conversation.response_starts_at(step.start):
+            is_response = conversation.response_starts_at(step.start) and step.start not in self.now.prompt.rules.moving
+            if is_response and step.start > self.outcome.position:
                 self._call(conversation, step.start)
             answered = self._intake.add(step, conversation)
             self.now = CutPrompt(self.now.prompt, self.now.cuts)  # The prompt has grown, so its sums are made anew.
@@ -93,6 +95,10 @@ class Replay:
     def asked(self) -> int:
         """The index of the person's newest question, or 0."""
         return self._intake.work.question
+
+    def standing_lost(self, now: CutPrompt) -> frozenset[Hashable]:
+        """What stands in the conversation, but is cut from a prompt."""
+        return self._intake.work.standing.lost(now)
 
     def oversized(self) -> list[Placed]:
         """The newest results that have been shortened. They may grow into the room that is left."""

@@ -63,6 +63,7 @@ class Rules:
         keeps_first_thinking: A turn must begin with the response that holds its reasoning.
         invalid_thinking: Spans of messages, as (after, before), whose reasoning is known to be invalid.
         for_retrieval: The tokens that compaction leaves free, for the chunks of the current question.
+        moving: The messages that an agent moves to the end on each call. Every call leaves `for_moving` free for them.
         cut_point: Where to cut in place of replaying the calls up to it.
     """
 
@@ -82,6 +83,8 @@ class Rules:
     room_changes: tuple[RoomChange, ...] = ()
     invalid_thinking: tuple[tuple[int, int], ...] = ()
     for_retrieval: int = 0
+    moving: tuple[int, ...] = ()
+    for_moving: Size = NOTHING
     cut_point: CutPoint | None = None
 
 

@@ -11,6 +11,8 @@ NEWEST, OVERSIZED = 2 / 3, 1 / 6
 beyond that gets what is free."""
 WORKING_SET = 0.4
 """For all that the agent is working from."""
+STANDING, STANDING_FROM_TOOLS = 0.6, 0.2
+"""For the working set and all that stands together, and for the part of that which tools returned."""
 TASK = 0.8
 """For the task, when a message that may be the agent's own has come in the middle of it."""
 WORDS = 1 / 3

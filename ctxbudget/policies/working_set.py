@@ -14,6 +14,7 @@ from ctxbudget.core.steps import Step, ToolUse
 from ctxbudget.policies import shares
 from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.prompt import Item, Prompt, host_in
+from ctxbudget.policies.standing import Standing
 
 _SHORT_REPLY = 80
 """Tokens up to which a user message is taken to answer the model, and not to begin other work."""
@@ -41,6 +42,7 @@ class WorkingSet:
         response: The model's newest.
         responses: How many there have been since the request.
         uncuttable: The size of all else that is never cut, besides pins in user messages.
+        standing: The instructions that hold beyond one task.
         newly_held: Items that have become needed since the last call, and may have been cut.
     """
 
@@ -50,6 +52,7 @@ class WorkingSet:
         self.response: Step | None = None
         self.responses = 0
         self.uncuttable = prompt.fixed
+        self.standing = Standing(prompt)
         self.newly_held: list[Item] = []
         self._words: Placed | None = None  # The person's newest beside a result, which are part of the request.
         self._holds: dict[tuple[str, Hashable], _Hold] = {}
@@ -68,12 +71,14 @@ class WorkingSet:
             self.request = [each for each in earlier if not (message.has_own_text and messages[each.start].has_words)]
         else:
             self.request = []
-        task = self._with_pieces([each for each in earlier if each not in self.request])
+        said = self._with_pieces([each for each in earlier if each not in self.request])
+        task = [each for each in said if isinstance(each, Step) or not each[1].stands]
         is_short = message.size["history"] <= _SHORT_REPLY
         interrupts = bool(self.responses and response and response.has_results)
         follows_a_reply = bool(self.responses) and not interrupts
         if follows_a_reply and not is_short:  # Other work begins.
             self._holds = {key: hold for key, hold in self._holds.items() if key[0] in _OUTLIVE_A_TASK}
+            self.standing.end_task()
         elif task:
             self._hold_task(task, shares.TASK if interrupts else shares.WORKING_SET)
         if self.responses and is_short and response:
@@ -190,7 +195,7 @@ class WorkingSet:
         return {*self.never_dropped(), *last, *self.newest(), *openers, *(use.step for use in self._open)}
 
     def holds_within(self, now: CutPrompt, space: float, wanted_back: Collection[Item]) -> set[Item]:
-        """What the agent is working from, newest first and as far as it fits. What has been dropped is let go."""
+        """What the agent is working from, newest first and as far as it fits, and then what stands."""
         held: set[Item] = set()
         taken = 0
         for key, (items, share) in reversed(self._holds.items()):
@@ -201,7 +206,7 @@ class WorkingSet:
             if (tokens if key == _TASK else taken + tokens) <= space * share:
                 held.update(more)
                 taken += 0 if key == _TASK else tokens
-        return held
+        return held | self.standing.within(now, space, taken)
 
     def recent(self, now: CutPrompt, space: float) -> set[Item]:
         """The last few results with their steps, as far as they fit their share. One step stays to hold the recap."""

@@ -240,6 +240,7 @@ class Planning:
         losses = {
             "citations_off": CITATIONS in self._request.conversation.loads - fitted.request.conversation.loads,
             "retrieval_cut": choice and choice.cuts_fresh_retrieval,
+            "instructions_cut": choice and choice.standing_lost,
         }
         progress.events += [event for event, happened in losses.items() if happened and event not in progress.events]
         progress.expectation = expected = expect(fitted, calibration, self._keys, self._key)

@@ -13,7 +13,7 @@ from ctxbudget.core.cache import Cache
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.message import Message
-from ctxbudget.core.size import NOTHING
+from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.policies import shares
 from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.cutter import Overflow
@@ -24,6 +24,8 @@ from ctxbudget.policies.rules import Rules, Thresholds
 _REMEMBERED_FROM = 16
 """Messages. A shorter conversation is quick to replay."""
 _CALLS_LOOKED_BACK = 3
+_STEPS_OF_OPEN_FILES = 16
+"""The room that is left for them is rounded up to this part of the whole."""
 _BYTES_PER_MESSAGE = 1000
 
 
@@ -51,12 +53,36 @@ replays: Cache[tuple[Replay, Decision]] = Cache(256 << 20)
 
 def decide(texts: Texts, rules: Rules) -> Decision | None:
     """The cuts for a request, or None if it needs none."""
-    decision = _replayed(texts, rules)
+    decision = _replayed(texts, with_block := _with_open_files(texts, rules))
+    if decision and decision.overflow and with_block is not rules:  # What stands is never the cause of a refusal.
+        decision = _replayed(texts, rules)
+    else:
+        rules = with_block
     if decision and not decision.overflow and (claim := _claim_of_retrieval(decision.choice)):
         # An app need not store its chunks, so every call of the replay leaves the room that this one needs.
         roomier = _replayed(texts, replace(rules, for_retrieval=claim))
         return roomier if roomier and not roomier.overflow else decision
     return decision
+
+
+def _with_open_files(texts: Texts, rules: Rules) -> Rules:
+    """Rules by which every call leaves room for an agent's open files, so that their moving does not move the cuts."""
+    request = texts.request
+    if not (moving := request.conversation.moving_messages()):
+        return rules
+    size, fixed = (
+        Size.total(request.messages[index].size for index in moving),
+        Size.total(each.size for each in request.messages[: request.conversation.dialogue_start]),
+    )
+    if size.tokens > shares.STANDING * Thresholds(rules).space_beside(request.overhead + fixed):
+        return rules
+    step = max(rules.room // _STEPS_OF_OPEN_FILES, 1)  # The files change a little with each edit, and this does not.
+    tokens = -size.tokens % step
+    return replace(
+        rules,
+        moving=tuple(moving),
+        for_moving=size + Size.of("history", tokens, tokens + -(size.upper + tokens) % step),
+    )
 
 
 def _claim_of_retrieval(choice: Choice) -> int:
@@ -116,7 +142,7 @@ def _finished(texts: Texts, replay: Replay, last: Decision | None) -> Decision:
         now = without_thinking_behind(texts, now, replay.questions)
         now = now.without_thinking_after(brought.host[0], brought.question) if brought and brought.host else now
         now = fit_fresh(now, replay.oversized(), replay.thresholds.hard, brought.size if brought else NOTHING, ranking)
-    choice = Choice(now.prompt, now.cuts, lasting, brought)
+    choice = Choice(now.prompt, now.cuts, lasting, brought, replay.standing_lost(now))
     is_same = last and choice.has_cuts_of(last.choice) and choice.prompt.piece_sizes == last.choice.prompt.piece_sizes
     listed = last.listed if last and is_same else by_kind(changes_in(choice).values())
     return Decision(choice, last.choice if last else None, listed, overflow, room_wanted)

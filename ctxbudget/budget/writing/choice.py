@@ -1,5 +1,6 @@
 """What the writer is given: the cuts of the call that is sent."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -40,10 +41,12 @@ class Choice(CutPrompt):
 
     Attributes:
         lasting: The cuts that later calls go on from. They lack the edits of `fresh.py`.
+        standing_lost: The texts that should stand, and have had to be cut.
     """
 
     lasting: Cuts
     brought_back: BroughtBack | None = None
+    standing_lost: frozenset[Hashable] = frozenset()
 
     @cached_property
     def refitted(self) -> dict[Placed, Edit | None]:

@@ -9,6 +9,7 @@ from ctxbudget.core.arguments import split_arguments, with_note
 from ctxbudget.core.message import Piece
 from ctxbudget.core.parts import JSON, Part, Path
 from ctxbudget.core.size import Size
+from ctxbudget.core.standing import appended_rules
 from ctxbudget.core.tree import at
 from ctxbudget.counters.pieces import SEAM_TOKENS
 from ctxbudget.formats.edits import MessageEditor
@@ -16,6 +17,7 @@ from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.cuts import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
 from ctxbudget.policies.forms.selection import largest_that_fits
+from ctxbudget.policies.forms.sizes import keeps_rules
 from ctxbudget.policies.search.ranking import MIN_OF_BEST, search
 
 _NAMED_ARGUMENTS = 40
@@ -117,6 +119,10 @@ class MessageWriter:
         size = edit.size - Size.of(piece.section, SEAM_TOKENS, SEAM_TOKENS) * (piece.span is not None)
         size -= piece.stub * (edit.action == "cleared")
 
+        rules = appended_rules(text) if keeps_rules(piece, edit.size) else ""
+        if rules and piece.rules:
+            text, size = text.removesuffix(rules), size - piece.rules.size
+
         def write() -> str:
             if edit.action == "shortened":
                 wanted = self._matching(text, edit.asked) if edit.asked else []
@@ -126,7 +132,7 @@ class MessageWriter:
                 return notes.RESULT.format(*fields)
             return result_digest(text, fields, size, measure)
 
-        return "" if edit.action == "dropped" else self._remembered(piece, edit, write)
+        return "" if edit.action == "dropped" else self._remembered(piece, edit, write) + rules
 
     def _matching(self, text: str, asked: int) -> list[range]:
         """Where the passages of a text stand that match a question, the best first."""

@@ -48,6 +48,11 @@ def cut_size(piece: Piece, notes: NoteSizes, space: float) -> tuple[Action, Size
     return action, least + piece.size.shrunk_to(piece.section, tokens)
 
 
+def keeps_rules(piece: Piece, size: Size) -> bool:
+    """Whether a result that is cut to a size still has the rules that were appended to it."""
+    return piece.rules is not None and size.tokens >= piece.rules.size.tokens + _FOR_AN_OUTCOME
+
+
 def shortened_words(size: Size, tokens: float) -> Size:
     """The size of a person's text that is shortened to about some tokens."""
     return size.shrunk_to("history", max(int(tokens), _SHORTEST_WORDS))
