@@ -78,17 +78,14 @@ class Intake:
             self._add_chunk(chunk, step)
         if prompt.steps and prompt.messages[index].role in ("system", "fixed"):
             prompt.fixed_pieces.append(placed)
-        if piece.kind in ("pinned", "memory") or (
-            piece.stands and step.kind == "model" and not conversation.is_tool_output(index)
-        ):
+        is_beside_a_result = piece.kind == "words" and step.kind == "model" and not conversation.is_tool_output(index)
+        if piece.kind in ("pinned", "memory") or (piece.stands and is_beside_a_result):
             prompt.outlives_step.add(placed)
         elif piece.kind == "words" and piece.key and piece.key not in self._patterns:
             self._patterns.add(piece.key)  # A caption or a reminder outlives its step the first time that it comes.
             prompt.outlives_step.add(placed)
-        elif (
-            piece.kind == "words" and not piece.key and step.kind == "model" and not conversation.is_tool_output(index)
-        ):
-            self.work.add_words(placed)  # What the person wrote beside a result.
+        elif is_beside_a_result and not piece.key:  # The person wrote it.
+            self.work.add_words(placed)
             prompt.outlives_step.add(placed)
 
     def _add_chunk(self, placed: Placed, step: Step) -> None:

@@ -75,7 +75,7 @@ def _best_missing(texts: Texts, now: CutPrompt, question: Question, sources: lis
         [each.passages for _, each in sources],
     )
     exchange = " ".join(texts.words(index)[:_OF_AN_ANSWER] for index in _exchange_before(texts, question.message))
-    asked = _with_whole_exchange(search(indexes, texts.words(question.message)), sources)
+    asked = _with_whole_of_best(search(indexes, texts.words(question.message)), sources)
     # What the last exchange was about is in what was read. Other talk only shares its manner.
     before = [match for match in search(indexes, exchange) if not sources[match.text][1].is_talk]
     holders: dict[str, set[int]] = defaultdict(set)  # The messages that have each passage.
@@ -97,15 +97,18 @@ def _best_missing(texts: Texts, now: CutPrompt, question: Question, sources: lis
     return [match for _, match in sorted(found)]  # Should they not all fit when written, the worst of each query go.
 
 
-def _with_whole_exchange(matches: list[Match], sources: list[tuple[int, Source]]) -> list[Match]:
-    """Where the best match is something that the person said, the rest of that and the reply to it follow.
+def _with_whole_of_best(matches: list[Match], sources: list[tuple[int, Source]]) -> list[Match]:
+    """Where the best match is in a short text, the rest of that follows, and so does the reply if the person said it.
 
-    A reply need not repeat the words of its question.
+    An answer need not repeat the words of its question.
     """
-    if not matches or not (said := sources[matches[0].text][1]).is_talk or said.origin != "message":
+    if not matches or not (source := sources[matches[0].text][1]).is_short:
         return matches
     best, following = matches[0], sources[matches[0].text + 1 : matches[0].text + 2]
-    texts = [best.text, *(best.text + 1 for _, each in following if each.origin == "reply")]
+    texts = [
+        best.text,
+        *(best.text + 1 for _, each in following if (source.origin, each.origin) == ("message", "reply")),
+    ]
     whole = [best._replace(text=text, number=n) for text in texts for n in range(len(sources[text][1].passages.texts))]
     return [best, *whole[:_OF_AN_EXCHANGE], *matches[1:]]
 

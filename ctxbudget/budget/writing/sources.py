@@ -13,8 +13,7 @@ from ctxbudget.policies.search.passages import Passages
 Origin = Literal["message", "document", "reply", "output", "result", "arguments"]
 """The user's `message` or `document`, the model's `reply`, the `output` of a command that the model wrote as text, or
 a tool's `result` or large `arguments`."""
-_LONGEST_TALK = 3
-"""Passages. A longer message has something pasted in it."""
+_FEW_PASSAGES = 3
 
 
 class Source(NamedTuple):
@@ -25,9 +24,14 @@ class Source(NamedTuple):
     passages: Passages
 
     @property
+    def is_short(self) -> bool:
+        """Whether it has only a few passages. A longer message has something pasted in it."""
+        return len(self.passages.texts) <= _FEW_PASSAGES
+
+    @property
     def is_talk(self) -> bool:
         """Whether it is something that was said, and not something that was read or pasted."""
-        return self.origin == "reply" or (self.origin == "message" and len(self.passages.texts) <= _LONGEST_TALK)
+        return self.origin == "reply" or (self.origin == "message" and self.is_short)
 
 
 def sources_up_to(texts: Texts, end: int) -> list[tuple[int, Source]]:
