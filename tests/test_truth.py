@@ -6,6 +6,7 @@ import re
 import pytest
 
 from ctxbudget import plan
+from ctxbudget.policies.forms.rows import as_rows
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, RESPONSES, prose, text
 from tests.support.scripts import by_role
@@ -111,10 +112,10 @@ def test_even_a_tiny_command_is_shown_only_with_its_output():
 def test_rows_are_whole_and_verbatim_and_the_missing_ones_are_counted():
     rows = [f'{{"id": "A-{4400 + n}", "price": 19.90, "note": "{prose(15, n)}"}}' for n in range(80)]
     digest = digest_of(f'{{"orders": [{", ".join(rows)}]}}').partition("\n[Names")[0]
-    shown = [row for row in rows if row in digest]
-    assert digest.count('"id"') == len(shown) > 0
-    assert len(shown) + sum(map(int, re.findall(r"\[(\d+) items? omitted", digest))) == len(rows)
-    assert '{"orders": [' in digest
+    shown = [n for n in range(80) if f'["A-{4400 + n}",19.90,"{prose(15, n)}"]' in digest]
+    assert digest.count("A-4") == len(shown) > 0
+    assert len(shown) + sum(map(int, re.findall(r"\[(\d+) lines? omitted", digest))) == len(rows)
+    assert '"orders": 80 rows of ["id","price","note"]' in digest
 
 
 def test_no_note_stands_where_a_tool_reads_its_payload():
@@ -133,3 +134,36 @@ def test_a_result_that_comes_late_keeps_its_call():
     sent = plan(CHAT.request(CHAT.user("TASK") + late), room(7000)).request["messages"]
     assert late[0] in sent
     assert sent[-1] == late[-1]
+
+
+def test_a_warning_that_many_results_share_is_the_outcome_only_of_those_with_no_other():
+    warning = "warning: setlocale: cannot change locale: No such file or directory"
+    outputs = [*(f"{warning}\nprinted {n}" for n in range(9)), warning, f"{warning}\nExit code: 2"]
+    steps = [each for n, output in enumerate(outputs) for each in CHAT.step(f"w{n}", output, "sh", {"run": n})]
+    results = after_much_work(CHAT, steps, work=20)["result"]
+    assert all(f"printed {n}" in results for n in range(9))
+    assert results.count(warning) == 2
+
+
+def test_what_was_changed_comes_before_what_was_read():
+    edits = [
+        CHAT.step(f"e{n}", f"Updated.\n{CODE[:500]}", "str_replace", {"new_str": f"LIMIT = {n}0"}) for n in range(8)
+    ]
+    results = after_much_work(CHAT, [each for step in edits for each in step], work=200)["result"]
+    assert all(f"LIMIT = {n}0" in results for n in range(8))
+
+
+def test_cut_json_is_rows_with_the_keys_once_and_its_escapes_decoded():
+    orders = [{"order": f"A-{1000 + n}", "price": {"net": n, "tax": 0.1}, "state": "open"} for n in range(300)]
+    inner = json.dumps({"orders": orders}).replace("0.1", "0.10")
+    digest = digest_of(json.dumps({"content": [{"type": "text", "text": inner}], "isError": False}))
+    assert '"orders": 300 rows of ["order","price.net","price.tax","state"]' in digest
+    assert '["A-1000",0,0.10,"open"]' in digest
+    assert "\\" not in digest
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a": 1, "a": 2}' + " " * 99, "[" * 5000 + "]" * 5000, "[1, 2", "C:\\new\\name"], ids=range(4)
+)
+def test_what_cannot_be_written_as_rows_stays_as_it_came(text):
+    assert as_rows(text) == text

@@ -6,7 +6,6 @@ A step from a stored history may itself hold an earlier recap.
 import itertools
 import json
 import math
-from collections import Counter
 
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.core import markers, notes, own_notes
@@ -17,7 +16,7 @@ from ctxbudget.core.steps import Step, ToolUse
 from ctxbudget.core.tree import as_text
 from ctxbudget.policies.cuts import CutPrompt
 from ctxbudget.policies.forms.outline import CODE_BLOCK
-from ctxbudget.policies.forms.reading import GLANCE, DroppedCall, DroppedStep, StepReading, read
+from ctxbudget.policies.forms.reading import GLANCE, DroppedCall, DroppedStep, StepReading, read, shared_lines
 from ctxbudget.policies.forms.recap import Placing, Recap, RecapWriter, merged, recency_of, weight_of
 
 _LEAST_PER_STEP = 15
@@ -52,8 +51,14 @@ def write_recap(texts: Texts, now: CutPrompt) -> Recap:
         tokens = [sum(request.messages[index].size.tokens for index in step.indexes) for step in reversed(steps)]
         ages = dict(zip(reversed(steps), itertools.accumulate(tokens, initial=0), strict=False))
         reaches = _reaches(texts, ages, size)
-        readings = ((step, _readings(texts, step, reaches.get(step, 0), bool(host))) for step in steps)
-        placings = [Placing(each, gaps[step], ages[step]) for step, own in readings for each in own]
+        readings = {step: _readings(texts, step, reaches.get(step, 0), bool(host)) for step in steps}
+        shared = shared_lines(each for own in readings.values() for each in own)
+        for step, own in readings.items():
+            calls = [call for each in own for call in each.calls]
+            if any(shared & call.shows for call in calls):  # It is read again, now that those are known.
+                lines = frozenset(line for call in calls for line in shared & call.ends)
+                readings[step] = _readings(texts, step, reaches[step], bool(host), lines)
+        placings = [Placing(each, gaps[step], ages[step]) for step, own in readings.items() for each in own]
         writer = RecapWriter(placings, texts.recall_tool, size, numbers_all=texts.for_storing)
         return writer.write(measure, measures) if placings else Recap("", {})
 
@@ -64,14 +69,13 @@ def write_recap(texts: Texts, now: CutPrompt) -> Recap:
 
 def _reaches(texts: Texts, ages: dict[Step, int], size: Size) -> dict[Step, int]:
     """How much to read of each step that could be shown, judged without its text."""
-    of_tool = Counter(use.call.name for step in ages for use in step.uses)
 
     def priority(step: Step) -> float:
         is_stored = texts.request.messages[step.start].appearance in ("note", "excerpts")
         if is_stored or any(piece.has_recap for _, piece in step.pieces):
             return math.inf
         has_failed = any(piece.failed for _, piece in step.pieces)
-        weight = max((weight_of(use.call.name, of_tool, has_failed=has_failed) for use in step.uses), default=1)
+        weight = weight_of(changes=any(use.call.changes for use in step.uses), has_failed=has_failed)
         return weight * math.sqrt(recency_of(ages[step], size))
 
     best = sorted(ages, key=priority, reverse=True)[: size.tokens // _LEAST_PER_STEP]
@@ -83,7 +87,9 @@ def _reaches(texts: Texts, ages: dict[Step, int], size: Size) -> dict[Step, int]
     return reaches
 
 
-def _readings(texts: Texts, step: Step, reach: int, has_host: bool) -> list[StepReading]:
+def _readings(
+    texts: Texts, step: Step, reach: int, has_host: bool, shared: frozenset[str] = frozenset()
+) -> list[StepReading]:
     """What a step could show. With no reach, it only counts."""
     if not reach:
         return [read(DroppedStep(unlisted=len(step.uses) * has_host), 0)]
@@ -94,11 +100,12 @@ def _readings(texts: Texts, step: Step, reach: int, has_host: bool) -> list[Step
         step.has_results,
         reach,
         has_host,
+        shared,
         texts.recall_tool and texts.ref(step.start),
     )
     return remembered(
         key,
-        lambda: [read(each, reach) for each in _steps_in(texts, step, has_host)],
+        lambda: [read(each, reach, shared) for each in _steps_in(texts, step, has_host)],
         lambda found: sum(each.memory_bytes() for each in found),
     )
 

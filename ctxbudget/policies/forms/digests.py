@@ -7,6 +7,7 @@ from ctxbudget.core import notes
 from ctxbudget.core.size import Size
 from ctxbudget.policies.forms import priorities
 from ctxbudget.policies.forms.outline import Outline, quoted
+from ctxbudget.policies.forms.rows import as_rows
 from ctxbudget.policies.forms.selection import by_priority, choose, largest_that_fits, loose_names
 
 Measure = Callable[[str], Size]
@@ -29,6 +30,7 @@ def result_digest(text: str, fields: tuple[int, str], size: Size, measure: Measu
     Args:
         fields: Its tokens, and `notes.REF` or "".
     """
+    text = as_rows(text)
     names = sorted(priorities.names_in(text), key=lambda name: not priorities.is_id(name))
     outline = Outline(text, size.tokens * _REACH)
     outcome = priorities.rank_result(outline)

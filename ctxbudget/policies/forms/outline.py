@@ -17,7 +17,7 @@ from ctxbudget.core import notes
 from ctxbudget.core.own_notes import LINES_OMITTED, number
 from ctxbudget.core.tools import FAILURE_WORDS, LONGEST_ROW, reports_failure
 
-TextKind = Literal["result", "argument", "reply"]
+TextKind = Literal["result", "argument", "lines", "reply"]
 SHORT = 240
 """Characters up to which a text, or a member of an object, is shown whole or not at all."""
 _FIELDS_OF_A_ROW, _LONGEST_FIELD = 24, 120
@@ -81,7 +81,8 @@ class Outline:
     Args:
         reach: The characters at each end that are read. Between those, only failures and what is `wanted` are.
         wanted: Parts of the text, by their characters, the best first.
-        kind: A short `result` is not divided. In a `reply`, a block of code may be a command, and is kept apart.
+        kind: A short `result` is not divided, unlike an `argument` or the `lines` of one.
+            In a `reply`, a block of code may be a command, and is kept apart.
         divides_words: A line with no better place to divide it is divided between any two words.
 
     Attributes:

@@ -3,6 +3,7 @@
 import itertools
 import re
 import string
+from collections.abc import Collection
 
 from ctxbudget.policies.forms.outline import SHORT, Excerpt, Outline
 
@@ -33,6 +34,9 @@ _STATUS = re.compile(
     r"|\W*\d+ (?:passed|failed|tests? )|Ran \d+ test"
     r"|.{0,30}(?:exit(?:ed with)?|return|status)[ _]?(?:code|status)\W{1,4}\w",
     re.IGNORECASE,
+)
+_FAILED_STATUS = re.compile(
+    r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}[1-9]|is_?error\W{1,4}true", re.IGNORECASE
 )
 _OPENS_WITH_FAILURE = re.compile(r"\W*(?:FAIL|ERROR|FATAL|Traceback|[Ee]rror\b|fatal|panic)")
 _HANDLES_AN_ERROR = re.compile(r"[\s\d:|+-]*(?:except|raise|catch|throw|class|def|import|from|with|#|//|\} catch)\b")
@@ -69,14 +73,24 @@ def names_in(text: str, *, whole: bool = False) -> list[str]:
     return list(dict.fromkeys(filter(_NAME.fullmatch, bare)))
 
 
+def exits_with_failure(result: str) -> bool:
+    """Whether a result has the exit status of a command that failed."""
+    return any(map(_FAILED_STATUS.search, (result[:_GIST], result[-_GIST:])))
+
+
 def is_id(name: str) -> bool:
     """Whether a name is an id or a path, which cannot be guessed as the name of a method can."""
     return _ID.search(name) is not None and not _AMOUNT.fullmatch(name)
 
 
-def rank_result(outline: Outline) -> list[Excerpt]:
-    """Set the priorities in what a tool returned, and give the excerpts that say how its call came out."""
+def rank_result(outline: Outline, shared: Collection[str] = ()) -> list[Excerpt]:
+    """Set the priorities in what a tool returned, and give the excerpts that say how its call came out.
+
+    Args:
+        shared: Lines that many results have. They say nothing of this one, unless they are all that it has.
+    """
     leaves = [each for each in outline.excerpts if not each.total]
+    leaves = [each for each in leaves if each.text.strip() not in shared] or leaves
     base = RESULT_LINE * min(_SHORT_RESULT / max(outline.root.total, len(leaves), 1), 1) ** 0.5
     for position, excerpt in enumerate(leaves):
         excerpt.priority = base / (1 + position / _SHORT_RESULT)

@@ -4,15 +4,21 @@ A reading depends on no other step, so it is made once and shared by later cuts.
 """
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from ctxbudget.core.tools import changes_something
 from ctxbudget.policies.forms import priorities
-from ctxbudget.policies.forms.outline import CODE_BLOCK, Excerpt, Outline
+from ctxbudget.policies.forms.outline import CODE_BLOCK, SHORT, Excerpt, Outline
 from ctxbudget.policies.forms.priorities import names_in
+from ctxbudget.policies.forms.rows import as_rows
 
 GLANCE = 80
 """The reach, in characters at each end of a result, that gives only its outcome. Its names are then not looked for."""
+_AN_END, _LINES_AT_AN_END = 600, 5
+"""The characters, and the lines, at each end of a result in which an agent's wrapping or a warning may stand."""
+_MANY_RESULTS = 4
 _CALL, _USUAL_CALL = 2.3, 200
 """The priority of a call that takes this many characters with its outcome. A shorter one has more."""
 _REACH_OF_WRITTEN, _WRITTEN_FACTOR = 1400, 6
@@ -74,6 +80,8 @@ class CallReading(NamedTuple):
         commands: For a command that was written as text, its excerpts among the model's words.
         lines: The other excerpts that are worth showing, and `code` those that the model wrote.
         names: Those in its result.
+        shows: The lines that its outcome has.
+        ends: The first and last lines of that, by which those are found that many results share.
     """
 
     call: DroppedCall
@@ -87,6 +95,9 @@ class CallReading(NamedTuple):
     lines: list[Excerpt]
     code: list[Excerpt]
     names: list[str]
+    changes: bool
+    shows: frozenset[str]
+    ends: frozenset[str]
 
 
 class StepReading(NamedTuple):
@@ -110,18 +121,23 @@ class StepReading(NamedTuple):
         return 80 * names + sum(500 + 400 * len(each.excerpts) + len(each.root.text) for each in outlines)
 
 
-def read(step: DroppedStep, reach: int) -> StepReading:
-    """Read a step, and `reach` characters at each end of its results."""
+def read(step: DroppedStep, reach: int, shared: Collection[str] = ()) -> StepReading:
+    """Read a step, and `reach` characters at each end of its results. `shared` are lines that many results have."""
     words = Outline(step.words, _REACH_OF_WRITTEN + _WRITTEN_FACTOR * reach, kind="reply")
     priorities.rank_words(words)
-    calls = [_read_call(call, words, reach) for call in step.calls]
+    calls = [_read_call(call, words, reach, shared) for call in step.calls]
     used = names_in("\n".join(text for call in step.calls for text in (call.arguments, *call.written.values())))
     return StepReading(step._replace(words="", calls=()), words, calls, used, names_in(step.words))
 
 
-def _read_call(call: DroppedCall, words: Outline, reach: int) -> CallReading:
-    result, commands = Outline(call.result, reach), [] if call.tool else _commands(words)
-    outcome = priorities.rank_result(result)
+def _read_call(call: DroppedCall, words: Outline, reach: int, shared: Collection[str]) -> CallReading:
+    text, commands = (
+        as_rows(call.result) if len(call.result) > SHORT else call.result,
+        [] if call.tool else _commands(words),
+    )
+    shared = () if call.failed or priorities.exits_with_failure(text) else [each for each in shared if each in text]
+    result = Outline(text, reach + sum(map(len, shared)), kind="lines" if shared else "result")
+    outcome = priorities.rank_result(result, shared)
     written = {
         name: Outline(text, _REACH_OF_WRITTEN + _WRITTEN_FACTOR * reach, kind="argument")
         for name, text in call.written.items()
@@ -153,9 +169,26 @@ def _read_call(call: DroppedCall, words: Outline, reach: int) -> CallReading:
         lines=[each for each in excerpts if each.priority and each not in outcome] if reach > GLANCE else [],
         code=[line for each in wholes for line in each.parts],
         names=names_in(call.result) if reach > GLANCE or not result.root.total else [],
+        changes=changes_something(
+            call.tool, ", ".join([call.arguments, *(f"{k}={v[:SHORT]}" for k, v in call.written.items())])
+        ),
+        shows=frozenset(line.strip() for each in (result.root, *outcome) for line in each.text.split("\n")),
+        ends=frozenset(
+            map(
+                str.strip,
+                [*text[:_AN_END].split("\n")[:_LINES_AT_AN_END], *text[-_AN_END:].split("\n")[-_LINES_AT_AN_END:]],
+            )
+        ),
     )
 
 
 def _commands(words: Outline) -> list[Excerpt]:
     """The blocks of code in a reply or, if it has none, its last line."""
     return [each for each in words.root.parts if each.is_code or CODE_BLOCK.match(each.text)] or words.root.parts[-1:]
+
+
+def shared_lines(readings: Iterable[StepReading]) -> set[str]:
+    """The lines that the results of several different calls have, such as a warning at each start of a program."""
+    ends = {call.subject: call.ends for reading in readings for call in reading.calls}
+    times = Counter(line for lines in ends.values() for line in lines)
+    return {line for line, count in times.items() if line and count >= _MANY_RESULTS}

@@ -18,8 +18,8 @@ from ctxbudget.policies.forms.reading import CallReading, StepReading
 from ctxbudget.policies.forms.selection import by_priority, choose, largest_that_fits, loose_names
 
 _FAILED_FACTOR, _STALE_FACTOR = 1.4, 0.5
-_RARE_FACTOR = 4
-"""The most by which a call counts for more as its tool is rare. The one refund matters more than the fiftieth read."""
+_CHANGE_FACTOR = 8
+"""A read can be repeated, but what a call has changed cannot be seen again."""
 _HALF_LIFE = 8
 """Priorities halve at this age, which is the tokens of conversation since over those of the recap. Those of
 calls and of the model's words fall more slowly."""
@@ -69,10 +69,9 @@ def recency_of(tokens_since: int, recap: Size) -> float:
     return 1 / (1 + tokens_since / (_HALF_LIFE * recap.tokens))
 
 
-def weight_of(tool: str, of_tool: Counter[str], *, has_failed: bool) -> float:
-    """By how much a call counts for more than others, given how often each tool was called."""
-    rarity = min(math.sqrt(of_tool.total() / len(of_tool) / of_tool[tool]), _RARE_FACTOR)
-    return max(rarity, 1) * (_FAILED_FACTOR if has_failed else 1)
+def weight_of(*, changes: bool, has_failed: bool) -> float:
+    """By how much a call counts for more than one that only read."""
+    return (_CHANGE_FACTOR if changes else 1) * (_FAILED_FACTOR if has_failed else 1)
 
 
 class RecapWriter:
@@ -155,7 +154,6 @@ class RecapWriter:
 
 def _ranked(steps: list[Placing], size: Size) -> tuple[dict[Excerpt, float], dict[Excerpt, float]]:
     """The priority of each excerpt and of each loose name, the newest first."""
-    of_tool = Counter(each.call.tool for step in steps for each in step.reading.calls)
     lines, worth, code, later = dict[Excerpt, float](), defaultdict[str, float](float), list[Excerpt](), set[int]()
     for reading, _, tokens_since in reversed(steps):
         recency = recency_of(tokens_since + reading.step.tokens_before, size)
@@ -166,7 +164,7 @@ def _ranked(steps: list[Placing], size: Size) -> tuple[dict[Excerpt, float], dic
                 continue
             own = recency * (_STALE_FACTOR if call.subject in later else 1)
             later |= {call.subject, call.answer}
-            weight = weight_of(call.call.tool, of_tool, has_failed=call.has_failed)
+            weight = weight_of(changes=call.changes, has_failed=call.has_failed)
             lines[call.head] = call.head.priority * weight * math.sqrt(own)
             lines.update((each, each.priority * own) for each in call.lines)
             code += call.code
