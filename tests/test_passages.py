@@ -69,11 +69,16 @@ def test_passages_head_the_last_result_of_an_agents_turn_and_need_no_call(dialec
     assert notes.NOT_A_CALL not in text(asked)
 
 
-@pytest.mark.parametrize("tool", ["refund_order", "retired_tool"])
+@pytest.mark.parametrize("tool", ["refund_order", "read_retired"])
 def test_no_call_is_copied_that_changes_something_or_is_not_offered(tool):
     asked = sent(CHAT, read_long_ago(CHAT, tool))
     assert roles_with(asked, CLAUSE) == ["result"]
     assert text(asked).count('"tool_calls"') == 1
+
+
+def test_nor_one_whose_name_does_not_say_that_it_only_reads():
+    asked = sent(CHAT, read_long_ago(CHAT, "execute_sql"), tools=())
+    assert (roles_with(asked, CLAUSE), text(asked).count('"tool_calls"')) == (["result"], 1)
 
 
 def test_with_recall_offered_the_call_is_one_of_that():
@@ -112,3 +117,26 @@ def test_the_cache_is_written_up_to_the_passages(others):
     first = next(n for n, each in enumerate(made["messages"]) if notes.BROUGHT_BACK in text(each))
     assert "cache_control" in text(made["messages"][first - 1])
     assert len(list(breakpoints(made))) == min(others + 2, 4)
+
+
+def test_a_result_is_found_by_what_its_call_read():
+    manual = "\n".join(f"{n}: {prose(12, n)} LIMIT{n}" for n in range(20))
+    messages = CHAT.user("Go") + CHAT.step("m", manual, "search", {"path": "manual.yaml"}) + agent(CHAT, 40)[1:]
+    assert manual in "".join(each for _, each in by_role(sent(CHAT, messages, "What does manual.yaml require?")))
+
+
+def document(title, words, cited=False):
+    source = {"type": "text", "media_type": "text/plain", "data": retrieval(words)}
+    return {"type": "document", "title": title, "source": source, "citations": {"enabled": cited}}
+
+
+def test_a_passage_names_its_document():
+    leases = [document("Acme", CONTRACT), document("Globex", CONTRACT.replace("one month", "six months"))]
+    messages = ANTHROPIC.user([*leases, {"type": "text", "text": "Read."}]) + ANTHROPIC.reply("Done.")
+    asked = "".join(each for _, each in by_role(sent(ANTHROPIC, messages, "What is Globex's termination fee?")))
+    assert "six months" in asked.partition('[From a document, "Globex"')[2]
+
+
+@pytest.mark.parametrize("cited", [False, True])
+def test_an_attached_document_larger_than_the_room_keeps_what_is_asked(cited):
+    assert CLAUSE in text(sent(ANTHROPIC, [], [document("Acme", CONTRACT, cited), {"type": "text", "text": QUESTION}]))

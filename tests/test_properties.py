@@ -116,18 +116,25 @@ def test_what_is_left_is_whole_lines_and_rows_in_order_with_each_gap_marked(dial
     for _, each in quoted(plan(script.request(), budget, dialect.api)):
         each, last = NAMES.sub("", each), {}
         for match in LABEL.finditer(each):
-            assert script.lines[match[0]] in each
+            line = script.lines[match[0]]
+            as_a_row = json.dumps([*json.loads(line).values()], separators=(",", ":")) if line[0] == "{" else line
+            assert line in each or as_a_row in each
             row, (earlier, end) = int(match[3]), last.get(match[2], (-1, 0))
             if row <= earlier:  # Parallel calls have the same arguments.
                 assert match[1] == "WRITTEN"
             elif row > earlier + 1:
-                assert re.search(rf"\[{row - earlier - 1} (line|item)s? omitted", each[end : match.start()]), each
+                gap = _gap(row - earlier - 1, each[match.start() :])
+                assert re.search(gap, each[end : match.start()]), each
             last[match[2]] = row, match.end()
         for number, (row, end) in last.items():
             missing = sum(LABEL.match(label)[2] == number for label in script.lines) - row - 1
-            is_passage = notes.BROUGHT_BACK_END in each[end:]  # One that is brought back counts its gaps in characters.
-            gap = r"[\d,]+ character" if is_passage else f"{missing} (line|item)"
-            assert not missing or re.search(rf"\[({gap}|{missing} line)s? omitted", each[end:]), each
+            assert not missing or re.search(_gap(missing, each[end:]), each[end:]), each
+
+
+def _gap(lines, rest):
+    """The mark of so many missing lines. Passages that are brought back count their gaps in characters."""
+    other = r"[\d,]+ character" if notes.BROUGHT_BACK_END in rest else f"{lines} item"
+    return rf"\[({other}|{lines} line)s? omitted"
 
 
 @given(dialects, turns, chunks, shapes)

@@ -85,7 +85,7 @@ def test_retrieval_goes_first_and_pins_and_the_persons_words_stay():
     messages += CHAT.user(f"{pinned('PINNED')} {prose(1200)}") + CHAT.reply("Yes.") + CHAT.user("RULE")
     messages += CHAT.step("r", recall(query="x"), "recall") + agent(CHAT, 9)[1:] + CHAT.reply("Done.")
     messages += CHAT.user(f"{retrieval('WORSE ' + prose(2900), 0.1)}{retrieval('BETTER', 0.9)} QUESTION")
-    (rig := fussy(CHAT)).send(messages)
+    (rig := fussy(CHAT, words=["[Earlier messages"])).send(messages)
     sent = text(rig.provider.bodies[-1])
     assert all(each in sent for each in ("TASK", "PINNED", "RULE", "BETTER", "QUESTION"))
     assert not any(each in sent for each in ("OLD", "WORSE", "ctxbudget", prose(1200)))

@@ -107,6 +107,8 @@ def test_an_agents_reminder_goes_without_the_words_beside_it():
 
 
 def test_ordinary_text_does_not_stand():
-    assert not any(map(is_rules, ["Please update AGENTS.md.", "# Notes\nBuy milk.", "<task>Fix it.</task>"]))
+    assert not any(
+        map(is_rules, ["Please update AGENTS.md.", "# Bug\nWhy is CLAUDE.md ignored?", "<task>Fix it.</task>"])
+    )
     assert not appended_rules("<html>\n<p>\nHello.\n</p>\n</html>")
     assert instruction_files_in("Bump the version in package.json, as NOTES.md says.") == ("NOTES.md",)

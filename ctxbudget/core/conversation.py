@@ -193,7 +193,10 @@ class Conversation:
         return last.role == "results" or (last.appearance == "closing command" and not self.messages[index].has_words)
 
     def moving_messages(self) -> list[int]:
-        """The block of open files that an agent sends anew before the person's request, and what moves with it."""
+        """The block of open files that an agent sends anew before the person's request, and what moves with it.
+
+        Such a request ends: files, acknowledgement, the request, perhaps a few more turns and a system message.
+        """
         messages, users = self.messages, 0
         for index in range(len(messages) - 3, max(self.start, len(messages) - 4 * _AFTER_OPEN_FILES), -1):
             users += messages[index + 2].role == "user"

@@ -15,7 +15,7 @@ _MOST_APPENDED = 4
 """Blocks after one result that are looked at."""
 
 _FILE = re.compile(
-    r"(?<![\w.-])[\w.-]{1,80}\.(?:md|mdx|mdc|txt|rst|adoc|org|pdf|docx?|html?|ya?ml|json|toml|xml)\b", re.A
+    r"(?<![\w.-])[\w.-]{1,80}\.(?:md|mdx|mdc|txt|rst|adoc|pdf|docx?|html?|ya?ml|json|toml|xml)\b", re.IGNORECASE
 )
 _DATA_FILE = (".yaml", ".yml", ".json", ".toml", ".xml", ".html", ".htm")
 _TELLS_HOW = re.compile(
@@ -33,7 +33,8 @@ def is_rules(text: str) -> bool:
     if not _OPENS_AS_A_BLOCK.match(text):
         return _HEADING.match(text) is not None
     is_tagged = text.lstrip().startswith("<")  # Other facts may come first in it.
-    return bool(_RULES_FILE.search(text, 0, _OPENING) or _HEADING.search(text if is_tagged else text[:_OPENING]))
+    heading = text[:_OPENING] if is_tagged else text[:_OPENING].lstrip().partition("\n")[0]
+    return bool(_RULES_FILE.search(heading) or _HEADING.search(text if is_tagged else text[:_OPENING]))
 
 
 def appended_rules(result: str) -> str:
@@ -44,7 +45,11 @@ def appended_rules(result: str) -> str:
         if not closing or (end := result.rfind(f"\n<{closing[1]}>", 0, end)) <= 0:
             break
         start = end if is_rules(result[end : closing.end()]) else start
-    if result.rstrip().endswith("---") and (heading := _HEADING.search(result, 1)):
+    if (
+        result.rstrip().endswith("---")
+        and (heading := _HEADING.search(result, 1))
+        and heading[0].lstrip().startswith("---")
+    ):
         start = heading.start() - 1
     return result[start:]
 

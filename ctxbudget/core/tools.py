@@ -23,14 +23,14 @@ _CHANGING = re.compile(
     "write|edit|replace|patch|insert|append|create|update|modify|delete|remove|move|rename|save|set|add|put|post|send"
     "|submit|commit|push|merge|deploy|install|upload|apply|book|cancel|refund|charge|pay|transfer|exchange|return"
 )
-_READING = re.compile("get|read|list|search|find|view|show|fetch|check|query|lookup|describe|count")
+_READING = re.compile("get|read|list|search|find|view|show|fetch|check|lookup|describe|count|retrieve|grep|docs?")
 _ONLY_VIEWS = re.compile(r'(?:command|action|operation)"?[:=] ?"(?:view|read|list|get)"')
 _INNER_TOOL = re.compile(r'tool_?name"?[:=] ?"([\w.-]+)"', re.IGNORECASE)
 """Some agents call every tool through one of their own."""
 _CHANGE = re.compile(
     r'\bnew_?(?:str|string|text)"?[:=]|\*\*\* Begin Patch|\bsed -\w*i'
     r"|\b(?:cat|echo|printf)\b[^|&;\n]{0,200}(?<![2=-])> ?(?!/dev/)[\w/.~]"
-    r"|(?:^|[\"'`\n;|&]|\\n) ?(?:rm|mv|cp|mkdir|tee|patch|(?:pip|npm|apt|apt-get) install"
+    r"|(?:^|(?:command|cmd)\"?[:=] ?[\"'`]|[\n;|&]|\\n) ?(?:rm|mv|cp|mkdir|tee|patch|(?:pip|npm|apt|apt-get) install"
     r"|git (?:add|commit|apply|reset|push|merge|rebase|revert|checkout)) ",
     re.IGNORECASE,
 )
@@ -86,6 +86,12 @@ def changes_something(name: str, arguments: str) -> bool:
         return False
     inner = _INNER_TOOL.search(opening)
     return _is_named_for_a_change(inner[1] if inner else name) or _CHANGE.search(opening) is not None
+
+
+def only_reads(name: str, arguments: str) -> bool:
+    """Whether a call surely changes nothing. One whose name does not say so may."""
+    words = (word.lower() for word in _WORD.findall(name[-_LOOKED_AT:]))
+    return any(map(_READING.fullmatch, words)) and not changes_something(name, arguments)
 
 
 @functools.lru_cache(maxsize=1024)

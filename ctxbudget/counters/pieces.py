@@ -209,7 +209,9 @@ class PieceFinder:
             if mark not in marks or (mark is None and not self._is_piece(text)):
                 continue
             section = {"pinned": "system", None: "history"}.get(mark, mark or "")
-            own, size = _divide(size, self._counter.text(text))
+            alone = self._counter.text(text)
+            # A document's bound is wider than that of plain text, and must go with its text when that is cut.
+            own, size = _divide(size, size.shrunk_to("history", alone.tokens) if part.value == DOCUMENT else alone)
             place = section, own.moved_to(section), part.path, part.block, number, score
             if mark == "retrieval":
                 seam = Size.of(host, 0, min(SEAM_TOKENS, own.upper)) if len(pieces) < _SEAMS else NOTHING

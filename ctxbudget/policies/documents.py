@@ -7,7 +7,7 @@ from ctxbudget.core.message import Placed
 from ctxbudget.core.size import Size
 from ctxbudget.policies.cuts import CutPrompt, Edit, Move, editing
 from ctxbudget.policies.forms.sizes import LONG_WORDS
-from ctxbudget.policies.prompt import chunks_in
+from ctxbudget.policies.prompt import Prompt, chunks_in
 
 _LATER_MATERIAL = 0.1
 """Once this share of a document's size has been read after it, the conversation is no longer about it alone."""
@@ -46,3 +46,8 @@ def by_degrees(now: CutPrompt, placed: Placed, least: Size, space: float, reason
     if placed[1].kind in ("chunk", "result", "words") and not (placed[1].chunks or placed[1].stub or placed[1].is_cut):
         for tokens in range(min(size.tokens - degree, int(space)), max(least.tokens, LONG_WORDS), -degree):
             yield editing(placed, Edit("shortened", size.shrunk_to(placed[1].section, tokens), reason))
+
+
+def is_too_large_to_cite(prompt: Prompt, chunk: Placed) -> bool:
+    """Whether a fresh source will keep only its opening, as citations count from there."""
+    return bool(chunk[1].stub) and chunk in prompt.fresh and chunk[1].size.upper > prompt.rules.room

@@ -18,6 +18,7 @@ from ctxbudget.policies.cuts import (
     editing,
 )
 from ctxbudget.policies.cutter import Cutter, Overflow
+from ctxbudget.policies.documents import is_too_large_to_cite
 from ctxbudget.policies.forms.sizes import SHORTEST, least_size
 from ctxbudget.policies.fresh import most_tokens
 from ctxbudget.policies.intake import Intake
@@ -174,7 +175,7 @@ class Replay:
         if (question := self.question) and (not work.responses or not self._has_room_for(question.room.tokens)):
             self.questions[-1:] = [question._replace(ended=now.prompt.position)] if rules.binds_thinking else []
         is_new = work.request and not work.responses
-        if is_new and (now.cuts.drops or now.cuts.edits):
+        if is_new and (now.cuts.drops or now.cuts.edits or any(is_too_large_to_cite(now.prompt, c) for c in now.fresh)):
             tokens = rules.recall_tokens
             if not self._has_room_for(tokens):
                 tokens = most_tokens(tokens, self._has_room_for)

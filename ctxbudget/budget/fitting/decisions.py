@@ -24,6 +24,7 @@ from ctxbudget.policies.rules import Rules, Thresholds
 _REMEMBERED_FROM = 16
 """Messages. A shorter conversation is quick to replay."""
 _CALLS_LOOKED_BACK = 3
+_MANY_CHUNKS = 12
 _STEPS_OF_OPEN_FILES = 16
 """The room that is left for them is rounded up to this part of the whole."""
 _BYTES_PER_MESSAGE = 1000
@@ -58,11 +59,17 @@ def decide(texts: Texts, rules: Rules) -> Decision | None:
         decision = _replayed(texts, rules)
     else:
         rules = with_block
-    if decision and not decision.overflow and (claim := _claim_of_retrieval(decision.choice)):
-        # An app need not store its chunks, so every call of the replay leaves the room that this one needs.
-        roomier = _replayed(texts, replace(rules, for_retrieval=claim))
-        return roomier if roomier and not roomier.overflow else decision
-    return decision
+    if not decision or decision.overflow:
+        return decision
+    # An app need not store its chunks, so every call of the replay leaves the room that the one in question needs.
+    claims = [_claim_of_retrieval(each) if each else 0 for each in (decision.choice, decision.before)]
+    made = {claim: _replayed(texts, replace(rules, for_retrieval=claim)) for claim in set(claims) - {0}}
+    now, then = (each if each and not each.overflow else decision for each in map(made.get, claims))
+    return now if then is now else replace(now, before=then.before)
+
+
+def _rounded_up(tokens: int, step: int) -> int:
+    return math.ceil(tokens / step) * step
 
 
 def _with_open_files(texts: Texts, rules: Rules) -> Rules:
@@ -77,23 +84,22 @@ def _with_open_files(texts: Texts, rules: Rules) -> Rules:
     if size.tokens > shares.STANDING * Thresholds(rules).space_beside(request.overhead + fixed):
         return rules
     step = max(rules.room // _STEPS_OF_OPEN_FILES, 1)  # The files change a little with each edit, and this does not.
-    tokens = -size.tokens % step
-    return replace(
-        rules,
-        moving=tuple(moving),
-        for_moving=size + Size.of("history", tokens, tokens + -(size.upper + tokens) % step),
-    )
+    tokens = _rounded_up(size.tokens, step) - size.tokens
+    padding = Size.of("history", tokens, _rounded_up(size.upper + tokens, step) - size.upper)
+    return replace(rules, moving=tuple(moving), for_moving=size + padding)
 
 
 def _claim_of_retrieval(choice: Choice) -> int:
     """The room that history should leave, if it has cost the current question chunks that are within their share."""
     rules, fresh = choice.prompt.rules, CutPrompt(choice.prompt, choice.lasting).fresh
     cut = {each: edit for each, edit in choice.refitted.items() if each in fresh and edit and edit.reason == "room"}
-    if not (cut and rules.compacts):
+    # With no ceiling, the worst of many chunks is not worth the cache that a claim loses when it comes and goes.
+    is_slight = len(cut) * _MANY_CHUNKS < len(fresh) and "retrieval" not in dict(rules.ceilings)
+    if not (cut and rules.compacts) or is_slight:
         return 0
     fair, wanted = max(int(shares.FRESH * rules.room), 1), sum(piece.size.upper for _, piece in fresh)
     # A ceiling far above what is wanted is claimed in coarse steps, so that the claim seldom changes between calls.
-    share = min(dict(rules.ceilings).get("retrieval", fair), fair * max(math.ceil(2 * wanted / fair), 2) // 2)
+    share = min(dict(rules.ceilings).get("retrieval", fair), max(_rounded_up(wanted, fair // 2 + 1), fair))
     sent = wanted - sum(piece.size.upper - edit.size.upper for (_, piece), edit in cut.items())
     one_more = min(piece.size.upper if edit.action == "dropped" else 0 for (_, piece), edit in cut.items())
     return (

@@ -33,10 +33,10 @@ class Change(NamedTuple):
 def changes_in(choice: Choice) -> dict[Hashable, Change]:
     """The changes of a call, each under what it changed."""
     messages, cuts, found = choice.prompt.messages, choice.cuts, dict[Hashable, Change]()
-    for (index, piece), (action, size, reason, _) in cuts.edits.items():
+    for (index, piece), (action, size, reason, asked) in cuts.edits.items():
         if (action or piece.section == "retrieval") and not choice.prompt.hides(index):
             kind = piece.section if piece.section in _ORDER else "history", action or "dropped", reason
-            found[index, piece] = Change(kind, index, piece.size.tokens - size.tokens)
+            found[index, piece, asked] = Change(kind, index, piece.size.tokens - size.tokens)
     for index in cuts.unsigned:
         found[index] = Change(
             ("history", "thinking_removed", "prefix_changed"), index, messages[index].traits.thinking.tokens

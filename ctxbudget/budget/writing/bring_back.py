@@ -13,6 +13,7 @@ from ctxbudget.budget.writing.repeats import write_repeats
 from ctxbudget.budget.writing.sources import Source, sources_up_to
 from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.policies.cuts import CutPrompt
+from ctxbudget.policies.documents import is_too_large_to_cite
 from ctxbudget.policies.replay import Question
 from ctxbudget.policies.search.ranking import MIN_OF_BEST, Match, search
 
@@ -22,7 +23,7 @@ _OF_AN_ANSWER = 300
 """Characters at the start of the last question, and of its answer, that are searched for."""
 _OF_A_SENT_PASSAGE = 0.5
 """A good passage that is still sent takes this share of its size from the room, so less comes back beside it."""
-_FOR_AN_ORDER = 0.3
+_FOR_AN_INSTRUCTION = 0.3
 """The share of the room for a message that asks nothing of a model which has tools. It gets that only if its very best
 match is missing. Most such messages say what to do next, and passages are paid for at each."""
 _QUESTION_MARK = re.compile("[?\uff1f\u061f]")
@@ -81,12 +82,14 @@ def _best_missing(texts: Texts, now: CutPrompt, question: Question, sources: lis
     holders: dict[str, set[int]] = defaultdict(set)  # The messages that have each passage.
     for match in (*asked, *before):
         holders[indexes[match.text].texts[match.number]].add(sources[match.text][0])
-    is_order = any(step.has_results for step in now.steps) and not _QUESTION_MARK.search(texts.words(question.message))
+    is_instruction = any(step.has_results for step in now.steps) and not _QUESTION_MARK.search(
+        texts.words(question.message)
+    )
     found: list[tuple[float, Match]] = []
     for matches, share in ((asked, 1 - _FOR_THE_EXCHANGE_BEFORE), (before, _FOR_THE_EXCHANGE_BEFORE)):
-        taken, most = 0.0, question.room.tokens * (min(share, _FOR_AN_ORDER) if is_order else share)
+        taken, most = 0.0, question.room.tokens * (min(share, _FOR_AN_INSTRUCTION) if is_instruction else share)
         for match in matches:
-            if taken > most or match.score < MIN_OF_BEST * matches[0].score or (is_order and taken and not found):
+            if taken > most or match.score < MIN_OF_BEST * matches[0].score or (is_instruction and taken and not found):
                 break
             if own := holders.pop(text := indexes[match.text].texts[match.number], None):
                 is_sent = any((sent := sent_text(index)) is None or text.strip() in sent for index in own)
@@ -132,6 +135,8 @@ def _sent_text(texts: Texts, now: CutPrompt, index: int) -> str | None:
     if now.cuts.has_dropped(now.prompt.step_at(index)):
         carried = [piece for piece in pieces if (index, piece) in now.cuts.carried]
         return "\n".join(MessageWriter(texts, index).carried(piece, edits.get(piece)) for piece in carried)
+    if any(is_too_large_to_cite(now.prompt, (index, piece)) for piece in pieces):
+        return ""
     if not edits:
         return None
     item = MessageWriter(texts, index).message(edits, {}, without_thinking=False)

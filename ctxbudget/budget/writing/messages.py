@@ -16,6 +16,7 @@ from ctxbudget.formats.edits import MessageEditor
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.cuts import Edit
 from ctxbudget.policies.forms.digests import Measure, arguments_digest, result_digest, shortened
+from ctxbudget.policies.forms.rows import as_rows
 from ctxbudget.policies.forms.selection import largest_that_fits
 from ctxbudget.policies.forms.sizes import keeps_rules
 from ctxbudget.policies.search.ranking import MIN_OF_BEST, search
@@ -125,8 +126,9 @@ class MessageWriter:
 
         def write() -> str:
             if edit.action == "shortened":
-                wanted = self._matching(text, edit.asked) if edit.asked else []
-                return shortened(text, self._ref(piece), size, measure, wanted, is_models=piece.kind == "reply")
+                whole = as_rows(text) if piece.kind == "result" else text
+                wanted = self._matching(whole, edit.asked) if edit.asked else []
+                return shortened(whole, self._ref(piece), size, measure, wanted, is_models=piece.kind == "reply")
             fields = sum(each.size.tokens for each in (piece, *piece.chunks)), self._ref(piece)
             if piece.section == "retrieval":
                 return notes.RESULT.format(*fields)

@@ -16,7 +16,7 @@ from ctxbudget.core.arguments import split_arguments
 from ctxbudget.core.message import Placed
 from ctxbudget.core.size import NOTHING
 from ctxbudget.core.steps import ToolUse
-from ctxbudget.core.tools import changes_something
+from ctxbudget.core.tools import only_reads
 from ctxbudget.core.tree import as_text
 from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.policies.cuts import CutPrompt
@@ -45,6 +45,7 @@ def write_repeats(
         name, text = _NAMES.get(source.origin), inert(source.passages.show(numbers))
         age = notes.counted(question.message - index, "message"), texts.ref_note(index, source.position)
         if name:
+            name += f", {as_text([source.title])[1:-1]}" if source.title else ""
             turns.append(Turn(source.origin == "reply", f"{notes.PASSAGES_FROM.format(name, *age)}\n{text}"))
         elif (use := _use_at(now, index, source)) and (call := read_call(texts, use)):
             shown = call.shown if len(call.shown) <= _LONGEST_CALL else f"{call.shown[:_LONGEST_CALL]}..."
@@ -56,17 +57,16 @@ def write_repeats(
     host, carrier = _place_for_results(texts, now, question, uses) if results else (None, None)
     if not (turns or host or carrier):
         return None
-    in_result = "\n".join([notes.OLD_PASSAGES, *results, *[notes.OLD_PASSAGES_END] * bool(host)]) * bool(
-        host or carrier
-    )
+    counter, frame, in_result, size = texts.request.counter, now.prompt.rules.notes.turn, "", NOTHING
+    if host or carrier:
+        in_result = "\n".join([notes.OLD_PASSAGES, *results, *([notes.OLD_PASSAGES_END] if host else [])])
+        size = counter.parts(texts.request.fmt.result_parts(in_result), "tool_results")
     if carrier:  # A call follows a turn of the user's, and the model answers its result.
         turns = merged([Turn(False, notes.BROUGHT_BACK), *turns, Turn(False, notes.NOT_A_CALL)])
+        size += counter.text(as_text(list(carrier))) + frame * _FRAMES_OF_A_CARRIER
     elif turns:
         turns = merged([Turn(False, notes.BROUGHT_BACK), *turns, turns[-1]._replace(text=notes.BROUGHT_BACK_END)])
-    counter, frame = texts.request.counter, now.prompt.rules.notes.turn
-    size = counter.text("\n".join(turn.text for turn in turns)) + frame * len(turns)
-    size += counter.parts(texts.request.fmt.result_parts(in_result), "tool_results") * bool(in_result)
-    size += (counter.text(as_text(list(carrier))) + frame * _FRAMES_OF_A_CARRIER) if carrier else NOTHING
+    size += counter.text("\n".join(turn.text for turn in turns)) + frame * len(turns)
     return BroughtBack(question.message, tuple(turns), in_result, host, carrier, size)
 
 
@@ -104,6 +104,6 @@ def _carrier(texts: Texts, question: Question, uses: list[ToolUse]) -> Carrier |
         call = texts.parts(use.called_at)[use.call.position]
         small, large = split_arguments(call)
         is_offered = call.name in request.head.functions - request.head.deferred.keys() or not request.head.tools
-        if is_offered and small is not None and not large and not changes_something(call.name, call.text):
+        if is_offered and small is not None and not large and only_reads(call.name, call.text):
             return Carrier(call.name, unmarked_json(small))
     return None

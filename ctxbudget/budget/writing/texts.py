@@ -34,9 +34,9 @@ def remembered(key: Hashable, work: Callable[[], T], size: Callable[[T], int]) -
     return value  # type: ignore[return-value]
 
 
-def indexed(text: str) -> Passages:
+def indexed(text: str, title: str = "") -> Passages:
     """The passages of a text, which is divided and indexed only once."""
-    return remembered(("passages", len(text), hash(text)), lambda: Passages(text), Passages.memory_bytes)
+    return remembered(("passages", len(text), hash(text), title), lambda: Passages(text, title), Passages.memory_bytes)
 
 
 def inert(text: str) -> str:

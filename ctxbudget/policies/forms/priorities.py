@@ -51,7 +51,7 @@ _ANNOUNCEMENT = re.compile(
 )
 _BETWEEN_NAMES = str.maketrans(dict.fromkeys(set(string.punctuation) - set("_./:@-#"), " "))
 _NAME = re.compile(r"(?=.*?(?:[\d_/]|\.\w|[a-z][A-Z]))[\w./:@#-]{5,120}|#\d+", re.ASCII)
-_ESCAPE_OR_KEY = re.compile(r"\\+[nrt]|\"[a-z_]{1,40}\\*\":")
+_ESCAPE_OR_KEY = re.compile(r"(?<!\\)\\++[nrt]|\"[a-z_]{1,40}\\*\":")
 _TIME_OF_DAY = re.compile(r"T?\d\d:\d\d:\d\d[.\d]*Z?")
 _ID = re.compile(r"[A-Za-z_]\d|\d[A-Z]|\d{5}|/")
 _AMOUNT = re.compile(r"-?\d*\.\d+|\d\d?/\d\d?/\d+")

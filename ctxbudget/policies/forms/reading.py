@@ -1,6 +1,6 @@
 """Read a dropped step for the recap: divide its texts into excerpts, and rank those within the step.
 
-A reading depends on no other step, so it is made once and shared by later cuts. Nothing in it is changed afterwards.
+A reading is made once, and shared by later cuts. Nothing in it is changed afterwards.
 """
 
 import math

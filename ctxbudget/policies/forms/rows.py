@@ -1,4 +1,4 @@
-"""Write JSON as indented lines, with the keys of like objects once and nested escapes decoded. Nothing is lost.
+"""Write JSON as indented lines, with the keys of like objects once and nested escapes decoded.
 
     "flights": 2 rows of ["number","price.economy"]
       ["HAT001",120]
@@ -47,7 +47,8 @@ def as_rows(text: str) -> str:
         lines = [literal[1], *_text_or_members(inner, 1), *filter(None, [literal[4]])]
     else:
         return text
-    return rows if len(rows := "\n".join(lines)) <= len(text) * (1 - _LEAST_SAVING) else text
+    rows = "\n".join(lines).encode(errors="backslashreplace").decode()  # Half of a character stays escaped.
+    return rows if len(rows) <= len(text) * (1 - _LEAST_SAVING) else text
 
 
 def _parsed(text: str) -> dict[str, Any] | list[Any] | None:
@@ -125,7 +126,7 @@ def _table(value: Any) -> list[str]:
     if isinstance(value, dict):
         rows = [[("(key)", key), *row] for key, row in zip(value, rows, strict=True)]
     columns, lines = [name for name, _ in rows[0]], [_compact([cell for _, cell in row]) for row in rows]
-    is_uniform = all([name for name, _ in row] == columns for row in rows)
+    is_uniform = len(set(columns)) == len(columns) and all([name for name, _ in row] == columns for row in rows)
     heading = f"{len(rows)} rows of {_compact(columns)}"
     return [heading, *lines] if is_uniform and max(map(len, (heading, *lines))) <= LONGEST_ROW else []
 

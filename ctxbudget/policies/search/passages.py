@@ -46,16 +46,20 @@ def passages_of(text: str) -> list[str]:
 class Passages:
     """The passages of one text, by their terms. It is not changed once made, so that it can be cached.
 
+    Args:
+        title: What the text is called, such as a file's name. Each passage is found by that too.
+
     Attributes:
         postings: For each term the numbers of the passages that have it, each as often as it does.
         lengths: The number of terms in each passage.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, title: str = "") -> None:
         self.texts, self.lengths = passages_of(text), list[int]()
+        of_title = list(dict.fromkeys(terms_of(title)))
         postings: dict[str, list[int]] = defaultdict(list)
         for number, passage in enumerate(self.texts):
-            terms = terms_of(passage)
+            terms = terms_of(passage) + of_title
             self.lengths.append(len(terms))
             for term in terms:
                 postings[term].append(number)

@@ -14,7 +14,7 @@ _SATURATION, _LENGTH_NORM = 1.2, 0.75
 """BM25's usual k1 and b."""
 _NEIGHBOUR = 0.3
 """The share of a passage's score that goes to those beside it, where its answer often goes on."""
-_COMMON_SHARE, _FEW = 0.5, 2
+_COMMON_SHARE, _FEW = 0.2, 2
 """A passage is no match if each term that it shares with the query is in more than this share of all, and a few."""
 _QUERY_END = 500
 """Characters at each end of a query. A question stands before or after what is pasted with it."""

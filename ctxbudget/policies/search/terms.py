@@ -9,6 +9,7 @@ _TERM = re.compile(rf"([{UNSPACED}]+)|((?:(?![{UNSPACED}_])[\w\u0900-\u0dff])+)"
 _ASCII_TERM = re.compile(r"[a-z0-9]+")
 _LONGEST_NORMALIZED = 1 << 16
 """Characters. Normalizing can take quadratic time."""
+_PLURAL = re.compile(r"(?<=ss)es$|(?<!s)s$")
 _STEM = 5
 """Words are compared by this many first letters, which stands in for stemming in any language."""
 _ENGLISH = (
@@ -33,7 +34,9 @@ def terms_of(text: str) -> list[str]:
         words = [word for _, word in found if word]
         pairs = [run[start : start + 2] for run, _ in found if run for start in range(max(len(run) - 1, 1))]
     stems = [
-        word.removesuffix("s")[:_STEM] if word.isalpha() else word for word in words if word not in _FUNCTION_WORDS
+        (_PLURAL.sub("", word) if word[-1] == "s" else word)[:_STEM] if word.isalpha() else word
+        for word in words
+        if word not in _FUNCTION_WORDS
     ]
     return stems + pairs
 
