@@ -6,7 +6,7 @@ from pathlib import Path
 import ctxbudget
 
 request = json.loads(Path(__file__).with_name("conversation.json").read_text("utf-8"))
-plan = ctxbudget.plan(request, ctxbudget.Budget(window=3000, reserved_output=500))
+plan = ctxbudget.plan(request, ctxbudget.Budget(window=2800, reserved_output=500))
 
 
 def show(messages: list[dict]) -> None:

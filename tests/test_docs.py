@@ -42,6 +42,7 @@ def folder(tmp_path, monkeypatch):
         ("agent", "cleared"),
         ("two_tenants", "acme made 30 of 30 calls"),
         ("rag", "ceiling 3,000"),
+        ("long_document", "Clause 600 was sent: True"),
         ("with_openai", "paid $"),
         ("with_anthropic", "over the room"),
         ("with_gemini", "Prompt sizes"),
