@@ -103,14 +103,14 @@ def test_threads_that_race_get_no_more_than_the_cap(store):
         assert sum(pool.map(lambda _: calls_until_refused(enforcer), range(8))) == 40
 
 
-def test_a_hold_keeps_others_out_until_it_lapses_and_a_late_settlement_still_counts(store, monkeypatch):
+def test_a_hold_that_lapses_counts_as_spent_and_a_late_settlement_still_counts(store, monkeypatch):
     enforcer, start = Enforcer(capped({"max_tokens": 600}), store=store), time.time()
     plans = [enforcer.preflight(HELLO | {"max_tokens": 100}) for _ in range(2)]
     prompt = plans[0].after.upper
     with pytest.raises(CapReached, match="200 reserved for calls under way"):
         enforcer.preflight(HELLO)
     monkeypatch.setattr(time, "time", lambda: start + 100)
-    assert spent(enforcer) == [(2 * prompt, 0)]
+    assert spent(enforcer) == [(2 * (prompt + 100), 0)]
     for each in (*plans, plans[0]):
         enforcer.reconcile(each, USAGE)
     assert spent(enforcer) == [(220, 0)]
@@ -126,7 +126,7 @@ def test_the_hold_of_a_live_call_is_renewed_and_that_of_a_dropped_plan_is_not(st
     monkeypatch.setattr(time, "time", lambda: start + 50)
     time.sleep(0.5)
     monkeypatch.setattr(time, "time", lambda: start + 100)
-    assert spent(enforcer) == [(2 * live.after.upper, 100)]
+    assert spent(enforcer) == [(2 * live.after.upper + 1000, 100)]
 
 
 def test_the_warning_comes_once_among_all_who_share_a_store(store):

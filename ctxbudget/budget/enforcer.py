@@ -4,10 +4,11 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from decimal import Decimal, InvalidOperation
 from typing import Any, TypedDict
 
+from ctxbudget.budget.caps import standing
 from ctxbudget.budget.caps.reservations import Reservations
-from ctxbudget.budget.caps.standing import standing
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.exchange import Exchange
@@ -17,7 +18,7 @@ from ctxbudget.budget.store.opening import counters_of, open_store
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.by_tag import BudgetsByTag
-from ctxbudget.config.caps import PER_KEY
+from ctxbudget.config.caps import PER_KEY, Unit
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats.base import Route
 from ctxbudget.ledger.cap_use import CapUse
@@ -25,7 +26,7 @@ from ctxbudget.ledger.last_call import note_new_call
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.ledger.record import CallRecord
 from ctxbudget.ledger.sinks import OnCall, Sinks
-from ctxbudget.ledger.tags import current_tags
+from ctxbudget.ledger.tags import as_text, current_tags
 
 
 class Options(TypedDict, total=False):
@@ -66,7 +67,7 @@ class Enforcer:
         if summarizer is not None and not callable(summarizer):
             raise InvalidBudget("summarizer: give a function from text to text, such as summarize_with(client, model).")
         self.sinks = Sinks(log, on_call)
-        self.tags = {str(key): str(value) for key, value in (tags or {}).items()}
+        self.tags = as_text(tags or {})
         self.store, self.summarizer = open_store(store), summarizer
         self._shared = Shared(summarizer, store_has_past=store is not None)
         self.reservations = Reservations(counters_of(self.store))
@@ -95,13 +96,33 @@ class Enforcer:
             )
         return budget
 
-    def spend(self) -> list[CapUse]:
+    def spend(self, **tags: object) -> list[CapUse]:
         """What is spent and left under each cap now, by all who share the store. The fullest come first.
 
+        Args:
+            **tags: Only the allowances of this owner.
+
         Raises:
-            StoreUnavailable: The store does not answer.
+            StoreUnavailable: The store does not answer. So do `reset`, `credit` and `forget`.
         """
-        return standing(self.reservations.counters, self.budget)
+        uses = standing.standing(self.reservations.counters, self.budget, as_text(tags))
+        return sorted(uses, key=standing.fullest_first)
+
+    def reset(self, **tags: object) -> list[CapUse]:
+        """Set what an owner has spent to zero, and give its allowances. With no tags, it is the caps on all calls."""
+        return standing.credit(self.reservations.counters, as_text(tags), None, None)
+
+    def credit(self, amount: Decimal | float | str, unit: Unit | None = None, /, **tags: object) -> list[CapUse]:
+        """As `reset`, but by an amount. With no unit, it is in that of the owner's caps or else in dollars."""
+        try:
+            exact = Decimal(str(amount))
+        except InvalidOperation:
+            raise InvalidBudget(f"A credit is a number, not {amount!r:.60}.") from None
+        return standing.credit(self.reservations.counters, as_text(tags), exact, unit)
+
+    def forget(self, **tags: object) -> standing.Forgotten:
+        """Delete all that the store has of the calls with these tags: counters, summaries and what was learned."""
+        return standing.forget(self.store, self.reservations.counters, as_text(tags))
 
     @property
     def options(self) -> Options:

@@ -6,11 +6,14 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
+from typing import get_args
 
 from ctxbudget.cli import check, doctor, logs, mcp, proxy, requests, spend
 from ctxbudget.cli.output import complain
+from ctxbudget.config.caps import Unit
 from ctxbudget.core.errors import CtxBudgetError
 from ctxbudget.formats import APIS
 
@@ -34,6 +37,12 @@ def _percentile(text: str) -> float:
     if not 0 < value <= 100:
         raise argparse.ArgumentTypeError("give a number above 0 and up to 100, such as 95")
     return value
+
+
+def _amount(text: str) -> Decimal:
+    if not text.replace(".", "", 1).isdecimal():
+        raise argparse.ArgumentTypeError("give a number, such as 2.50")
+    return Decimal(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -77,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_check_command(commands.add_parser("check", help=check.check.__doc__, description=check.check.__doc__))
     _add_doctor_command(commands.add_parser("doctor", help=doctor.doctor.__doc__, description=doctor.doctor.__doc__))
     _add_spend_command(commands.add_parser("spend", help=spend.spend.__doc__, description=spend.spend.__doc__))
+    _add_forget_command(commands.add_parser("forget", help=spend.forget.__doc__, description=spend.forget.__doc__))
     _add_proxy_commands(commands.add_parser)
     commands.add_parser("mcp", help=mcp.serve.__doc__, description=mcp.serve.__doc__).set_defaults(run=mcp.serve)
     return parser
@@ -119,6 +129,17 @@ def _add_spend_command(added: argparse.ArgumentParser) -> None:
         "--budget", type=Path, metavar="FILE", help="take the limits from here, and list unused caps too"
     )
     added.add_argument("--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help="only this owner's")
+    correction = added.add_mutually_exclusive_group()
+    correction.add_argument("--reset", action="store_true", help="set what the owner has spent to zero")
+    correction.add_argument("--credit", type=_amount, metavar="AMOUNT", help="take this off what the owner has spent")
+    added.add_argument("--unit", choices=get_args(Unit), help="only the caps in this unit")
+    added.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_forget_command(added: argparse.ArgumentParser) -> None:
+    added.set_defaults(run=spend.forget)
+    added.add_argument("--store", metavar="URL", required=True, help="sqlite:///FILE, or a Redis URL")
+    added.add_argument("--tag", type=_tag, action="append", required=True, metavar="NAME=VALUE", help="whose data")
     added.add_argument("--json", action="store_true", help="print JSON")
 
 

@@ -28,6 +28,9 @@ class Cache(Generic[V]):
         self._lock = threading.RLock()
         _instances.add(self)
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._recent or key in self._older
+
     def get(self, key: Hashable) -> V | None:
         """The value, if it is still here."""
         if entry := self._recent.get(key):

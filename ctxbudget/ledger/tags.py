@@ -7,6 +7,11 @@ from contextvars import ContextVar
 _current: ContextVar[Mapping[str, str] | None] = ContextVar("ctxbudget_tags", default=None)
 
 
+def as_text(labels: Mapping[str, object]) -> dict[str, str]:
+    """Tags as they are kept."""
+    return {str(key): str(value) for key, value in labels.items()}
+
+
 def current_tags(*others: Mapping[str, object] | None) -> dict[str, str]:
     """The tags in force here, with `others` over them."""
     return {str(key): str(value) for each in (_current.get(), *others) if each for key, value in each.items()}

@@ -1,6 +1,7 @@
 """Which counters a call draws on. A cap has one for each owner, period and unit."""
 
 import hashlib
+import itertools
 import json
 import math
 import time
@@ -18,7 +19,13 @@ _DOLLAR = 10**9
 """Counters hold whole numbers, so money is counted in billionths."""
 _KEPT_AFTER_RESET = 24 * 3600
 """Seconds, for the calls that began before it."""
+_IDLE_CONVERSATION = 30 * 24 * 3600
+"""Seconds without a call after which a conversation has ended, and its counters are forgotten."""
+WARNING_SHARE = 0.8
+"""The share of what can be spent before a call like this one is refused, at which a cap warns."""
 _FINGERPRINT_DIGITS = 12
+OF_A_CONVERSATION = ("conversation", "session")
+"""The tags whose values are only unique within a tenant and a key."""
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
@@ -29,11 +36,17 @@ class Caller:
     Attributes:
         keys: The `key_fingerprints` of the credentials that it carries.
         bound: The tags that it could not choose. It shares no allowance for another tag with a caller who has others.
+        conversation: The client's own id for its conversation, or a guess at one. It stands in for the tag.
+        is_guess: Unrelated conversations may have that too, as when they open alike.
+        converses: False for a call that is part of a conversation only if a tag says so, such as an embedding.
     """
 
     tags: Mapping[str, str]
     keys: tuple[str, ...] = ()
     bound: Mapping[str, str] = field(default_factory=dict)
+    conversation: str | None = None
+    is_guess: bool = False
+    converses: bool = True
 
 
 def key_fingerprints(*credentials: object) -> tuple[str, ...]:
@@ -49,33 +62,42 @@ def keys_in_headers(headers: Iterable[tuple[str, object]]) -> list[str]:
 
 
 class Allowance(NamedTuple):
-    """One counter. The fields are those of `CapUse`, with `resets` in Unix time. They are its name in the store."""
+    """One counter. The fields are those of `CapUse`, with `resets` in Unix time. They are its name in the store.
+
+    Attributes:
+        since_0_3: The owner is a conversation within its tenant and key, which no counter of release 0.2 was.
+    """
 
     unit: Unit
     per: str | None
     period: Period | None
     owner: tuple[tuple[str, str | None], ...]
     resets: int | None
+    since_0_3: bool = False
 
     @property
     def name(self) -> str:
         """It has no limit in it, so to change a limit forgets nothing."""
-        return json.dumps(self, separators=(",", ":"))
+        return json.dumps(self if self.since_0_3 else self[:-1], separators=(",", ":"))
 
     @staticmethod
     def named(name: str) -> "Allowance":
         """The reverse of `name`."""
-        unit, per, period, owner, resets = json.loads(name)
-        return Allowance(unit, per, period, tuple(map(tuple, owner)), resets)
+        unit, per, period, owner, *rest = json.loads(name)
+        return Allowance(unit, per, period, tuple(map(tuple, owner)), *rest)
 
     def whole(self, amount: Decimal | int) -> int:
         """An amount as the counter holds it."""
         return math.ceil(amount * _DOLLAR) if self.unit == "cost" else int(amount)
 
-    def claim(self, limit: Decimal | int, least: Decimal | int, worst: Decimal | int) -> Claim:
+    def claim(self, terms: "Grant", least: Decimal | int, worst: Decimal | int) -> Claim:
         """That of a call which spends between these amounts."""
-        expires, charge = self.resets and self.resets + _KEPT_AFTER_RESET, self.whole(least)
-        return Claim(self.name, self.whole(limit), expires, charge, max(self.whole(worst) - charge, 0))
+        limit, charge, most = self.whole(terms.limit), self.whole(least), self.whole(worst)
+        expires = self.resets and self.resets + _KEPT_AFTER_RESET
+        if self.per in OF_A_CONVERSATION and not expires:
+            expires = int(time.time()) + _IDLE_CONVERSATION
+        warns_from = math.floor(WARNING_SHARE * (limit - most)) + 1
+        return Claim(self.name, limit, expires, charge, max(most - charge, 0), warns_from, terms.formerly)
 
     def use(self, balance: Balance) -> CapUse:
         """A balance as people see it."""
@@ -85,16 +107,41 @@ class Allowance(NamedTuple):
         return CapUse(self.unit, self.per, self.period, dict(self.owner), limit, spent, held, resets)
 
 
-def allowances(caps: Sequence[Cap], caller: Caller) -> dict[Allowance, Decimal | int]:
-    """Those that a call draws on now, each with its limit."""
-    found: dict[Allowance, Decimal | int] = {}
+class Grant(NamedTuple):
+    """The limit of an allowance, and the name under which release 0.2 counted it if that was another."""
+
+    limit: Decimal | int
+    formerly: str = ""
+
+
+def allowances(caps: Sequence[Cap], caller: Caller) -> dict[Allowance, Grant]:
+    """Those that a call draws on now."""
+    found: dict[Allowance, Grant] = {}
     for cap in caps:
-        resets = int(end.timestamp()) if (end := cap.next_reset(time.time())) else None
-        for owner in _owners(cap, caller):
-            for unit, limit in cap.limits.items():
-                each = Allowance(unit, cap.per, cap.period, tuple(sorted(owner.items())), resets)
-                found[each] = min(limit, found.get(each, limit))
+        for owner, (unit, limit) in itertools.product(_owners(cap, caller), cap.limits.items()):
+            each, formerly = Allowance(unit, cap.per, cap.period, tuple(sorted(owner.items())), _reset(cap)), ""
+            if cap.per in OF_A_CONVERSATION:
+                formerly = each.name if cap.per in caller.tags else ""
+                each = _of_one_conversation(each, cap, caller)
+            if each not in found or limit < found[each].limit:
+                found[each] = Grant(limit, formerly)
     return found
+
+
+def _reset(cap: Cap) -> int | None:
+    return int(end.timestamp()) if (end := cap.next_reset(time.time())) else None
+
+
+def _of_one_conversation(allowance: Allowance, cap: Cap, caller: Caller) -> Allowance:
+    """What unrelated conversations may share resets each day, so that they cannot use it up for good."""
+    owner, per = dict(allowance.owner), cap.per or ""
+    owner |= {"tenant": caller.tags["tenant"]} if "tenant" in caller.tags else {}
+    owner |= {PER_KEY: "+".join(caller.keys)} if caller.keys else {}
+    if per not in caller.tags:
+        owner[per] = caller.conversation
+        if (caller.is_guess or not caller.conversation) and cap.period not in ("hour", "day"):
+            allowance = allowance._replace(resets=_reset(cap.model_copy(update={"period": "day"})))
+    return allowance._replace(owner=tuple(sorted(owner.items())), since_0_3=True)
 
 
 def _owners(cap: Cap, caller: Caller) -> Iterator[Mapping[str, str | None]]:
@@ -102,7 +149,7 @@ def _owners(cap: Cap, caller: Caller) -> Iterator[Mapping[str, str | None]]:
         yield {}
     elif cap.per == PER_KEY:  # Each counts, or a caller could hide its real key behind a made-up one.
         yield from ({**cap.within, PER_KEY: key} for key in caller.keys or (None,))
-    else:
-        # A tenant who chooses its own conversation ids must not be able to use up another tenant's.
+    elif caller.converses or cap.per in caller.tags or cap.per not in OF_A_CONVERSATION:
+        # A tenant who chooses its own ids must not be able to use up another tenant's.
         apart = {} if cap.per in caller.bound or cap.per in cap.within else caller.bound
         yield {**apart, **cap.within, cap.per: caller.tags.get(cap.per)}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ctxbudget.budget.caps.allowances import Allowance, Caller, allowances
 from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
 from ctxbudget.budget.effects import Job, Reservation, Reserve, Settle
-from ctxbudget.budget.store.counters import WARNING_SHARE, Balance, Claim
+from ctxbudget.budget.store.counters import Balance, Claim
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import CapReached, InvalidBudget, StoreUnavailable
 from ctxbudget.ledger.cap_use import CapUse
@@ -70,8 +70,8 @@ class Meter:
                 )
             self.events.append("cap_unpriced")
         claims = tuple(
-            each.claim(limit, least.of(each.unit), worst.of(each.unit) + beside.of(each.unit))
-            for each, limit in limits.items()
+            each.claim(grant, least.of(each.unit), worst.of(each.unit) + beside.of(each.unit))
+            for each, grant in limits.items()
         )
         before = yield Reserve(reservation := Reservation(os.urandom(8).hex(), claims), enforces)
         if before is None:
@@ -100,8 +100,8 @@ class Meter:
         self.uses = tuple(map(Allowance.use, drawn_on, after))
         for use, balance in zip(self.uses, after, strict=True):
             if balance.warns:
-                self.events.append(f"cap_warning: {use.name}")
-                logger.warning("%.0f%% of a cap is spent: %s.", 100 * max(use.share, WARNING_SHARE), _state(use))
+                self.events += [each for each in ("cap_warning", f"cap_warning: {use.name}") if each not in self.events]
+                logger.warning("A cap is nearly reached: %s.", _state(use))
 
     def settle_failure(self, error: BaseException) -> Job[None]:
         """Settle a request that got an error in the place of a reply."""

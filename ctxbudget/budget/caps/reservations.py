@@ -1,13 +1,16 @@
 """Keep the holds of calls under way alive, and see that every settlement reaches the store in the end."""
 
+import atexit
+import contextlib
 import logging
 import os
 import threading
 import time
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 
+from ctxbudget.budget.caps.allowances import Allowance
 from ctxbudget.budget.effects import Reservation
 from ctxbudget.budget.store.counters import HOLD_SECONDS, Balance, Claim, Counters
 from ctxbudget.core.backoff import Backoff
@@ -18,8 +21,6 @@ logger = logging.getLogger("ctxbudget")
 _RENEWAL_SECONDS = HOLD_SECONDS / 4
 """So a hold outlives three renewals that fail."""
 _TICK_SECONDS = 1
-_LOOPS_PATIENCE = 0.02
-"""Seconds. A call that is cancelled or abandoned cannot await anything, so it ends on its event loop."""
 _MOST_UNSETTLED = 100_000
 """How many settlements wait for a store that is down. Beyond that the oldest are lost."""
 
@@ -68,18 +69,19 @@ class Reservations:
             self._start_thread()
         return None
 
-    def settle_promptly(self, name: str, claims: Sequence[Claim]) -> list[Balance] | None:
-        """`settle`, for an event loop. If the store is slow, that goes on in a thread and the answer is None."""
-        if not self.counters.is_lasting:
-            return self.settle(name, claims)
-        answers: list[list[Balance] | None] = [None]
-        thread = threading.Thread(target=lambda: answers.append(self.settle(name, claims)), name="ctxbudget caps")
-        try:
-            thread.start()
-        except RuntimeError:  # The interpreter is shutting down.
-            return self.settle(name, claims)
-        thread.join(_LOOPS_PATIENCE)
-        return answers[-1]
+    def settle_at_exit(self) -> None:
+        """Try once more for the charges that are owed, and say what they are if that fails."""
+        with contextlib.suppress(Exception):
+            self._settle_overdue()
+        owed: Counter[str] = Counter()
+        for _, claims in self._unsettled.copy():
+            owed.update({claim.counter: claim.charge for claim in claims})
+        for counter, amount in owed.items():
+            use = Allowance.named(counter).use(Balance(abs(amount), 0, 0))
+            logger.error(
+                "The store is down as this process ends, so a %s of %s is lost: %s, for %s.",
+                *("charge" if amount >= 0 else "refund", use.written(use.spent), use.name, use.whose),
+            )
 
     def _start_thread(self) -> None:
         if not self._has_thread:
@@ -134,6 +136,13 @@ class Reservations:
 
 
 _instances: weakref.WeakSet[Reservations] = weakref.WeakSet()
+
+
+@atexit.register
+def _settle_at_exit() -> None:
+    for each in list(_instances):
+        if each._unsettled:
+            each.settle_at_exit()
 
 
 def _leave_calls_to_the_parent() -> None:

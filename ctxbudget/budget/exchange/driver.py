@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import logging
 import threading
 import time
@@ -18,6 +19,7 @@ from ctxbudget.budget.effects import (
     Load,
     Reserve,
     Save,
+    SaveFirst,
     Send,
     Settle,
     StoreEffect,
@@ -27,6 +29,7 @@ from ctxbudget.budget.effects import (
 from ctxbudget.budget.exchange import loops
 from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.store.entries import MemoryStore, Store
+from ctxbudget.budget.store.keys import is_summary
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.budget.summaries.writer import SummarySkipped
 from ctxbudget.core.parts import JSON
@@ -57,7 +60,7 @@ class Driver:
         pending: PendingRecord,
     ) -> None:
         self.exchange, self._store, self._sinks, self.summarize = exchange, store, sinks, summarize
-        self._reservations = reservations
+        self._reservations, self._note_owners = reservations, getattr(store, "note_owners", None)
         self.send: Callable[[JSON], Any] | None = None
         self.count: Callable[[str, JSON], Any] | None = None
         self.ask: Callable[[str, JSON], Any] | None = None
@@ -149,21 +152,30 @@ class Driver:
     def _use_store(self, effect: StoreEffect) -> Any:
         if isinstance(effect, Reserve):
             return self._reservations.reserve(effect.reservation, enforces=effect.enforces)
+        nothing = [None] * len(effect.keys) if isinstance(effect, Load) else None
+        use = functools.partial(self._answer_from_store, effect)
+        is_on_the_loop = self._loop and self._loop.thread == threading.get_ident()
+        answer = loops.promptly(use) if is_on_the_loop and not isinstance(self._store, MemoryStore) else use()
+        return nothing if answer is None else answer
+
+    def _answer_from_store(self, effect: Load | Save | SaveFirst | Settle) -> Any:
         if isinstance(effect, Settle):
-            is_on_the_loop = self._loop and self._loop.thread == threading.get_ident()
-            settle = self._reservations.settle_promptly if is_on_the_loop else self._reservations.settle
-            return settle(effect.name, effect.claims)
+            return self._reservations.settle(effect.name, effect.claims)
+        answer: Any = None
         try:
-            if isinstance(effect, Load):
-                return self._store.get_many(effect.keys)
-            return (
+            if isinstance(effect, Load):  # Calls with the same history share a summary, which is then each one's.
+                answer = self._store.get_many(effect.keys)
+                used = list(filter(is_summary, itertools.compress(effect.keys, answer)))
+            elif isinstance(effect, Save):
                 self._store.set_many(effect.entries)
-                if isinstance(effect, Save)
-                else self._store.add(effect.key, effect.value)
-            )
+                used = list(effect.entries)
+            else:
+                answer, used = self._store.add(effect.key, effect.value), [effect.key]
+            if self._note_owners and used and (owners := self.exchange.owners(of_text=any(map(is_summary, used)))):
+                self._note_owners(used, owners)
         except Exception:
             logger.exception("The store failed. The call goes on without it.")
-            return [None] * len(effect.keys) if isinstance(effect, Load) else None
+        return answer
 
     def _start(self, effect: Effect) -> Any:
         """The answer to an effect, or an awaitable of it."""

@@ -17,8 +17,10 @@ from ctxbudget.budget.exchange.planning import Planning
 from ctxbudget.budget.exchange.sending import Sender
 from ctxbudget.budget.fitting.compact import for_storing
 from ctxbudget.budget.learning.usage import learn
+from ctxbudget.budget.store.keys import OWNER_TAGS, owners_of
 from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.config.budget import Budget
+from ctxbudget.config.caps import PER_KEY
 from ctxbudget.core.errors import (
     BudgetExceeded,
     CapReached,
@@ -88,6 +90,11 @@ class Exchange:
     def tags(self) -> dict[str, str]:
         """Those of the call."""
         return self._progress.tags
+
+    def owners(self, *, of_text: bool) -> list[str]:
+        """Whose an entry in the store is. Text can be deleted by any tag, and the rest by those that name people."""
+        tags = {tag: value for tag, value in self.tags.items() if of_text or tag in OWNER_TAGS}
+        return owners_of(tags) + [each for key in self._destination.keys for each in owners_of({PER_KEY: key})]
 
     @property
     def plan(self) -> Plan | None:

@@ -17,6 +17,8 @@ _COUNTING_THREADS = 8
 _CALLBACK_GRACE = 0.05
 """Seconds for which a call waits for its async callbacks. A quick one then ends even if the program does at once,
 and a slow one goes on beside the caller."""
+_LOOPS_PATIENCE = 0.02
+"""Seconds. A call that is cancelled or abandoned cannot await anything, so it ends on its event loop."""
 _tasks: set[Any] = set()
 """asyncio holds its tasks only weakly."""
 
@@ -51,6 +53,18 @@ async def wait_in_thread(function: Callable[..., T], *arguments: Any) -> T:
     return await anyio.to_thread.run_sync(
         function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
     )
+
+
+def promptly(function: Callable[[], T]) -> T | None:
+    """Call a function that may block, from an event loop. If it is slow, it goes on in a thread and this gives None."""
+    answers: list[T | None] = [None]
+    thread = threading.Thread(target=lambda: answers.append(function()), name="ctxbudget store")
+    try:
+        thread.start()
+    except RuntimeError:  # The interpreter is shutting down.
+        return function()
+    thread.join(_LOOPS_PATIENCE)
+    return answers[-1]
 
 
 async def sleep(seconds: float) -> None:

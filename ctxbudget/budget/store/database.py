@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -11,6 +12,8 @@ from pathlib import Path
 
 _BUSY_SECONDS = 5
 """How long to wait for another process's transaction. Ours take well under a millisecond."""
+_BUSY_SECONDS_WHEN_STALLED = 0.01
+"""The same after a wait in vain, until a write gets through. Threads take turns, so their waits would add up."""
 _OPENING_PAUSE = 0.02
 """SQLite does not wait for the lock with which a new file is switched to WAL."""
 _OWNER_ONLY = 0o600
@@ -26,6 +29,7 @@ CREATE TABLE IF NOT EXISTS ctxbudget_counters (
 CREATE TABLE IF NOT EXISTS ctxbudget_holds (
     counter TEXT, reservation TEXT, amount INTEGER NOT NULL, expires REAL NOT NULL, PRIMARY KEY (counter, reservation)
 ) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS ctxbudget_owners (owner TEXT, key TEXT, PRIMARY KEY (owner, key)) WITHOUT ROWID;
 """
 
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
@@ -38,7 +42,7 @@ class Database:
     """A connection that is opened when it is needed."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._is_stalled = path, False
         self._connection: sqlite3.Connection | None = None
         with _lock:
             _databases.add(self)
@@ -58,8 +62,32 @@ class Database:
                 yield connection
                 return
             with connection:
-                connection.execute("BEGIN IMMEDIATE")
+                self._begin(connection)
                 yield connection
+
+    @contextlib.contextmanager
+    def erasing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction whose deletions are overwritten with zeros."""
+        with self.writing() as connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            yield connection
+
+    def _begin(self, connection: sqlite3.Connection) -> None:
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            self._is_stalled = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+            raise
+        else:
+            self._is_stalled = False
+        finally:
+            seconds = _BUSY_SECONDS_WHEN_STALLED if self._is_stalled else _BUSY_SECONDS
+            connection.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+
+    @property
+    def free_bytes(self) -> int:
+        """Those of its disk."""
+        return shutil.disk_usage(self._path.parent).free
 
     def close(self) -> None:
         """Close the connection until it is needed again."""

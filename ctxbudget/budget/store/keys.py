@@ -1,8 +1,9 @@
 """Where each fact is kept in the store. Stored entries must stay reachable, so no key may change."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from typing import Literal
 
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.counters.scripts import mix_of_scripts
@@ -17,6 +18,21 @@ OWNER_TAGS = ("conversation", "session", "tenant", "user")
 def _hash(parts: Iterable[bytes | str]) -> str:
     data = b"".join([part.encode(errors="replace") if isinstance(part, str) else part for part in parts])
     return sha256(data).hexdigest()[:32]
+
+
+def owners_of(tags: Mapping[str, str]) -> list[str]:
+    """What stands for each tag with its value, in a store's list of whose each entry is."""
+    return [_hash([ascii(tag)]) for tag in tags.items()]
+
+
+def is_summary(key: str) -> bool:
+    """Whether the entry under a key is conversation text."""
+    return key.startswith(f"{PREFIX}summary:") and key.count(":") == PREFIX.count(":") + 1
+
+
+def of_response(kind: Literal["background", "conversation"], response_id: str) -> str:
+    """The key of what is known of a reply that the server holds."""
+    return f"{PREFIX}{kind}:{_hash([response_id])}"
 
 
 def hashes_of_prefixes(seed: str, identities: Sequence[bytes], ends: Iterable[int]) -> dict[int, str]:

@@ -31,14 +31,14 @@ def open_store(store: str | Store | None) -> Store:
     )
 
 
-def open_counters(url: str) -> Counters:
-    """Those of a store that is only to be read. A mistyped file name must not look like a store with nothing spent."""
+def open_existing(url: str) -> Store:
+    """A store that is to be read or corrected. A mistyped file name must not look like a store with nothing spent."""
     name = url.removeprefix(_SQLITE).partition("?")[0]
     if url.startswith(_SQLITE) and not Path(name).expanduser().exists():
         raise InvalidBudget(
             f"store: there is no file {name}. A path from the root has four slashes: sqlite:////var/..."
         )
-    return counters_of(open_store(url))
+    return open_store(url)
 
 
 def counters_of(store: Store) -> Counters:

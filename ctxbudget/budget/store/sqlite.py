@@ -1,12 +1,14 @@
 """The store for the processes of one machine."""
 
 import contextlib
+import itertools
 import logging
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ctxbudget.budget.store.counters import SWEEP_SECONDS
 from ctxbudget.budget.store.database import Database
 from ctxbudget.budget.store.entries import MemoryStore, ttl_in
 from ctxbudget.budget.store.sqlite_counters import SqliteCounters
@@ -17,7 +19,8 @@ logger = logging.getLogger("ctxbudget")
 
 _RENEWED_AFTER = 0.1
 """The share of its lifetime after which reading an entry renews it. So most reads write nothing."""
-_SWEEP_SECONDS = 600
+_KEPT_FOR_COUNTERS = 64 << 20
+"""Bytes of the disk that what was merely learned leaves free, where there are caps."""
 _KEYS_AT_A_TIME = 500
 """Older builds of SQLite take no more than 999 parameters."""
 
@@ -55,9 +58,10 @@ class SqliteStore:
         with self._tolerating_failure():
             rows = [(key, value, int(time.time() + self._ttl)) for key, value in values.items()]
             with self._database.writing() as connection:
-                connection.executemany("REPLACE INTO ctxbudget_entries VALUES (?, ?, ?)", rows)
                 self._sweep(connection)
-            return
+                if not self.counters.are_in_use or self._database.free_bytes > _KEPT_FOR_COUNTERS:
+                    connection.executemany("REPLACE INTO ctxbudget_entries VALUES (?, ?, ?)", rows)
+                    return
         self._unsaved.set_many(values)
 
     def add(self, key: str, value: bytes) -> bytes:
@@ -70,6 +74,26 @@ class SqliteStore:
             )
             return bytes(connection.execute("SELECT value FROM ctxbudget_entries WHERE key = ?", (key,)).fetchone()[0])
         return self._unsaved.add(key, value)
+
+    def note_owners(self, keys: Sequence[str], owners: Sequence[str]) -> None:
+        """As for `KnowsOwners`."""
+        self._unsaved.note_owners(keys, owners)
+        with self._tolerating_failure(), self._database.writing() as connection:
+            connection.executemany(
+                "INSERT OR IGNORE INTO ctxbudget_owners SELECT ?, key FROM ctxbudget_entries WHERE key = ?",
+                itertools.product(owners, keys),
+            )
+
+    def forget(self, owners: Sequence[str]) -> int:
+        """As for `KnowsOwners`."""
+        self._unsaved.forget(owners)
+        of_all = " INTERSECT ".join(["SELECT key FROM ctxbudget_owners WHERE owner = ?"] * len(owners))
+        with self._database.erasing() as connection:
+            deleted = connection.execute(f"DELETE FROM ctxbudget_entries WHERE key IN ({of_all})", owners).rowcount
+            connection.execute(f"DELETE FROM ctxbudget_owners WHERE key IN ({of_all})", owners)
+        with self._database.reading() as connection:  # The log of earlier writes still has the text.
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return deleted
 
     def _read(self, keys: Sequence[str], found: dict[str, bytes]) -> None:
         now, places = time.time(), ", ".join("?" * len(keys))
@@ -87,9 +111,9 @@ class SqliteStore:
     def _sweep(self, connection: sqlite3.Connection) -> None:
         """Delete what has expired, now and then."""
         if (now := time.time()) >= self._next_sweep:
-            self._next_sweep = now + _SWEEP_SECONDS
-            for table in ("ctxbudget_entries", "ctxbudget_counters", "ctxbudget_holds"):
-                connection.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
+            self._next_sweep = now + SWEEP_SECONDS
+            connection.execute("DELETE FROM ctxbudget_entries WHERE expires <= ?", (now,))
+            connection.execute("DELETE FROM ctxbudget_owners WHERE key NOT IN (SELECT key FROM ctxbudget_entries)")
 
     @contextlib.contextmanager
     def _tolerating_failure(self) -> Iterator[None]:
