@@ -4,6 +4,7 @@ import asyncio
 import gc
 import hashlib
 import pickle
+import re
 import signal
 import sqlite3
 import time
@@ -437,3 +438,56 @@ def test_one_key_can_be_given_more():
     rig = Rig(CHAT, capped({"per": "key", "max_calls": 1}, tags={"key": {fingerprint: {"caps": [{"max_calls": 5}]}}}))
     rig.send(CHAT.user("Hi"))
     assert rig.records[0].caps[0].left == rig.enforcer.spend()[0].left == 4
+
+
+def test_a_conversation_is_within_its_tenant_and_one_with_no_tag_is_known_by_its_request(monkeypatch):
+    enforcer = Enforcer(capped({"per": "conversation", "max_calls": 2}))
+    assert [calls_until_refused(enforcer, tenant=each, conversation=1) for each in "aba"] == [2, 2, 0]
+    assert calls_until_refused(enforcer, tenant="a") == 2
+    with tags(tenant="a"):
+        enforcer.preflight(CHAT.request(CHAT.user("Another question")))
+    tomorrow = time.time() + 86400
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert [calls_until_refused(enforcer, tenant="a", **each) for each in ({}, {"conversation": 1})] == [2, 0]
+
+
+def test_replies_that_follow_each_other_are_one_conversation():
+    enforcer = Enforcer(capped({"per": "conversation", "max_calls": 2}))
+
+    def ask(words, after, name):
+        plan = enforcer.preflight({"model": "gpt-5", "input": words, "previous_response_id": after})
+        enforcer.reconcile(plan, {"id": name, "usage": {"input_tokens": 9, "output_tokens": 1}})
+
+    for each in "ab":
+        ask(each, None, f"{each}1")
+        ask("More.", f"{each}1", f"{each}2")
+    with pytest.raises(CapReached):
+        ask("More.", "a2", "a3")
+
+
+def test_a_gateways_header_does_not_hide_the_api_key():
+    rig = Rig(CHAT, capped({"per": "key", "max_calls": 1}), default_headers={"x-api-key": "gateway"})
+    rig.send(CHAT.user("Hi"))
+    assert [use.owner for use in rig.records[0].caps] == [{"key": hashlib.sha256(b"dummy").hexdigest()[:12]}]
+
+
+def test_the_warning_comes_before_a_large_worst_case_is_refused():
+    enforcer, events = Enforcer(capped({"max_tokens": 2000}), on_call=lambda each: events.extend(each.events)), []
+    for _ in range(5):
+        enforcer.reconcile(enforcer.preflight(HELLO | {"max_tokens": 1500}), USAGE)
+    assert "cap_warning" in events
+    with pytest.raises(CapReached):
+        enforcer.preflight(HELLO | {"max_tokens": 1500})
+
+
+def test_a_call_that_can_cost_nothing_is_served_above_the_cap(store):
+    enforcer = Enforcer(capped({"max_cost": "0.01"}, models={"own": {"prices": {"prompt": 0, "completion": 0}}}), store=store)
+    call(enforcer, USAGE | {"completion_tokens": 10**5})
+    assert calls_until_refused(enforcer) == 0
+    assert enforcer.reconcile(enforcer.preflight(HELLO | {"model": "own"}), USAGE).cost == 0
+
+
+def test_a_refusal_has_no_digits_that_an_agent_would_retry_on(dialect):
+    said = text(ctxbudget.formats.format_named(dialect.api).stop_body("cap_reached", "429 of 500, or $0.5031"))
+    assert "out of budget" in said
+    assert not re.search("429|50[0-4]", said)

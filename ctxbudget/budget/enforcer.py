@@ -155,11 +155,14 @@ class Enforcer:
         pending = note_new_call()
         progress = (plan and plan.progress) or Progress.of(self.tags | current_tags(), destination)
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
-        key = {PER_KEY: destination.keys[0] if destination.keys else ""}
-        exchange = Exchange(
-            plan.budget if plan else self.budget_for(progress.tags | key), shared, destination, progress, plan
-        )
+        budget = plan.budget if plan else self._budget_of_call(progress.tags, destination)
+        exchange = Exchange(budget, shared, destination, progress, plan)
         return Driver(exchange, self.store, self.reservations, self.sinks, self.summarizer, pending)
+
+    def _budget_of_call(self, tags: Mapping[str, str], destination: Destination) -> Budget:
+        """Of several credentials, it is the one that the budget names which selects its keys."""
+        named = (key for key in destination.keys if key in self.budget.tags.get(PER_KEY, ()))
+        return self.budget_for({**tags, PER_KEY: next(named, "")})
 
     def preflight(self, request: Mapping[str, Any], api: str | None = None, model: str | None = None) -> Plan:
         """Plan a call, with what earlier calls have taught. Send `plan.request`, then call `reconcile`.

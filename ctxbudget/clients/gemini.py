@@ -8,7 +8,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from ctxbudget.budget.caps.allowances import key_fingerprints, keys_in_headers
+from ctxbudget.budget.caps.allowances import api_keys
 from ctxbudget.budget.effects import COUNT_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
@@ -61,7 +61,7 @@ def _begin(enforcer: Enforcer, api: Any, method: str, path: str, body: JSON, opt
             route,
             str(api._http_options.base_url),
             client="Vertex" if api.vertexai else "",
-            keys=key_fingerprints(*(keys_in_headers((options.headers or {}).items()) or [api.api_key])),
+            keys=api_keys(options.headers or {}, {"x-goog-api-key": api.api_key}),
         )
     )
     paying = _reporting_retries(api, driver) if driver.exchange.has_caps else api

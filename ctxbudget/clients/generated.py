@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
-from ctxbudget.budget.caps.allowances import key_fingerprints, keys_in_headers
+from ctxbudget.budget.caps.allowances import api_keys, key_fingerprints
 from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
@@ -54,8 +54,7 @@ class Request:
     ) -> None:
         self.client, self.forward, self.options, self.stream = client, forward, options, stream
         self.body = self.merged_body()
-        in_headers = keys_in_headers({**client._custom_headers, **(options.headers or {})}.items())
-        keys = key_fingerprints(*(in_headers or (getattr(client, name, None) for name in _CREDENTIALS)))
+        keys = _keys_of(client, options.headers or {})
         self.driver = enforcer.begin(Destination(route, str(client.base_url), client=type(client).__name__, keys=keys))
         self.driver.send, self.driver.count, self.driver.ask = self._send, self._count, self._ask
         self._parsed: list[Any] = []
@@ -185,6 +184,12 @@ class Request:
             options["security"] = security
         query = self.options.url.partition("?")[2]
         return client.post(f"{path}?{query}" if query else path, body=body, cast_to=object, options=options)
+
+
+def _keys_of(client: Any, headers: JSON) -> tuple[str, ...]:
+    """A client for a cloud may add its credential only as it sends."""
+    credentials = (getattr(client, name, None) for name in _CREDENTIALS)
+    return api_keys({**client._custom_headers, **headers}, client.auth_headers) or key_fingerprints(*credentials)
 
 
 def _copy_as(client: Any, kind: type) -> Any:

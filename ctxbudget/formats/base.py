@@ -27,6 +27,8 @@ CLAUDES_REASONING: tuple[JSON, ...] = (
     {"thinking": {"type": "enabled", "budget_tokens": 1024}},
 )
 
+_LIKE_A_STATUS = re.compile(r"4(?=29|08)|5(?=0[0-4]|2\d)")
+
 StreamStage = Literal["opening", "output", "done"]
 Sourced = tuple[int | None, JSON]
 """An item to send, with its index in the original request if it has one."""
@@ -362,8 +364,13 @@ class Format(ABC):
         """A refusal in this provider's words for an overflow, on which clients compact or stop, and do not retry."""
 
     def stop_body(self, code: str, message: str) -> JSON:
-        """A refusal on which clients neither retry nor compact."""
-        body = self.error_body(HTTPStatus.BAD_REQUEST, f"ctxbudget: {message}")
+        """A refusal on which clients neither retry nor compact.
+
+        Some agents retry any error that has such digits as 429 or 503, so an invisible joiner parts those. Others stop
+        at the words "out of budget".
+        """
+        message = _LIKE_A_STATUS.sub("\\g<0>\N{WORD JOINER}", message)
+        body = self.error_body(HTTPStatus.BAD_REQUEST, f"ctxbudget: out of budget. {message}")
         error = obj(body.get("error"))
         return {**body, "error": {**error, "code": error.get("code") or code}} if error else body
 

@@ -61,6 +61,17 @@ def keys_in_headers(headers: Iterable[tuple[str, object]]) -> list[str]:
     return [word for value in given for word in value.split()[-1:]]
 
 
+def api_keys(headers: Mapping[str, object], own: Mapping[str, object]) -> tuple[str, ...]:
+    """The fingerprints for an SDK's call, given the headers that the app adds and the SDK's `own` for its credential.
+
+    The app's header takes the place of the SDK's of the same name. One of another name is a gateway's, which many API
+    keys share, and counts only if the client has no key.
+    """
+    added = {name.lower(): value for name, value in headers.items()}
+    sent = [(name, added.get(name.lower(), value)) for name, value in own.items() if value]
+    return key_fingerprints(*(keys_in_headers(sent) or keys_in_headers(added.items())))
+
+
 class Allowance(NamedTuple):
     """One counter. The fields are those of `CapUse`, with `resets` in Unix time. They are its name in the store.
 

@@ -60,6 +60,7 @@ class Progress:
     cache_break: CacheBreak | None = None
     expectation: Expectation | None = None
     guessed_limit: LearnedLimit | None = None
+    may_be_followed: bool = False
 
     @staticmethod
     def of(tags: dict[str, str], destination: "Destination") -> "Progress":

@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+from ctxbudget.budget.caps import chains
 from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
 from ctxbudget.budget.caps.repeats import check_repeats
 from ctxbudget.budget.effects import Deliver, Job
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
-from ctxbudget.budget.exchange.origin import conversation_of, has_summary_prompt
+from ctxbudget.budget.exchange.origin import conversation_of, has_summary_prompt, names_its_conversation
 from ctxbudget.budget.exchange.planning import Planning
 from ctxbudget.budget.exchange.sending import Sender
 from ctxbudget.budget.fitting.compact import for_storing
@@ -33,7 +34,7 @@ from ctxbudget.core.errors import (
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
 from ctxbudget.core.tree import plain
-from ctxbudget.counters.local import read_request
+from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import format_named
 from ctxbudget.formats.complaints import calls_it_invalid
 from ctxbudget.formats.opaque import unmarked_json
@@ -133,6 +134,7 @@ class Exchange:
             request = read_request(body, self._api or None, self._model, self._budget, server=self._server, **facts)
             self._api, self._model, progress.requested = request.fmt.api, request.model, request.count
             progress.conversation = conversation_of(request, self._destination.scope, self._destination.session)
+            yield from self._name_conversation_for_caps(request)
             if self._destination.reads_summary_prompts and self._budget.mode != "fail" and has_summary_prompt(request):
                 request = replace(request, settings=replace(request.settings, asks_for_summary=True))
             if request.settings.asks_for_summary:
@@ -151,6 +153,16 @@ class Exchange:
             # Loaded here, off the event loop, rather than after the reply.
             price_list(request.model, self._budget, server=self._server)
         return self._plan
+
+    def _name_conversation_for_caps(self, request: CountedRequest) -> Job[None]:
+        meter, name, settings = self._progress.meter, self._progress.conversation, request.settings
+        if not chains.needs_a_name(self._budget, meter.caller):
+            return
+        is_guess = not names_its_conversation(request, self._destination.session)
+        meter.caller = replace(meter.caller, conversation=name, is_guess=is_guess)
+        self._progress.may_be_followed = is_guess and settings.stored
+        if settings.follows and not name:
+            meter.caller = yield from chains.following(meter.caller, settings.follows)
 
     def compact(self, body: Any) -> Job[JSON]:
         """Shorten a history for the app to store. No model is called but the summarizer, whose cost is recorded."""
@@ -324,6 +336,8 @@ class Exchange:
         if self._sender:
             was_answered = status in ("ok", "abandoned") and not (self.stream and self.stream.was_rejected)
             yield from self._sender.note_outcome(was_answered=was_answered)
+        if self._progress.may_be_followed and reply.id and not self.finished:
+            yield from chains.link(self._progress.meter.caller, reply.id)
         if self._is_free:
             reply = Reply(Usage(reported_cost=Decimal(0)))
             yield from self._progress.meter.settle(FREE)

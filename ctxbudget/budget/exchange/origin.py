@@ -1,7 +1,7 @@
 """What can be told of the program behind a request, which may have been given no tags."""
 
 from ctxbudget.core.markers import own_words
-from ctxbudget.core.tree import fingerprint
+from ctxbudget.core.tree import fingerprint, without
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.agents import is_summary_prompt, session_in_body
 
@@ -20,6 +20,11 @@ def conversation_of(request: CountedRequest, scope: str, session: str) -> str | 
             break
         opening.append(message.identity)
     return fingerprint(b"".join(opening))[:_ID_BYTES].hex()
+
+
+def names_its_conversation(request: CountedRequest, session: str) -> bool:
+    """Whether `conversation_of` is of this conversation alone. Many may share an opening, or a key for the cache."""
+    return bool(session or session_in_body(without(request.body, "prompt_cache_key")))
 
 
 def has_summary_prompt(request: CountedRequest) -> bool:
