@@ -1,6 +1,7 @@
 """Caps on many calls, through wrapped clients and on each store."""
 
 import asyncio
+import contextlib
 import gc
 import hashlib
 import pickle
@@ -466,22 +467,25 @@ def test_replies_that_follow_each_other_are_one_conversation():
 
 
 def test_a_gateways_header_does_not_hide_the_api_key():
-    rig = Rig(CHAT, capped({"per": "key", "max_calls": 1}), default_headers={"x-api-key": "gateway"})
+    rig = Rig(CHAT, capped({"per": "key", "max_calls": 1}))
+    rig.client = rig.client.with_options(default_headers={"x-api-key": "gateway"})
     rig.send(CHAT.user("Hi"))
     assert [use.owner for use in rig.records[0].caps] == [{"key": hashlib.sha256(b"dummy").hexdigest()[:12]}]
 
 
 def test_the_warning_comes_before_a_large_worst_case_is_refused():
     enforcer, events = Enforcer(capped({"max_tokens": 2000}), on_call=lambda each: events.extend(each.events)), []
-    for _ in range(5):
-        enforcer.reconcile(enforcer.preflight(HELLO | {"max_tokens": 1500}), USAGE)
+    with contextlib.suppress(CapReached):
+        while True:
+            enforcer.reconcile(enforcer.preflight(HELLO | {"max_tokens": 1500}), USAGE)
     assert "cap_warning" in events
-    with pytest.raises(CapReached):
-        enforcer.preflight(HELLO | {"max_tokens": 1500})
+    assert enforcer.spend()[0].share < 0.3
 
 
 def test_a_call_that_can_cost_nothing_is_served_above_the_cap(store):
-    enforcer = Enforcer(capped({"max_cost": "0.01"}, models={"own": {"prices": {"prompt": 0, "completion": 0}}}), store=store)
+    enforcer = Enforcer(
+        capped({"max_cost": "0.01"}, models={"own": {"prices": {"prompt": 0, "completion": 0}}}), store=store
+    )
     call(enforcer, USAGE | {"completion_tokens": 10**5})
     assert calls_until_refused(enforcer) == 0
     assert enforcer.reconcile(enforcer.preflight(HELLO | {"model": "own"}), USAGE).cost == 0

@@ -15,6 +15,7 @@ from ctxbudget.budget.exchange.exchange import Exchange
 from ctxbudget.budget.overrides import overridden
 from ctxbudget.budget.store.entries import Store
 from ctxbudget.budget.store.opening import counters_of, open_store
+from ctxbudget.budget.summaries.model_summarizer import ModelSummarizer
 from ctxbudget.budget.summaries.transcript import Summarizer
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.by_tag import BudgetsByTag
@@ -157,7 +158,10 @@ class Enforcer:
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
         budget = plan.budget if plan else self._budget_of_call(progress.tags, destination)
         exchange = Exchange(budget, shared, destination, progress, plan)
-        return Driver(exchange, self.store, self.reservations, self.sinks, self.summarizer, pending)
+        summarizer = self.summarizer
+        if budget.caps and isinstance(summarizer, ModelSummarizer):
+            summarizer = summarizer.under_caps or summarizer
+        return Driver(exchange, self.store, self.reservations, self.sinks, summarizer, pending)
 
     def _budget_of_call(self, tags: Mapping[str, str], destination: Destination) -> Budget:
         """Of several credentials, it is the one that the budget names which selects its keys."""

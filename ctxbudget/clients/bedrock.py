@@ -14,6 +14,7 @@ from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
 from ctxbudget.core.tree import string, without
 from ctxbudget.formats.base import Route
+from ctxbudget.formats.rejections import HTTPStatusError
 
 SUMMARY_API = "bedrock.converse"
 _COUNT = "CountTokens"
@@ -49,13 +50,13 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
 
 
 def _reporting_retries(client: Any, driver: Driver) -> Callable[[str, JSON], Any]:
-    """`_make_api_call`, telling the driver when botocore sends a request again that got no answer."""
+    """`_make_api_call`, telling the driver when botocore sends a request again."""
 
     def needs_retry(
         _: Any, attempts: int, operation: Any, request: Any, response: Any = None, error: Any = None
     ) -> Any:
-        if (will := client._endpoint._needs_retry(attempts, operation, request, response, error)) and error:
-            driver.run(driver.exchange.retry(error))
+        if will := client._endpoint._needs_retry(attempts, operation, request, response, error):
+            driver.run(driver.exchange.retry(error or HTTPStatusError(response[0].status_code, b"")))
         return will
 
     endpoint = view(client._endpoint, _needs_retry=needs_retry)
@@ -86,6 +87,9 @@ def server_of(client: Any) -> Server:
     return Server.at(client.meta.endpoint_url, type(client).__name__)
 
 
-def create(client: Any, model: str, body: JSON) -> Any:
-    """Make one call in SUMMARY_API."""
+def create(client: Any, model: str, body: JSON, *, once: bool = False) -> Any:
+    """Make one call in SUMMARY_API. If only `once`, the SDK does not retry it."""
+    if once:
+        endpoint = view(client._endpoint, _needs_retry=lambda *_, **__: False)
+        client = view(client, _endpoint=property(lambda _: endpoint))
     return client.converse(**body)

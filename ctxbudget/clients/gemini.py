@@ -78,8 +78,6 @@ def _reporting_retries(api: Any, driver: Driver) -> Any:
 
     @contextlib.contextmanager
     def attempt() -> Iterator[None]:
-        if failures:
-            driver.run(driver.exchange.retry(failures.pop()))
         try:
             yield
         except Exception as error:
@@ -87,10 +85,14 @@ def _reporting_retries(api: Any, driver: Driver) -> Any:
             raise
 
     def once(_: Any, *arguments: Any, **keywords: Any) -> Any:
+        if failures:
+            driver.run(driver.exchange.retry(failures.pop()))
         with attempt():
             return api._request_once(*arguments, **keywords)
 
     async def async_once(_: Any, *arguments: Any, **keywords: Any) -> Any:
+        if failures:
+            await driver.arun(driver.exchange.retry(failures.pop()))
         with attempt():
             return await api._async_request_once(*arguments, **keywords)
 
@@ -168,11 +170,12 @@ def server_of(client: Any) -> Server:
     return Server.at(str(client._api_client._http_options.base_url), "Vertex" if client._api_client.vertexai else "")
 
 
-def create(client: Any, model: str, body: JSON) -> Any:
-    """Make one call in SUMMARY_API."""
+def create(client: Any, model: str, body: JSON, *, once: bool = False) -> Any:
+    """Make one call in SUMMARY_API. If only `once`, the SDK does not retry it."""
     config = {"systemInstruction": body["systemInstruction"], **body["generationConfig"]}
-    if terms := call_terms(body):
-        config["http_options"] = {"extra_body": terms}
+    options = {"extra_body": terms} if (terms := call_terms(body)) else {}
+    options |= {"retry_options": {"attempts": 1}} if once else {}
+    config |= {"http_options": options} if options else {}
     return client.models.generate_content(model=model, contents=body["contents"], config=config)
 
 

@@ -23,12 +23,13 @@ from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj
 from ctxbudget.formats import format_named, route_of
 from ctxbudget.formats.base import Route
+from ctxbudget.formats.rejections import HTTPStatusError
 
 _OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser"}
 _PER_REPLY_HEADERS = ("x-stainless-raw-response", "____stainless_override_cast_to", "accept", "idempotency-key")
 _CREDENTIALS = ("api_key", "auth_token", "aws_access_key")
 _sending: ContextVar[Driver | None] = ContextVar("ctxbudget_sending", default=None)
-"""The driver of the call that the SDK is sending, for the hook on its retries."""
+"""The driver of the call that the SDK is sending, for the hooks on its retries and its reply."""
 
 
 class Request:
@@ -95,15 +96,24 @@ class Request:
                 return await request.driver.arun(request.watch(result))
 
         def before_retry(self: Any, **keywords: Any) -> Any:
-            """The SDK calls it while it handles the error, unless the server answered."""
-            was_answered = keywords.get("response") is not None or keywords.get("reason") == "http"
-            if (driver := _sending.get()) and (error := sys.exception()) and not was_answered:
+            if (driver := _sending.get()) and (error := _error_before_retry(keywords)):
                 driver.run(driver.exchange.retry(error))
             return base._sleep_for_retry(self, **keywords)
 
+        async def async_before_retry(self: Any, **keywords: Any) -> Any:
+            if (driver := _sending.get()) and (error := _error_before_retry(keywords)):
+                await driver.arun(driver.exchange.retry(error))
+            return await base._sleep_for_retry(self, **keywords)
+
+        def process_response(self: Any, **keywords: Any) -> Any:
+            if driver := _sending.get():
+                driver.exchange.note_headers(keywords["response"].headers)
+            return base._process_response(self, **keywords)
+
         is_async = inspect.iscoroutinefunction(sdk.request) or sdk.__name__.startswith("Async")  # type: ignore[attr-defined]
-        members = {cls.method: async_hook if is_async else hook, ORIGINAL: lambda self: _copy_as(self, base)}
-        wrapped = _copy_as(client, subclass(base, _sleep_for_retry=before_retry, **members))
+        members: JSON = {cls.method: async_hook if is_async else hook, ORIGINAL: lambda self: _copy_as(self, base)}
+        members |= {"_sleep_for_retry": async_before_retry if is_async else before_retry}
+        wrapped = _copy_as(client, subclass(base, _process_response=process_response, **members))
         if type(wrapped.copy()) is not type(wrapped):
             raise moved(client, "its copies would not keep the budget")
         return wrapped
@@ -146,8 +156,6 @@ class Request:
                 return parse(reply)
 
             options.post_parser = noting
-        if not self.driver.exchange.has_caps:
-            return self.forward(options)
         with self._reporting_retries():
             result = self.forward(options)
         return self._awaited(result) if inspect.isawaitable(result) else result
@@ -184,6 +192,13 @@ class Request:
             options["security"] = security
         query = self.options.url.partition("?")[2]
         return client.post(f"{path}?{query}" if query else path, body=body, cast_to=object, options=options)
+
+
+def _error_before_retry(keywords: JSON) -> BaseException | None:
+    """The SDK waits for its retry while it handles the error, or else is given the server's answer."""
+    error = sys.exception()
+    response: Any = keywords.get("response") or getattr(error, "response", None)
+    return HTTPStatusError(response.status_code, b"") if getattr(response, "is_error", False) else error
 
 
 def _keys_of(client: Any, headers: JSON) -> tuple[str, ...]:

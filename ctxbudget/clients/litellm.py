@@ -17,7 +17,7 @@ from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
 from ctxbudget.clients.litellm_routing import dearest_other_model, possible_deployments
 from ctxbudget.clients.seam import ORIGINAL, view
-from ctxbudget.core.parts import JSON
+from ctxbudget.core.parts import JSON, Run
 from ctxbudget.core.tree import obj, plain, seq, string
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.call_terms import call_terms
@@ -113,7 +113,7 @@ def _begin(enforcer: Enforcer, target: Any, forward: Callable[..., Any], argumen
 
     def call() -> Job[Any]:
         dearer = dearest_other_model(budget, tightest, deployments)
-        reply = yield from driver.exchange.send(body, **({"fallbacks": dearer} if dearer else {}))
+        reply = yield from driver.exchange.send(body, **({"other_runs": tuple(map(Run, dearer))} if dearer else {}))
         is_cached_stream = getattr(reply, "custom_llm_provider", None) == "cached_response"
         if is_cached_stream or obj(getattr(reply, "_hidden_params", None)).get("cache_hit"):
             driver.exchange.answered_from_cache()

@@ -32,7 +32,7 @@ def possible_deployments(budget: Budget, target: Any, arguments: JSON) -> list[D
 
 
 def dearest_other_model(budget: Budget, chosen: Deployment, deployments: list[Deployment]) -> tuple[str, ...]:
-    """For `Settings.fallbacks`: the dearest model, if it is another and a limit on cost has to allow for it."""
+    """For `Settings.other_runs`: the dearest model, if it is another and a limit on cost has to allow for it."""
 
     def price(each: Deployment) -> Decimal:
         prices = price_list(each.model, budget)

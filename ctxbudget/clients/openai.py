@@ -36,6 +36,7 @@ def server_of(client: Any) -> Server:
     return Server.at(str(client.base_url), type(client).__name__)
 
 
-def create(client: Any, model: str, body: JSON) -> Any:
-    """Make one call in SUMMARY_API."""
+def create(client: Any, model: str, body: JSON, *, once: bool = False) -> Any:
+    """Make one call in SUMMARY_API. If only `once`, the SDK does not retry it."""
+    client = client.with_options(max_retries=0) if once else client
     return client.chat.completions.create(model=model, messages=body["messages"], extra_body=body)

@@ -18,5 +18,9 @@ def summarize_with(client: Any, model: str, *, window: int | None = None) -> Mod
         window: Its window, if it is not in the built-in table and is smaller than the budget's room.
     """
     seam, raw = seam_for(client), unwrapped(client)
-    send = functools.partial(seam.create, raw, model)
-    return ModelSummarizer(format_named(seam.SUMMARY_API), model, send, window, seam.server_of(raw))
+    usual, once = (
+        ModelSummarizer(format_named(seam.SUMMARY_API), model, send, window, seam.server_of(raw))
+        for send in (functools.partial(seam.create, raw, model, once=each) for each in (False, True))
+    )
+    usual.under_caps = once
+    return usual

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 _MOST_TOKENS = 10**10
 # JSON does not tell 8000.0 from 8000.
@@ -12,6 +12,17 @@ Tokens = Annotated[int, Field(strict=True, ge=0, le=_MOST_TOKENS), WHOLE]
 SomeTokens = Annotated[int, Field(strict=True, gt=0, le=_MOST_TOKENS), WHOLE]
 Share = Annotated[float, Field(strict=True, gt=0, le=1)]
 Dollars = Annotated[Decimal, Field(ge=0)]
+_DEAREST_TOKEN = Decimal("0.01")
+"""Dollars. It is over ten times the price of any model's token, and under that of any million."""
+
+
+def _per_token(price: Decimal) -> Decimal:
+    if price > _DEAREST_TOKEN:
+        raise ValueError(f"is in dollars per token. For ${price} per million tokens, write {price / 10**6:f}.")
+    return price
+
+
+PerToken = Annotated[Dollars, AfterValidator(_per_token)]
 
 
 def _tokens_or_share(value: Any) -> int | float:

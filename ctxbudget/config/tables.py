@@ -8,7 +8,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from ctxbudget.config.fields import Ceiling, Dollars, SomeTokens, Table, Tokens
+from ctxbudget.config.fields import Ceiling, Dollars, PerToken, SomeTokens, Table, Tokens
 
 
 class Ceilings(Table):
@@ -26,13 +26,13 @@ class Ceilings(Table):
 class Prices(Table):
     """Dollars per token, as routers publish them. Each beats the built-in price of the same thing."""
 
-    prompt: Dollars | None = None
-    completion: Dollars | None = None
-    input_cache_read: Dollars | None = None
-    input_cache_write: Dollars | None = None
-    input_cache_write_1h: Dollars | None = None
-    internal_reasoning: Dollars | None = None
-    audio: Dollars | None = None
+    prompt: PerToken | None = None
+    completion: PerToken | None = None
+    input_cache_read: PerToken | None = None
+    input_cache_write: PerToken | None = None
+    input_cache_write_1h: PerToken | None = None
+    internal_reasoning: PerToken | None = None
+    audio: PerToken | None = None
     """Per token of audio input."""
     web_search: Dollars | None = None
     """Per search."""

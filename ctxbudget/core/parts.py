@@ -4,7 +4,7 @@ Parts only point into the request, by path. Edits are made on the provider's own
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ctxbudget.core.server import UNNAMED, Server
 
@@ -146,6 +146,20 @@ class Content:
         )
 
 
+class Run(NamedTuple):
+    """One run of a model over a request's prompt.
+
+    Attributes:
+        model: "" is the request's own, or one that the server chooses.
+        max_output: None is the request's own.
+        added: Tokens that the server puts into its prompt.
+    """
+
+    model: str = ""
+    max_output: int | None = None
+    added: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     """Everything in a request besides its system prompt and messages.
@@ -174,7 +188,7 @@ class Settings:
         replies: How many are asked for.
         prediction: Text that the reply is expected to have. What of it goes unused is billed as output.
         modalities: Those besides text in which the model may reply, in lower case.
-        fallbacks: Models that may be run as well. "" is one that the server chooses.
+        other_runs: What may be run and billed as well: fallbacks, an advisor, the server's own compaction.
     """
 
     tools: Any = None
@@ -205,5 +219,5 @@ class Settings:
     replies: int = 1
     prediction: str = ""
     modalities: tuple[str, ...] = ()
-    fallbacks: tuple[str, ...] = ()
+    other_runs: tuple[Run, ...] = ()
     server: Server = UNNAMED

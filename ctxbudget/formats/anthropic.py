@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
 from ctxbudget.core.errors import BudgetExceeded
-from ctxbudget.core.parts import CITATIONS, FAILED, JSON, RUNNING, Content, Media, Part, Path, Settings, Tool
+from ctxbudget.core.parts import CITATIONS, FAILED, JSON, RUNNING, Content, Media, Part, Path, Run, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string, without
 from ctxbudget.formats.anthropic_repair import with_system_in_place
 from ctxbudget.formats.anthropic_sources import AnthropicSources
@@ -33,6 +33,8 @@ _COUNTED = {
 }  # fmt: skip
 _ON_VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens)([^/]+):(?:rawPredict|streamRawPredict)$")
 _ON_BEDROCK = re.compile(r"/model/([^/]*anthropic\.claude[^/]*)/invoke(?:-with-response-stream)?$")
+_LONGEST_ADVICE, _MOST_USES = 128_000, 1000
+"""An advisor with no maximum may write as much as any model. More uses than that would be refused all the same."""
 _STATES = {"running": RUNNING, "failed": FAILED}
 _INPUT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -181,7 +183,7 @@ class Anthropic(Format):
             asks_for_summary=bool(request.get("compaction")),
             resumes=bool(request.get("resumption") or request.get("fallback_credit_token")),
             variant=price_variant(request, "speed", "inference_geo"),
-            fallbacks=tuple(string(obj(each).get("model")) for each in seq(request.get("fallbacks"))),
+            other_runs=tuple(_other_runs(request, edits)),
         )
 
     def tools(self, definitions: Any) -> Iterator[Tool]:
@@ -272,6 +274,19 @@ class Anthropic(Format):
 
     def reply_items(self, reply: JSON) -> list[JSON]:
         return [{"role": "assistant", "content": seq(reply.get("content"))}]
+
+
+def _other_runs(request: JSON, edits: list[str]) -> Iterator[Run]:
+    """After each piece of advice the model reads its prompt again. With no `max_uses`, one use is reckoned with."""
+    for each in map(obj, seq(request.get("fallbacks"))):
+        yield Run(string(each.get("model")), number(each.get("max_tokens")) or None)
+    for tool in map(obj, seq(request.get("tools"))):
+        if "model" in tool and "input_schema" not in tool:
+            advice = number(tool.get("max_tokens")) or _LONGEST_ADVICE
+            uses = min(number(tool.get("max_uses")) or 1, _MOST_USES)
+            yield from (Run(string(tool["model"]), advice), Run(max_output=0, added=advice)) * uses
+    if any(edit.startswith("compact") for edit in edits):
+        yield Run()
 
 
 def _fetches(content: Any) -> bool:

@@ -29,9 +29,10 @@ def anthropic_reply(body: JSON) -> Reply:
             variant=usage.variant,
             iterations=billed,
             reported_cost=usage.reported_cost if billed else Decimal(0),
+            is_free=not billed,
         )
     elif _ended_in_free_refusal(body) and not usage.output:
-        usage = replace(usage, reported_cost=Decimal(0))
+        usage = replace(usage, reported_cost=Decimal(0), is_free=True)
     size: int | None = usage.prompt
     ran_tools = any(string(obj(block).get("type")).endswith("_tool_use") for block in seq(body.get("content")))
     if any(run.get("type") == "compaction" for run in runs):

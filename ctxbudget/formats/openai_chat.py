@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ctxbudget.core.parts import JSON, Content, Part, Path, Settings, Tool
+from ctxbudget.core.parts import JSON, Content, Part, Path, Run, Settings, Tool
 from ctxbudget.core.tree import as_text, number, obj, seq, string
 from ctxbudget.formats.base import Answer, StreamStage, lower_case, price_variant
 from ctxbudget.formats.gateway_signatures import signature_of, unsigning_patches
@@ -75,7 +75,7 @@ class OpenAIChat(OpenAIFormat):
             replies=max(number(request.get("n")), number(request.get("best_of")), 1),
             prediction=readable(obj(request.get("prediction")).get("content")),
             modalities=lower_case(request.get("modalities")),
-            fallbacks=tuple(filter(None, map(string, seq(request.get("models"))))),
+            other_runs=tuple(Run(name) for name in map(string, seq(request.get("models"))) if name),
         )
 
     def tools(self, definitions: Any) -> Iterator[Tool]:

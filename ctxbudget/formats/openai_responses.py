@@ -1,8 +1,9 @@
 """OpenAI Responses."""
 
+from dataclasses import replace
 from typing import Any
 
-from ctxbudget.core.parts import ALL_OR_TEXT, FAILED, JSON, Content, Media, Part, Path, Settings
+from ctxbudget.core.parts import ALL_OR_TEXT, FAILED, JSON, Content, Media, Part, Path, Run, Settings
 from ctxbudget.core.tree import as_text, at, number, obj, patched, seq, string, without
 from ctxbudget.formats.base import Answer, Route, Sourced, StreamStage, price_variant, with_signature_in_id
 from ctxbudget.formats.opaque import readable
@@ -27,6 +28,9 @@ _ASKED_OF_THE_SERVER = ("action", "queries", "code", "arguments")
 """Those that do, in a call that the server ran itself. The rest of it is its result."""
 _VIDEO_OUTPUT = "video_read_call_output"
 """It holds frames and audio, or else a string."""
+_PRO_MODE = (Run(max_output=0, added=2000),) * 3
+"""It bills further passes over the prompt, whose number is not published. One recording has 1,549 tokens of input for
+a prompt of 20, and no more output than the request's maximum."""
 _ON_A_NOTE = {"phase": "commentary", "status": "completed"}
 _JOINED_TO_LAST = "[Cut. What is left stands with the last command's output.]"
 
@@ -181,6 +185,10 @@ class OpenAIResponses(OpenAIFormat):
             # What `/responses/compact` puts before its summary is meant to be read, and is billed.
             restarts=bool(request.get("context_management")),
             variant=price_variant(request, "service_tier"),
+            other_runs=(
+                *(_PRO_MODE if obj(request.get("reasoning")).get("mode") == "pro" else ()),
+                *([Run()] if request.get("context_management") else ()),
+            ),
         )
 
     def with_max_output(self, request: JSON, tokens: int, name: str = "") -> JSON:
@@ -236,7 +244,12 @@ class OpenAIResponses(OpenAIFormat):
             for item in output
         )
         inflated = any(string(item.get("type")) not in _CLIENT_OUTPUT for item in output)
-        return openai_reply(body, "input_tokens", "output_tokens", searches=searches, inflated=inflated)
+        reply = openai_reply(body, "input_tokens", "output_tokens", searches=searches, inflated=inflated)
+        kinds = [string(item.get("type")).removesuffix("_call") for item in output]
+        ran = ("image_generation",) * kinds.count("image_generation")
+        ran += ("code_interpreter",) * ("code_interpreter" in kinds)  # It is billed by the container.
+        usage = reply.usage and replace(reply.usage, file_searches=kinds.count("file_search"), other_tools=ran)
+        return replace(reply, usage=usage)
 
     def fold(self, body: JSON, event: JSON) -> StreamStage:
         body.update(obj(event.get("response")))

@@ -55,6 +55,7 @@ def openai_reply(body: JSON, prompt_key: str, output_key: str, *, searches: int 
             web_searches=searches or number(obj(raw.get("server_tool_use")).get("web_search_requests")),
             variant=price_variant(body, "service_tier"),
             reported_cost=reported_cost(raw),
+            is_free=reported_cost(raw) == 0 and any(each.get("cache_hit") is True for each in (raw, body)),
         )
     size = None if inflated else prompt or None
     return Reply(usage, size, string(body.get("id")) or None, string(body.get("model")) or None)

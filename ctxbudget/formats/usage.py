@@ -1,8 +1,12 @@
 """What a provider says that a call used."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+_CACHE_STATUS = ("x-openrouter-cache-status", "cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status")
+_LITELLM_HIT = "x-litellm-cache-key"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +29,12 @@ class Usage:
         web_searches: Searches that the provider ran.
         variant: What selects another price list, such as `(("service_tier", "flex"),)`.
         iterations: Each model run behind the reply, as (model or None, usage). They are what is billed.
-        reported_cost: The dollars that the server itself says the call cost.
+        reported_cost: The dollars that the server itself says the call cost. Some say zero when they do not know.
+        is_free: It was not billed: a cache answered, or the provider declined it at no charge.
+        file_searches: Searches of stored files that the provider ran.
+        other_tools: Each use of a provider's tool whose bill the reply does not show, such as `image_generation`.
+        image_input: The part of `input` that was images, for a model that makes images.
+        characters, seconds: For a model that is billed by the text that it speaks, or the audio that it hears.
     """
 
     input: int = 0
@@ -44,6 +53,12 @@ class Usage:
     iterations: "tuple[tuple[str | None, Usage], ...]" = ()
     reported_cost: Decimal | None = None
     search_input: int = 0
+    is_free: bool = False
+    file_searches: int = 0
+    other_tools: tuple[str, ...] = ()
+    image_input: int = 0
+    characters: int = 0
+    seconds: int = 0
 
     @property
     def prompt(self) -> int:
@@ -76,3 +91,8 @@ class Reply:
     id: str | None = None
     model: str | None = None
     bills_thinking: bool = True
+
+
+def is_cache_hit(headers: Mapping[str, str]) -> bool:
+    """Whether a reply's headers say that a gateway gave it from its own cache, and so called no model."""
+    return bool(headers.get(_LITELLM_HIT)) or any("HIT" in headers.get(name, "").upper() for name in _CACHE_STATUS)

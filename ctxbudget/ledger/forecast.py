@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from ctxbudget.config.budget import Budget
+from ctxbudget.core.parts import Run
 from ctxbudget.core.server import UNNAMED, Server
 from ctxbudget.core.tree import obj, string
 from ctxbudget.ledger.prices import PriceList, Variant, price_list
@@ -42,7 +43,7 @@ class Terms:
         lifetimes: The lifetimes of the cache writes that it asks for.
         expected_output: The length of the conversation's last reply, or else `reserved_output`.
         expected_cached: The tokens that should be read from the cache.
-        variant, replies, modalities, fallbacks, server: As for `Settings`.
+        variant, replies, modalities, other_runs, server: As for `Settings`.
         predicted: The tokens of a predicted reply, which may be billed besides the real one.
         audio: The tokens of audio in the prompt, which may have a price of their own.
     """
@@ -54,14 +55,24 @@ class Terms:
     variant: Variant = ()
     replies: int = 1
     modalities: tuple[str, ...] = ()
-    fallbacks: tuple[str, ...] = ()
+    other_runs: tuple[Run, ...] = ()
     server: Server = UNNAMED
     predicted: int = 0
     audio: int = 0
 
+    @property
+    def runs(self) -> list[tuple[str, int, int]]:
+        """The model, the longest reply and the added prompt of the call's own run, and then of each other."""
+        runs = (Run(), *self.other_runs)
+        return [(model, self.max_output if most is None else most, added) for model, most, added in runs]
+
+    def most_tokens(self, prompt: int) -> int:
+        """The most that a call with a prompt of this size reads and writes."""
+        return sum(prompt + added + (output + self.predicted) * self.replies for _, output, added in self.runs)
+
     def quote(self, model: str, budget: Budget) -> "Quote | None":
         """These terms with prices, or None if that of a model that may run is not known."""
-        runs = [self._prices(name or model, budget) for name in (model, *self.fallbacks)]
+        runs = [self._prices(name or model, budget) for name, _, _ in self.runs]
         return Quote(self, tuple(filter(None, runs))) if all(runs) else None
 
     def _prices(self, model: str, budget: Budget) -> PriceList | None:
@@ -79,7 +90,7 @@ def lifetimes_of(cache_marks: Iterable[object]) -> frozenset[str]:
 
 @dataclass(frozen=True, slots=True)
 class Quote:
-    """A call's terms, and the prices of its model and then of each fallback. At worst, all of them run in full."""
+    """A call's terms, and the prices of each of their runs. At worst, all of them run in full."""
 
     terms: Terms
     runs: tuple[PriceList, ...]
@@ -103,8 +114,11 @@ class Quote:
 
     def _worst(self, prompt: int) -> tuple[Decimal, Decimal]:
         """The dollars per token of a prompt of this size, and those besides."""
-        rate = sum((self._input_rate(prices, prompt) for prices in self.runs), Decimal(0))
-        return rate, sum((self._rest(prices, prompt, self.terms.max_output) for prices in self.runs), Decimal(0))
+        rate = rest = Decimal(0)
+        for prices, (_, output, added) in zip(self.runs, self.terms.runs, strict=True):
+            rate += (own := self._input_rate(prices, prompt))
+            rest += own * added + self._rest(prices, prompt, output)
+        return rate, rest
 
     def worst(self, prompt: int) -> Decimal:
         """The most that a call with a prompt of this size costs."""

@@ -101,6 +101,8 @@ class ModelCall:
         if response.status >= _FIRST_FAILURE:
             async with response:
                 raise HTTPStatusError(response.status, error := await response.read(), (response, error))
+        if not is_ours:
+            self._exchange.note_headers(response.headers)
         return response
 
     async def _send(self, body: JSON) -> aiohttp.ClientResponse:

@@ -2,12 +2,13 @@
 
 import logging
 import os
+import time
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
 from ctxbudget.budget.caps.allowances import Allowance, Caller, allowances
-from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
+from ctxbudget.budget.caps.charges import FREE, Charge, Estimate, may_have_run
 from ctxbudget.budget.effects import Job, Reservation, Reserve, Settle
 from ctxbudget.budget.store.counters import Balance, Claim
 from ctxbudget.config.budget import Budget
@@ -40,6 +41,7 @@ class Meter:
     uses: tuple[CapUse, ...] = ()
     stop: CapReached | StoreUnavailable | None = None
     estimate: Estimate | None = None
+    _reserved_at: float = 0
     _open: list[_Open] = field(default_factory=list)  # `pop` is atomic, and a call can be ended from any thread.
 
     @property
@@ -83,6 +85,7 @@ class Meter:
         else:
             self._judge(budget, list(zip(limits, claims, before, strict=True)))
         self.estimate, self._open = estimate, [_Open(reservation, tuple(limits))]
+        self._reserved_at = time.monotonic()
 
     def settle(self, charge: Charge) -> Job[None]:
         """Put what a request did spend in the place of its reservation, unless that has been done."""
@@ -105,7 +108,11 @@ class Meter:
 
     def settle_failure(self, error: BaseException) -> Job[None]:
         """Settle a request that got an error in the place of a reply."""
-        yield from self.settle(self.estimate.failed(error) if self.estimate else FREE)
+        yield from self.settle(self.estimate.worst if self.estimate and self.is_charged_for(error) else FREE)
+
+    def is_charged_for(self, error: BaseException) -> bool:
+        """Whether the request for which it last reserved may be billed, though it ended in this error."""
+        return may_have_run(error, time.monotonic() - self._reserved_at)
 
     def refuse_unless_observing(self, budget: Budget, error: CapReached | StoreUnavailable) -> None:
         """Raise an error or, in `observe` mode, only note it."""

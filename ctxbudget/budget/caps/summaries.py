@@ -32,8 +32,9 @@ class SummaryPayer:
     def after(self, outcome: SummaryCall | Exception) -> Job[None]:
         estimate = self._meter.estimate
         if isinstance(outcome, Exception):
-            charge = estimate.failed(outcome) if estimate else FREE
-        elif estimate:
+            yield from self._meter.settle_failure(outcome)
+            return
+        if estimate:
             charge = estimate.billed(outcome.usage, outcome.cost)
         else:
             charge = Charge.of_usage(outcome.usage, outcome.cost) if outcome.usage else FREE

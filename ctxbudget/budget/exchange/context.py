@@ -61,6 +61,7 @@ class Progress:
     expectation: Expectation | None = None
     guessed_limit: LearnedLimit | None = None
     may_be_followed: bool = False
+    own_max_output: int | None = None
 
     @staticmethod
     def of(tags: dict[str, str], destination: "Destination") -> "Progress":

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -41,7 +41,8 @@ from ctxbudget.formats.opaque import unmarked_json
 from ctxbudget.formats.output_limit import name_in
 from ctxbudget.formats.rejections import TooLong, body_of
 from ctxbudget.formats.streams import ReplyStream, SdkEvents, has_text
-from ctxbudget.formats.usage import Reply, Usage
+from ctxbudget.formats.usage import Reply, Usage, is_cache_hit
+from ctxbudget.ledger.bills import unpriced_tools
 from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.ledger.line import Status
 from ctxbudget.ledger.plan import Plan
@@ -50,6 +51,8 @@ from ctxbudget.ledger.record import CallRecord
 
 logger = logging.getLogger("ctxbudget")
 
+_NEARLY_ALL = 0.99
+"""Of a reply's maximum. Some servers stop a few tokens short of it."""
 _END_OF_TEXT = 1
 """The tokens of output that a server may count for a reply with nothing in it."""
 
@@ -222,7 +225,7 @@ class Exchange:
 
     def retry(self, error: BaseException) -> Job[None]:
         """The SDK is about to send the request again by itself. If the first attempt may be billed, both count."""
-        if (estimate := self._progress.meter.estimate) and estimate.failed(error) != FREE:
+        if (estimate := self._progress.meter.estimate) and self._progress.meter.is_charged_for(error):
             self._progress.events.append("retry_charged")
             yield from self._progress.meter.settle_failure(error)
             yield from self._progress.meter.reserve(self._budget, estimate)
@@ -257,8 +260,13 @@ class Exchange:
         is_rejected = isinstance(rejection, TooLong) or calls_it_invalid(status_of(error), body_of(error))
         return bool(is_rejected and self.stream and self.stream.pause_at(body_of(error)))
 
+    def note_headers(self, headers: Mapping[str, str]) -> None:
+        """Take in those of the reply."""
+        if is_cache_hit(headers) and not self._is_free:
+            self.answered_from_cache()
+
     def answered_from_cache(self) -> None:
-        """The reply comes from the client's own cache. It reached no provider, whatever usage it repeats."""
+        """The reply comes from the client's or a gateway's cache. It reached no model, whatever usage it repeats."""
         self._is_free = True
         self._progress.events.append("answered_from_cache")
 
@@ -339,9 +347,10 @@ class Exchange:
         if self._progress.may_be_followed and reply.id and not self.finished:
             yield from chains.link(self._progress.meter.caller, reply.id)
         if self._is_free:
-            reply = Reply(Usage(reported_cost=Decimal(0)))
+            reply = Reply(Usage(reported_cost=Decimal(0), is_free=True))
             yield from self._progress.meter.settle(FREE)
         elif status == "ok" and not self.finished:
+            self._note_gaps(reply)
             yield from self._learn(reply)
         try:
             self._unrecorded.pop()
@@ -391,6 +400,19 @@ class Exchange:
         if stream.was_rejected:
             return FREE
         return estimate.cut_short(record.usage, stream.tokens_seen, record.seconds)
+
+    def _note_gaps(self, reply: Reply) -> None:
+        """Say if the cost leaves out a tool, or the reply stopped at a maximum that the caller never set."""
+        usage, events, most = reply.usage, self._progress.events, self._progress.own_max_output
+        if usage and not usage.reported_cost:
+            tools = unpriced_tools(usage, self._model, self._budget, self._server)
+            events += [f"tool_not_priced: {name}" for name in dict.fromkeys(tools)]
+        if usage and most and usage.output >= most * _NEARLY_ALL:
+            events.append("reply_cut_by_budget")
+            self._shared.failures.warn(
+                f"A reply from {self._model!r} was ended by the maximum of {most:,} tokens that a limit on spending "
+                "adds. Raise `reserved_output`, or set a maximum in the request."
+            )
 
     def _learn(self, reply: Reply) -> Job[None]:
         progress, expected = self._progress, self._progress.expectation

@@ -48,6 +48,8 @@ class Planning:
     ) -> None:
         self._original, self._request = request, prepared(request, budget)
         self._budget, self._shared, self._progress = budget, shared, progress
+        if (most := self._request.settings.max_output) and not request.settings.max_output:
+            progress.own_max_output = most * request.settings.replies
         if reason := why_recall_is_withheld(self._request, budget):
             progress.events.append(f"recall_not_offered: {reason}")
             shared.failures.warn(f"offer_recall: the tool is not offered, since {reason}.")

@@ -195,7 +195,7 @@ def _terms(request: CountedRequest, budget: Budget) -> Terms:
         variant=settings.variant,
         replies=settings.replies,
         modalities=settings.modalities,
-        fallbacks=settings.fallbacks,
+        other_runs=settings.other_runs,
         server=settings.server,
         predicted=request.counter.text(settings.prediction).upper if settings.prediction else 0,
         audio=request.conversation.size[AUDIO],

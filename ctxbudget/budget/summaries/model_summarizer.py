@@ -77,6 +77,9 @@ class ModelSummarizer:
         send: Makes a call with a body, and gives the reply or an awaitable of it.
         server: Where that call goes.
         limit_names: What has been learned of that server, if that is shared.
+
+    Attributes:
+        under_caps: The same with no retries by its SDK, which caps would not see.
     """
 
     def __init__(
@@ -90,6 +93,7 @@ class ModelSummarizer:
     ) -> None:
         self._fmt, self._send, self._server = fmt, send, server
         self._limit_names = limit_names or OutputLimitNames()
+        self.under_caps: ModelSummarizer | None = None
         self.model = SummaryModel(model, window or known_limits(model).longest_prompt, server)
 
     def __call__(self, transcript: str) -> Summary | Awaitable[Summary]:
