@@ -11,7 +11,7 @@ from ctxbudget.budget.caps import standing
 from ctxbudget.budget.caps.reservations import Reservations
 from ctxbudget.budget.exchange.context import Destination, Progress, Shared
 from ctxbudget.budget.exchange.driver import Driver
-from ctxbudget.budget.exchange.exchange import Exchange
+from ctxbudget.budget.exchange.other_calls import exchange_for
 from ctxbudget.budget.overrides import overridden
 from ctxbudget.budget.store.entries import Store
 from ctxbudget.budget.store.opening import counters_of, open_store
@@ -151,13 +151,19 @@ class Enforcer:
         strict._shared = replace(self._shared, resends=False, on_summary_error=on_summary_error)
         return strict
 
+    def has_a_say_in(self, destination: Destination) -> bool:
+        """Whether a call that is made here and now has to `begin`. Any other goes out untouched."""
+        other = destination.route.other
+        return not other or other.kind == "batch" or bool(self._budget_of_call(current_tags(), destination).caps)
+
     def begin(self, destination: Destination, plan: Plan | None = None) -> Driver:
         """A driver with a new `Exchange`, or with one that takes up a plan. It is how clients make a call."""
-        pending = note_new_call()
+        is_a_fetch = destination.route.other and destination.route.other.kind == "fetch"
+        pending = None if is_a_fetch else note_new_call()
         progress = (plan and plan.progress) or Progress.of(self.tags | current_tags(), destination)
         shared = replace(self._shared, keeps_records=True) if self.sinks.active else self._shared
         budget = plan.budget if plan else self._budget_of_call(progress.tags, destination)
-        exchange = Exchange(budget, shared, destination, progress, plan)
+        exchange = exchange_for(destination.route)(budget, shared, destination, progress, plan)
         summarizer = self.summarizer
         if budget.caps and isinstance(summarizer, ModelSummarizer):
             summarizer = summarizer.under_caps or summarizer

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import quote
 
 from ctxbudget.budget.caps.allowances import key_fingerprints
 from ctxbudget.budget.enforcer import Enforcer
@@ -12,9 +13,10 @@ from ctxbudget.clients.seam import ORIGINAL, require_method, view
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
-from ctxbudget.core.tree import string, without
+from ctxbudget.core.tree import obj, parsed, string, without
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.rejections import HTTPStatusError
+from ctxbudget.formats.unbudgeted import other_route
 
 SUMMARY_API = "bedrock.converse"
 _COUNT = "CountTokens"
@@ -28,16 +30,18 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
     forward = client._make_api_call
 
     def make_api_call(_: Any, operation_name: str, api_params: JSON) -> Any:
-        if operation_name not in ("Converse", "ConverseStream"):
+        if (route := _route(client, operation_name, api_params)) is None:
             return forward(operation_name, api_params)
-        route = Route(
-            SUMMARY_API, string(api_params.get("modelId")), _COUNT if hasattr(client, "count_tokens") else None
-        )
         # The attribute of credentials that refresh themselves is read as it stands, since asking may fetch new ones.
         credentials = getattr(client._get_credentials(), "__dict__", {})
         keys = key_fingerprints(credentials.get("access_key") or credentials.get("_access_key"))
-        driver = enforcer.begin(Destination(route, client.meta.endpoint_url, client=type(client).__name__, keys=keys))
+        destination = Destination(route, client.meta.endpoint_url, client=type(client).__name__, keys=keys)
+        if not enforcer.has_a_say_in(destination):
+            return forward(operation_name, api_params)
+        driver = enforcer.begin(destination)
         send = _reporting_retries(client, driver) if driver.exchange.has_caps else forward
+        if route.other:
+            return _other_call(driver, lambda _: send(operation_name, api_params), api_params.get("body"))
         driver.send, driver.count = lambda body: send(operation_name, body), forward
         driver.ask = lambda _, body: send("Converse", body)
         response = driver.run(driver.exchange.send(api_params))
@@ -47,6 +51,24 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
         return response
 
     return view(client, _make_api_call=make_api_call, **{ORIGINAL: lambda _: client})
+
+
+def _route(client: Any, operation_name: str, api_params: JSON) -> Route | None:
+    """What an operation is, or None if it is free."""
+    model = string(api_params.get("modelId"))
+    if operation_name in ("Converse", "ConverseStream"):
+        return Route(SUMMARY_API, model, _COUNT if hasattr(client, "count_tokens") else None)
+    http = client.meta.service_model.operation_model(operation_name).http
+    return other_route(http["method"], http["requestUri"].replace("{modelId}", quote(model, safe="")))
+
+
+def _other_call(driver: Driver, send: Callable[[JSON], Any], body: Any) -> Any:
+    """The body of the reply is the caller's to read, and a header has its usage."""
+    driver.send = send
+    response = driver.run(driver.exchange.send(parsed(body) if isinstance(body, str | bytes) else {}))
+    tokens = obj(obj(response.get("ResponseMetadata")).get("HTTPHeaders")).get("x-amzn-bedrock-input-token-count")
+    driver.run(driver.exchange.succeed({"usage": {"input_tokens": tokens}}))
+    return response
 
 
 def _reporting_retries(client: Any, driver: Driver) -> Callable[[str, JSON], Any]:

@@ -19,23 +19,38 @@ from ctxbudget.clients.seam import ENFORCER, ORIGINAL, moved, require_method, su
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.server import Server
-from ctxbudget.core.tree import parsed
+from ctxbudget.core.tree import obj, parsed
 from ctxbudget.formats import format_named
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.call_terms import call_terms
+from ctxbudget.formats.unbudgeted import other_route
 
 SUMMARY_API = "gemini.generate"
 _METHODS = ("request", "request_streamed", "async_request", "async_request_streamed")
 
 
-def _route(path: str) -> Route | None:
-    return format_named("gemini.generate").route(path.partition("?")[0])
+def _destination(enforcer: Enforcer, api: Any, http_method: str, path: str, options: Any) -> Destination | None:
+    """That of a call, or None if it goes out untouched."""
+    route = format_named(SUMMARY_API).route(path.partition("?")[0]) or other_route(http_method, path)
+    if route is None:
+        return None
+    found = _destination_of(api, route, obj(options).get("headers") or getattr(options, "headers", None) or {})
+    return found if enforcer.has_a_say_in(found) else None
 
 
-def _begin(enforcer: Enforcer, api: Any, method: str, path: str, body: JSON, options: Any) -> tuple[Driver, Job[Any]]:
+def _destination_of(api: Any, route: Route, headers: JSON) -> Destination:
+    keys = api_keys(headers, {"x-goog-api-key": api.api_key})
+    return Destination(route, str(api._http_options.base_url), client="Vertex" if api.vertexai else "", keys=keys)
+
+
+def _begin(
+    enforcer: Enforcer, api: Any, method: str, destination: Destination, arguments: tuple[str, str, JSON, Any]
+) -> tuple[Driver, Job[Any]]:
     """The driver of one call of a method of the API client, and the job that sends it."""
     from google.genai import _common, types
 
+    http_method, path, body, options = arguments
+    hidden = {key: value for key, value in body.items() if key.startswith("_")} if destination.route.other else {}
     plain_method = method.removesuffix("_streamed")
     options = types.HttpOptions.model_validate(options or {})
     body = {key: value for key, value in body.items() if not key.startswith("_")}
@@ -54,20 +69,11 @@ def _begin(enforcer: Enforcer, api: Any, method: str, path: str, body: JSON, opt
         own = format_named(SUMMARY_API).path_for(path.partition("?")[0], model, is_same=False)
         return _json_of(getattr(paying, plain_method)("post", own, asked, options))
 
-    route = _route(path)
-    assert route
-    driver = enforcer.begin(
-        Destination(
-            route,
-            str(api._http_options.base_url),
-            client="Vertex" if api.vertexai else "",
-            keys=api_keys(options.headers or {}, {"x-goog-api-key": api.api_key}),
-        )
-    )
+    driver = enforcer.begin(destination)
     paying = _reporting_retries(api, driver) if driver.exchange.has_caps else api
     forward = getattr(paying, method)
     forward = functools.partial(_begun, forward) if method == "request_streamed" else forward
-    driver.send, driver.count = lambda sent: forward("post", path, sent, options), count
+    driver.send, driver.count = lambda sent: forward(http_method, path, hidden | sent, options), count
     driver.ask = ask
     return driver, driver.exchange.send(body)
 
@@ -114,6 +120,11 @@ def _begun(request_streamed: Callable[..., Iterator[Any]], *arguments: Any) -> I
     return itertools.chain(list(itertools.islice(chunks, 1)), chunks)
 
 
+def _reply_in(response: Any, destination: Destination) -> Any:
+    """Vectors and pictures are not parsed a second time."""
+    return response.body if destination.route.other else parsed(response.body)
+
+
 def _source_of(chunks: Any) -> Source:
     return Source(chunks, decode=lambda chunk: parsed(chunk.body))
 
@@ -126,37 +137,43 @@ async def _followed(driver: Driver, chunks: AsyncIterator[Any]) -> AsyncIterator
 
 def _hooked(api: Any, enforcer: Enforcer) -> Any:
     def request(self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None) -> Any:
-        if not _route(path):
+        if not (destination := _destination(enforcer, api, http_method, path, http_options)):
             return api.request(http_method, path, request_dict, http_options)
-        driver, send = _begin(enforcer, api, "request", path, request_dict, http_options)
+        driver, send = _begin(enforcer, api, "request", destination, (http_method, path, request_dict, http_options))
         response = driver.run(send)
-        driver.run(driver.exchange.succeed(parsed(response.body)))
+        driver.run(driver.exchange.succeed(_reply_in(response, destination)))
         return response
 
     async def async_request(
         self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None
     ) -> Any:
-        if not _route(path):
+        if not (destination := _destination(enforcer, api, http_method, path, http_options)):
             return await api.async_request(http_method, path, request_dict, http_options)
-        driver, send = _begin(enforcer, api, "async_request", path, request_dict, http_options)
+        driver, send = _begin(
+            enforcer, api, "async_request", destination, (http_method, path, request_dict, http_options)
+        )
         response = await driver.arun(send, plans=True)
-        await driver.arun(driver.exchange.succeed(parsed(response.body)))
+        await driver.arun(driver.exchange.succeed(_reply_in(response, destination)))
         return response
 
     def request_streamed(self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None) -> Any:
-        if not _route(path):
+        if not (destination := _destination(enforcer, api, http_method, path, http_options)):
             yield from api.request_streamed(http_method, path, request_dict, http_options)
             return
-        driver, send = _begin(enforcer, api, "request_streamed", path, request_dict, http_options)
+        driver, send = _begin(
+            enforcer, api, "request_streamed", destination, (http_method, path, request_dict, http_options)
+        )
         with driver.recording_errors():
             yield from Follower(driver, driver.run(send), _source_of)
 
     async def async_request_streamed(
         self: Any, http_method: str, path: str, request_dict: JSON, http_options: Any = None
     ) -> Any:
-        if not _route(path):
+        if not (destination := _destination(enforcer, api, http_method, path, http_options)):
             return await api.async_request_streamed(http_method, path, request_dict, http_options)
-        driver, send = _begin(enforcer, api, "async_request_streamed", path, request_dict, http_options)
+        driver, send = _begin(
+            enforcer, api, "async_request_streamed", destination, (http_method, path, request_dict, http_options)
+        )
         chunks = _followed(driver, await driver.arun(send, plans=True))
         abandon_with(chunks, driver)
         return chunks

@@ -14,21 +14,33 @@ from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.clients.seam import view
 from ctxbudget.clients.streams import watch
+from ctxbudget.clients.unread import refuse_marked_batch
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import parsed
 from ctxbudget.formats import format_named
-from ctxbudget.formats.base import Route
 from ctxbudget.formats.rejections import HTTPStatusError
+from ctxbudget.formats.unbudgeted import is_upload, other_route
 
 _API = "gemini.interactions"
 
 
-def _body_of(request: Any) -> JSON | None:
-    """The body of a request that runs a model. Hosted agents manage their own context."""
-    if request.method != "POST" or not format_named(_API).route(request.url.path):
+def _destination(enforcer: Enforcer, request: Any) -> tuple[Destination, JSON] | None:
+    """That of a request with its body, or None if it goes out untouched. Hosted agents manage their own context."""
+    path, content = request.url.path, getattr(request, "_content", b"")  # A stream is left unread.
+    if is_upload(path):
+        refuse_marked_batch(content)
         return None
-    body = parsed(request.content)
-    return body if body.get("model") else None
+    route = format_named(_API).route(path) if request.method == "POST" else None
+    if not (route and (body := parsed(content)).get("model")):
+        route, body = other_route(request.method, path), {}
+    if route is None:
+        return None
+    destination = Destination(route, request.url.host, keys=key_fingerprints(request.headers.get("x-goog-api-key")))
+    return (destination, body) if enforcer.has_a_say_in(destination) else None
+
+
+def _is_streamed(request: Any, body: JSON) -> bool:
+    return bool(body.get("stream")) or request.url.params.get("stream") == "true"
 
 
 def _with_body(request: Any, original: JSON, body: JSON) -> Any:
@@ -55,17 +67,19 @@ def _json_of(response: Any) -> JSON:
     return parsed(response.content)
 
 
-def _begin(enforcer: Enforcer, request: Any, forward: Callable[[JSON], Any], ask: Callable[[str, JSON], Any]) -> Driver:
-    keys = key_fingerprints(request.headers.get("x-goog-api-key"))
-    driver = enforcer.begin(Destination(Route(_API), request.url.host, keys=keys))
+def _begin(
+    enforcer: Enforcer, destination: Destination, forward: Callable[[JSON], Any], ask: Callable[[str, JSON], Any]
+) -> Driver:
+    driver = enforcer.begin(destination)
     driver.send, driver.ask = forward, ask
     return driver
 
 
 def _guarded(http: Any, enforcer: Enforcer) -> Any:
     def send(self: Any, request: Any, **keywords: Any) -> Any:
-        if (body := _body_of(request)) is None:
+        if (found := _destination(enforcer, request)) is None:
             return http.send(request, **keywords)
+        destination, body = found
 
         def forward(sent: JSON) -> Any:
             response = http.send(_with_body(request, body, sent), **keywords)
@@ -73,9 +87,11 @@ def _guarded(http: Any, enforcer: Enforcer) -> Any:
                 raise HTTPStatusError(response.status_code, response.read(), response)
             return response
 
-        driver = _begin(enforcer, request, forward, lambda _, asked: _json_of(http.send(_unstreamed(request, asked))))
+        driver = _begin(
+            enforcer, destination, forward, lambda _, asked: _json_of(http.send(_unstreamed(request, asked)))
+        )
         try:
-            return driver.run(watch(driver, driver.run(driver.exchange.send(body)), stream=bool(body.get("stream"))))
+            return driver.run(watch(driver, driver.run(driver.exchange.send(body)), stream=_is_streamed(request, body)))
         except HTTPStatusError as error:
             return error.response  # The SDK raises its own error for it.
 
@@ -84,8 +100,9 @@ def _guarded(http: Any, enforcer: Enforcer) -> Any:
 
 def _guarded_async(http: Any, enforcer: Enforcer) -> Any:
     async def send(self: Any, request: Any, **keywords: Any) -> Any:
-        if (body := _body_of(request)) is None:
+        if (found := _destination(enforcer, request)) is None:
             return await http.send(request, **keywords)
+        destination, body = found
 
         async def forward(sent: JSON) -> Any:
             response = await http.send(_with_body(request, body, sent), **keywords)
@@ -96,12 +113,12 @@ def _guarded_async(http: Any, enforcer: Enforcer) -> Any:
         async def ask(_: str, asked: JSON) -> JSON:
             return _json_of(await http.send(_unstreamed(request, asked)))
 
-        driver = _begin(enforcer, request, forward, ask)
+        driver = _begin(enforcer, destination, forward, ask)
         try:
             response = await driver.arun(driver.exchange.send(body), plans=True)
         except HTTPStatusError as error:
             return error.response
-        return await driver.arun(watch(driver, response, stream=bool(body.get("stream"))))
+        return await driver.arun(watch(driver, response, stream=_is_streamed(request, body)))
 
     return view(http, send=send)
 

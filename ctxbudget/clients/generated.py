@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from ctxbudget.budget.caps.allowances import api_keys, key_fingerprints
 from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT, Job
@@ -19,13 +20,15 @@ from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass, unwrapped
 from ctxbudget.clients.streams import watch
+from ctxbudget.clients.unread import files_in, refuse_marked_batch, size_of
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import obj
 from ctxbudget.formats import format_named, route_of
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.rejections import HTTPStatusError
+from ctxbudget.formats.unbudgeted import is_upload, other_route
 
-_OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser"}
+_OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser", "files"}
 _PER_REPLY_HEADERS = ("x-stainless-raw-response", "____stainless_override_cast_to", "accept", "idempotency-key")
 _CREDENTIALS = ("api_key", "auth_token", "aws_access_key")
 _sending: ContextVar[Driver | None] = ContextVar("ctxbudget_sending", default=None)
@@ -49,14 +52,13 @@ class Request:
         client: Any,
         forward: Callable[[Any], Any],
         options: Any,
-        route: Route,
+        destination: Destination,
         *,
         stream: bool,
     ) -> None:
         self.client, self.forward, self.options, self.stream = client, forward, options, stream
         self.body = self.merged_body()
-        keys = _keys_of(client, options.headers or {})
-        self.driver = enforcer.begin(Destination(route, str(client.base_url), client=type(client).__name__, keys=keys))
+        self.driver, self._is_other = enforcer.begin(destination), destination.route.other is not None
         self.driver.send, self.driver.count, self.driver.ask = self._send, self._count, self._ask
         self._parsed: list[Any] = []
 
@@ -77,10 +79,11 @@ class Request:
             def forward(sent: Any) -> Any:
                 return getattr(base, cls.method)(self, cast_to, sent, **keywords)
 
-            route = route_of(options.url.partition("?")[0]) if options.method.lower() == "post" else None
-            if not route or route.api not in cls.apis or not isinstance(options.json_data or options.extra_json, dict):
+            if (route := cls.route_for(options)) is None:
                 return None
-            return cls(enforcer, self, forward, options, route, stream=bool(keywords.get("stream")))
+            if not enforcer.has_a_say_in(destination := destination_of(self, route, options.headers or {})):
+                return None
+            return cls(enforcer, self, forward, options, destination, stream=bool(keywords.get("stream")))
 
         def hook(self: Any, cast_to: Any, options: Any, **keywords: Any) -> Any:
             if (request := intercepted(self, cast_to, options, keywords)) is None:
@@ -118,6 +121,17 @@ class Request:
             raise moved(client, "its copies would not keep the budget")
         return wrapped
 
+    @classmethod
+    def route_for(cls, options: Any) -> Route | None:
+        """What a request is, or None if it is free. An upload that must not go out is refused here."""
+        path = urlsplit(options.url).path
+        route = route_of(path) if options.method.lower() == "post" else None
+        if route and route.api in cls.apis and isinstance(options.json_data or options.extra_json, dict):
+            return route
+        for file in files_in(options.files) if is_upload(path) else ():
+            refuse_marked_batch(file)
+        return other_route(options.method, path)
+
     def outcome(self) -> contextlib.AbstractContextManager[Any]:
         """What stands around the call, to turn our errors into the SDK's."""
         return contextlib.nullcontext()
@@ -125,8 +139,9 @@ class Request:
     def send(self) -> Job[Any]:
         """Make the call, and give what the SDK returned."""
         exchange = self.driver.exchange
+        facts = {"file_bytes": sum(map(size_of, files_in(self.options.files)))} if self._is_other else self.facts()
         try:
-            return (yield from exchange.send(self.body, **self.facts()))
+            return (yield from exchange.send(self.body, **facts))
         except Exception:
             if self._parsed:  # `parse()` raised over a reply that was billed.
                 yield from exchange.succeed(self._parsed[0])
@@ -147,7 +162,8 @@ class Request:
     def _send(self, body: JSON) -> Any:
         """Hand the SDK this body in place of the caller's."""
         options = copy.copy(self.options)
-        options.json_data, options.extra_json = body, None
+        if not self._is_other or body != self.body:
+            options.json_data, options.extra_json = body, None
         if callable(parse := options.post_parser) and not self.stream:
             kept = self._parsed
 
@@ -201,10 +217,11 @@ def _error_before_retry(keywords: JSON) -> BaseException | None:
     return HTTPStatusError(response.status_code, b"") if getattr(response, "is_error", False) else error
 
 
-def _keys_of(client: Any, headers: JSON) -> tuple[str, ...]:
-    """A client for a cloud may add its credential only as it sends."""
+def destination_of(client: Any, route: Route, headers: JSON) -> Destination:
+    """That of a client's call with these headers. A client for a cloud may add its credential only as it sends."""
     credentials = (getattr(client, name, None) for name in _CREDENTIALS)
-    return api_keys({**client._custom_headers, **headers}, client.auth_headers) or key_fingerprints(*credentials)
+    keys = api_keys({**client._custom_headers, **headers}, client.auth_headers) or key_fingerprints(*credentials)
+    return Destination(route, str(client.base_url), client=type(client).__name__, keys=keys)
 
 
 def _copy_as(client: Any, kind: type) -> Any:

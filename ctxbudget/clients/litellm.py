@@ -15,8 +15,9 @@ from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
+from ctxbudget.clients.litellm_other_calls import guarded
 from ctxbudget.clients.litellm_routing import dearest_other_model, possible_deployments
-from ctxbudget.clients.seam import ORIGINAL, view
+from ctxbudget.clients.seam import ENFORCER, ORIGINAL, view
 from ctxbudget.core.parts import JSON, Run
 from ctxbudget.core.tree import obj, plain, seq, string
 from ctxbudget.formats.base import Route
@@ -46,7 +47,7 @@ class _StandIn:
     """Passes every other name on to the module or the router, neither of which can be subclassed."""
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(getattr(type(self), ORIGINAL)(self), name)
+        return guarded(getattr(type(self), ORIGINAL)(self), name, getattr(type(self), ENFORCER))
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(getattr(type(self), ORIGINAL)(self), name, value)
@@ -63,7 +64,7 @@ def wrap(target: Any, enforcer: Enforcer) -> Any:
         driver, job = _begin(enforcer, target, target.acompletion, _by_name(target.acompletion, values, keywords))
         return await driver.arun(job, plans=True)
 
-    members = {"completion": completion, "acompletion": acompletion, ORIGINAL: lambda _: target}
+    members = {"completion": completion, "acompletion": acompletion, ORIGINAL: lambda _: target, ENFORCER: enforcer}
     return type(type(target).__name__, (_StandIn,), members)()
 
 

@@ -90,6 +90,8 @@ def http_response(result: Any) -> Any:
 def watch(driver: Driver, result: Any, *, stream: bool) -> Job[Any]:
     """Record the call now or, if its reply is still to be read, when that has been. Gives `result` back."""
     response = http_response(result)
+    if driver.exchange.finished:
+        return result
     if response is None:
         yield from driver.exchange.succeed(result)
     elif not stream and response.is_closed:

@@ -74,7 +74,7 @@ class Budget(Table):
     fail_open: StrictBool = False
     """Let calls through while the store is down, so that their caps cannot be checked."""
     pass_unbudgeted: StrictBool = False
-    """At the proxy, let model calls through that it cannot read, though no cap counts them."""
+    """Let calls through that no cap can count, such as batches and websockets. Each is recorded."""
     max_repeats: Annotated[SomeTokens, Field(ge=2)] | None = None
     """Refuse a conversation whose newest steps made the same call, with the same result, this many times."""
     stay_under_price_cliff: StrictBool = False

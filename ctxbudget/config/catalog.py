@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 _HOSTS = {"azure": "azure", "bedrock": "aws", "vertex": "google"}
 _ONLY_FROM_ITS_MAKER = re.compile(r"claude|gemini|grok|(chat)?gpt-(?!oss)|o\d|codex|computer-use")
 """Nobody else can run these, so any server that offers one passes the call on, at the maker's price."""
+_OPENAIS_OTHERS = re.compile(r"text-embedding-(3|ada)|tts-1|whisper-1$")
+"""The same holds for these, whose names the catalog does not trace to their maker."""
 _TAG = re.compile(r":(?!\d+$)")
 """As in `deepseek-r1:7b`, which names a local build. A bare number is a Bedrock version."""
 
@@ -48,6 +50,8 @@ def listing(model: str, server: Server) -> "ModelInfo | None":
         return _find(":".join(model.split(":")[:2]), "openai")
     if host and (found := _find(model, host)):
         return found
+    if _OPENAIS_OTHERS.match(base):
+        return _find(base, "openai")
     if (host or not _TAG.search(model)) and (_ONLY_FROM_ITS_MAKER.match(base) or not server.url):
         return _find(model, None) or _find(base, None)
     return None

@@ -34,6 +34,20 @@ Sourced = tuple[int | None, JSON]
 """An item to send, with its index in the original request if it has one."""
 
 
+OtherKind = Literal["embeddings", "images", "speech", "transcription", "batch", "fetch", "unknown"]
+
+
+class OtherCall(NamedTuple):
+    """A request with no context to budget, or in no format of ours. A `fetch` gets a reply that the server holds.
+
+    Attributes:
+        name: For messages. It is a word of the API's, and holds no id or key.
+    """
+
+    kind: OtherKind
+    name: str
+
+
 class Route(NamedTuple):
     """What the path of a call says.
 
@@ -42,6 +56,7 @@ class Route(NamedTuple):
         count_path: Where the same server counts such a request, if it does.
         asks_for_summary: As for `Settings`.
         platform: The cloud that has such paths, whatever the server's address.
+        other: What it is, if it is no conversation.
     """
 
     api: str
@@ -49,6 +64,7 @@ class Route(NamedTuple):
     count_path: str | None = None
     asks_for_summary: bool = False
     platform: Platform = ""
+    other: OtherCall | None = None
 
 
 class Answer(NamedTuple):

@@ -1,43 +1,62 @@
-"""Recognise a call that runs a model in none of our formats, so that it does not pass without a word."""
+"""Sort the requests that are in none of our formats. Only what is known to cost nothing is taken to be free."""
 
 import re
-from typing import NamedTuple
+from urllib.parse import unquote
 
+from ctxbudget.formats.base import OtherCall, OtherKind, Route
+
+_ID = r"(?:/(?!runs$)[^/:]+)?"
+_UPLOADS = re.compile(rf"/(?:files|uploads{_ID}(?:/parts|/complete)?)$|^/upload/")
+_FREE = re.compile(
+    r"[/:](?:count.?tokens(?::rawPredict)?|computeTokens|input_tokens|(?:de)?tokenize|apply-template|cancel|archive"
+    r"|moderations|fetchPredictOperation|api/show)$|/files:register$"
+    rf"|/(?:conversations{_ID}(?:/items)?|threads{_ID}(?:/messages{_ID})?|assistants{_ID}|skills{_ID}(?:/versions)?"
+    rf"|vector_stores{_ID}(?:/files{_ID}|/file_batches|/search)?)$|^(?:/v\d+)?/organizations?/",
+    re.IGNORECASE,
+)
+"""Posts that count, cancel, moderate, or keep and look up the caller's own data."""
+_ONLY_READ_OR_DELETE = ("GET", "HEAD", "OPTIONS", "DELETE")
+_HELD_REPLY = re.compile(r"/(responses|interactions)/(?!compact$|input_tokens$)[^/:]+([/:]cancel)?$")
+_APIS_OF_HELD_REPLIES = {"responses": "openai.responses", "interactions": "gemini.interactions"}
+_KINDS: dict[OtherKind, str] = {
+    "embeddings": r"/(?:embed(?:dings?)?|rerank)$|:(?:batch)?embedContents?$"
+    r"|(?:embed|rerank)[^/]*(?:/invoke|:predict)$",
+    "images": r"/images/(?:generations|edits|variations)$",
+    "speech": r"/audio/speech$",
+    "transcription": r"/audio/(?:transcriptions|translations)$",
+    "batch": r"/batches$|:batchGenerateContent$",
+}
 _WRITES = re.compile(
     r"/(?:(?:chat/+)?completions?|complete|responses|v1/+messages|infill|generate(?:_stream)?|(?:api|v\d)/chat"
-    r"|invoke[a-z-]*|converse[a-z-]*|batches|runs|submit_tool_outputs|(?:images|audio)/[a-z]+|videos)$|:[a-z]*(?:predict|generate)[a-z]*$",
+    r"|invoke[a-z-]*|converse[a-z-]*|runs|submit_tool_outputs|videos)$|:[a-z]*(?:predict|generate)[a-z]*$",
     re.IGNORECASE,
 )
-_ONLY_READS = re.compile(
-    r"/(?:embed(?:dings?)?|rerank|moderations)$|:[a-z]*embedContents?$|(?:embed|rerank)[^/]*(?:/invoke|:predict)$",
-    re.IGNORECASE,
-)
-_RUNS_NO_MODEL = re.compile(
-    r"[/:](?:count.?tokens(?::rawPredict)?|input_tokens|tokenize|apply-template|cachedContents|threads|conversations|files)$",
-    re.IGNORECASE,
-)
+_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?:/|:[A-Za-z]+$)")
 _HAS_A_PROMPT = re.compile(rb'\s*\{.*?"(?:messages|contents|prompt)"\s*:', re.DOTALL)
 BYTES_LOOKED_AT = 1 << 16
+WEBSOCKET = Route("", other=OtherCall("unknown", "a websocket"))
 
 
-class Unbudgeted(NamedTuple):
-    """Such a call.
-
-    Attributes:
-        route: The end of its path. That is a word of the API's, and holds no id or key.
-        writes: It is no embedding, ranking or moderation, which have no context to budget.
-    """
-
-    route: str
-    writes: bool
-
-
-def unbudgeted_call(path: str, opening: bytes) -> Unbudgeted | None:
-    """What a POST is, by its path or else by the start of its body. None if it seems to run no model."""
-    if _ONLY_READS.search(path):
-        return Unbudgeted("embeddings and the like", writes=False)
-    if _RUNS_NO_MODEL.search(path):
+def other_route(method: str, path: str) -> Route | None:
+    """What a request is that runs no model in a format of ours, or None if it costs nothing and shows no bill."""
+    method, path = method.upper(), "/" + path.partition("?")[0].strip("/")
+    if (held := _HELD_REPLY.search(path)) and method == ("POST" if held[2] else "GET"):
+        return Route(_APIS_OF_HELD_REPLIES[held[1]], other=OtherCall("fetch", held[1]))
+    if method in _ONLY_READ_OR_DELETE or is_upload(path) or _FREE.search(path):
         return None
-    if match := _WRITES.search(path):
-        return Unbudgeted(match[0][:40], writes=True)
-    return Unbudgeted("an unknown path", writes=True) if _HAS_A_PROMPT.match(opening, 0, BYTES_LOOKED_AT) else None
+    model = unquote(named[1]) if (named := _MODEL_IN_PATH.search(path)) else None
+    for kind, pattern in _KINDS.items():
+        if method == "POST" and (match := re.search(pattern, path, re.IGNORECASE)):
+            return Route("", model, other=OtherCall(kind, match[0] if kind == "batch" else kind))
+    match = _WRITES.search(path)
+    return Route("", model, other=OtherCall("unknown", match[0][:40] if match else "an unknown path"))
+
+
+def is_upload(path: str) -> bool:
+    """Whether a request to this path brings a file for the provider to keep."""
+    return _UPLOADS.search(path) is not None
+
+
+def seems_to_write(path: str, opening: bytes) -> bool:
+    """Whether an unknown request has a model write, by its path or else by the start of its body."""
+    return bool(_WRITES.search(path) or _HAS_A_PROMPT.match(opening, 0, BYTES_LOOKED_AT))

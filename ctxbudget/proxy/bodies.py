@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,6 +25,8 @@ MAX_VALUES = 2_000_000
 """Each value of JSON takes up to a hundred times its bytes once parsed, and parsing stalls every other call."""
 _QUICK_BYTES = 1 << 20
 """A plain body up to this size is parsed sooner than it could be handed to a thread and back."""
+FORM = "multipart/form-data"
+_FIELD = re.compile(rb'; ?name="?(\w{1,40})"?\r\n(?:[^\r\n]{1,200}\r\n){0,3}\r\n([^\r]{0,32000}+)')
 _TOO_LARGE = f"The request is larger than this proxy's limit of {MAX_BYTES >> 20} MB."
 _DECODERS: dict[str, Callable[[bytes], bytes]] = {
     "identity": lambda data: data,
@@ -41,8 +44,13 @@ class Body(NamedTuple):
     size: int
 
 
-async def read_body(request: web.BaseRequest, patience: float, share: Share, waiting: contextlib.ExitStack) -> Body:
-    """Read a request's body. Its bytes count against the caller's share until `waiting` is closed."""
+async def read_body(
+    request: web.BaseRequest, patience: float, share: Share, waiting: contextlib.ExitStack, is_form: bool = False
+) -> Body:
+    """Read a request's body. Its bytes count against the caller's share until `waiting` is closed.
+
+    Of a form, the short fields of text are read.
+    """
     encoding = request.headers.get("Content-Encoding", "identity").lower()
     if encoding not in _DECODERS:
         raise Rejected(415, f"This proxy reads these values of Content-Encoding: {', '.join(_DECODERS)}.")
@@ -59,6 +67,8 @@ async def read_body(request: web.BaseRequest, patience: float, share: Share, wai
     except TimeoutError:
         raise Rejected(408, f"The request's body took more than {patience:g} seconds to arrive.") from None
     data = b"".join(chunks)
+    if is_form:
+        return Body(data, {name.decode(): text.decode(errors="replace") for name, text in _FIELD.findall(data)}, size)
     if encoding == "identity" and size <= _QUICK_BYTES:
         return _parse(data, encoding)
     # What is compressed may be of any size, but parsing is brief, so it need not wait for large requests to be cut.

@@ -13,6 +13,7 @@ from yarl import URL
 from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source
+from ctxbudget.budget.exchange.other_calls import FetchExchange, MeteredExchange
 from ctxbudget.core.money import dollars
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import dump, parsed
@@ -22,7 +23,7 @@ from ctxbudget.formats.event_stream import AWS_EVENT_STREAM
 from ctxbudget.formats.rejections import HTTPStatusError
 from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.proxy.admission import OWN_HEADERS, Target
-from ctxbudget.proxy.bodies import Body, read_body
+from ctxbudget.proxy.bodies import FORM, Body, read_body
 from ctxbudget.proxy.relay import ABOUT_THE_BYTES, Downstream, passed_on
 from ctxbudget.proxy.turns import Share
 
@@ -38,7 +39,7 @@ class ModelCall:
         self, driver: Driver, session: aiohttp.ClientSession, target: Target, client: Downstream, share: Share
     ) -> None:
         self._driver, self._exchange, self._session, self._client = driver, driver.exchange, session, client
-        self._url, self._via, self._share, self._fmt = target.url, target.via, share, format_named(driver.exchange.api)
+        self._url, self._via, self._share = target.url, target.via, share
         driver.send, driver.count, driver.ask = self._send, self._count, self._summarize
         self._original, self._waiting = Body(b"", {}, 0), contextlib.ExitStack()
         self._response: aiohttp.ClientResponse | None = None
@@ -46,9 +47,12 @@ class ModelCall:
     async def serve(self) -> web.StreamResponse:
         """Make the call. An upstream's error is the reply, and the budget's own is raised."""
         client, exchange = self._client, self._exchange
-        facts = {"asks_for_summary": True} if asks_for_summary(client.request.headers) else {}
+        facts: JSON = {"asks_for_summary": True} if asks_for_summary(client.request.headers) else {}
         with contextlib.ExitStack() as waiting:
-            self._original = await read_body(client.request, client.patience, self._share, waiting)
+            takes_form = isinstance(exchange, MeteredExchange) and client.request.content_type == FORM
+            if client.request.body_exists or not isinstance(exchange, FetchExchange):
+                self._original = await read_body(client.request, client.patience, self._share, waiting, takes_form)
+            facts |= {"file_bytes": self._original.size} if takes_form else {}
             self._waiting, self._driver.limiter = waiting.pop_all(), self._share.limiter(self._original.size)
         try:
             response = await self._driver.arun(exchange.send(self._original.parsed, **facts), plans=True)
@@ -95,8 +99,9 @@ class ModelCall:
             dropped = (*ABOUT_THE_BYTES, "accept", "idempotency-key")
         headers = passed_on(self._client.request.headers, dropped)
         headers["Accept-Encoding"] = "identity"  # The reply is read here, and a compressor may hold a stream back.
-        response = await self._session.post(
-            url, data=data if is_unchanged else dump(body), headers=headers, allow_redirects=False, proxy=self._via
+        method, sent = self._client.request.method, (data or None) if is_unchanged else dump(body)
+        response = await self._session.request(
+            method, url, data=sent, headers=headers, allow_redirects=False, proxy=self._via
         )
         if response.status >= _FIRST_FAILURE:
             async with response:
@@ -130,8 +135,9 @@ class ModelCall:
         return await self._ask(path, body, COUNT_TIMEOUT)
 
     async def _summarize(self, model: str, body: JSON) -> JSON:
-        path = self._fmt.path_for(self._url.raw_path, model, is_same=model == self._original.parsed.get("model", ""))
-        return await self._ask(path, self._fmt.body_beside(self._original.parsed, body), SUMMARY_TIMEOUT)
+        fmt = format_named(self._exchange.api)
+        path = fmt.path_for(self._url.raw_path, model, is_same=model == self._original.parsed.get("model", ""))
+        return await self._ask(path, fmt.body_beside(self._original.parsed, body), SUMMARY_TIMEOUT)
 
 
 def _left(use: CapUse) -> str:

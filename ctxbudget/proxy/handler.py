@@ -12,6 +12,7 @@ from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange import loops
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
+from ctxbudget.budget.exchange.other_calls import UnreadExchange
 from ctxbudget.core.errors import (
     BudgetExceeded,
     CapReached,
@@ -24,8 +25,8 @@ from ctxbudget.core.errors import (
 from ctxbudget.core.parts import JSON
 from ctxbudget.formats import format_named, route_of
 from ctxbudget.formats.agents import session_in_headers
-from ctxbudget.formats.base import Format, Route
-from ctxbudget.formats.unbudgeted import BYTES_LOOKED_AT, unbudgeted_call
+from ctxbudget.formats.base import Format, OtherCall, Route
+from ctxbudget.formats.unbudgeted import BYTES_LOOKED_AT, is_upload, other_route, seems_to_write
 from ctxbudget.ledger.tags import tags
 from ctxbudget.proxy import admission
 from ctxbudget.proxy.admission import METRICS_PATH, OWN_HEADERS, Rejected, Target
@@ -71,10 +72,15 @@ class Handler:
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             fmt = format_named(route.api) if route else fmt
+            keys, path = admission.keys_of(request), _plain_path(target)
             if route is None or admission.is_signed(request):
-                return await self._relay(client, target, bound)
-            self._watcher.calls += 1
-            driver = self._begin(request, target, route, bound, keys := admission.keys_of(request))
+                route = other_route(request.method, path)
+            if route is None:
+                return await relay(self._session, target, client, b"", {}, is_upload=is_upload(path))
+            driver = self._begin(request, target, route, bound, keys)
+            if route.other and _is_only_relayed(route.other, request, has_caps=driver.exchange.has_caps):
+                return await self._relay(client, target, driver, route.other)
+            self._watcher.calls += not route.other or route.other.kind != "fetch"
             is_tenant = bound is not None
             caller = request.headers[admission.TOKEN] if is_tenant else (keys, driver.exchange.tags.get("tenant"))
             return await ModelCall(driver, self._session, target, client, self._shares.of(caller)).serve()
@@ -106,16 +112,16 @@ class Handler:
         with tags(**admission.tags_of(request, bound, self._settings, self._enforcer.budget)):
             return self._enforcer.begin(destination)
 
-    async def _relay(self, client: Downstream, target: Target, bound: _Bound) -> web.StreamResponse:
-        """Pass on a request that is in none of our formats, and say so if it runs a model."""
-        request, headers = client.request, {}
-        opening = await client.opening_of_json(BYTES_LOOKED_AT)
-        if request.method == "POST" and (call := unbudgeted_call(path := _plain_path(target), opening)):
-            reason = f"{call.route} is signed" if route_of(path) else f"the proxy cannot read {call.route}"
+    async def _relay(self, client: Downstream, target: Target, driver: Driver, call: OtherCall) -> web.StreamResponse:
+        """Pass on a request unread, unless caps forbid that, and say so if it runs a model."""
+        opening, path, headers = await client.opening_of_json(BYTES_LOOKED_AT), _plain_path(target), {}
+        exchange, only_reads = driver.exchange, call.kind == "embeddings"
+        is_model_call = call.kind != "unknown" or exchange.has_caps or seems_to_write(path, opening)
+        if is_model_call and isinstance(exchange, UnreadExchange):
+            reason = f"{call.name} is signed" if route_of(path) else f"the proxy cannot read {call.name}"
             self._watcher.calls += 1
-            if call.writes:
-                driver = self._begin(request, target, Route(""), bound, admission.keys_of(request))
-                await driver.arun(driver.exchange.pass_unbudgeted(reason))
+            if not only_reads:
+                await driver.arun(exchange.pass_unbudgeted(reason))
             self._watcher.passed_unbudgeted(reason)
             headers[f"{OWN_HEADERS}unbudgeted"] = reason
         return await relay(self._session, target, client, opening, headers)
@@ -151,6 +157,13 @@ class Handler:
             self._watcher.refused(type(error).__name__, error)
         status, message = _explain(error)
         return status, fmt.error_body(status, f"ctxbudget: {message}")
+
+
+def _is_only_relayed(call: OtherCall, request: web.BaseRequest, *, has_caps: bool) -> bool:
+    """Whether there is nothing to do with a call's body or its reply."""
+    if call.kind == "batch":
+        return admission.is_signed(request)
+    return call.kind == "unknown" or not has_caps
 
 
 def _plain_path(target: Target) -> str:

@@ -7,6 +7,8 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from ctxbudget.core.errors import InvalidRequest
+from ctxbudget.formats.batches import UploadGuard
 from ctxbudget.proxy.admission import OWN_HEADERS, Target
 
 _HOP_BY_HOP = {
@@ -75,22 +77,31 @@ class Downstream:
 
 
 async def relay(
-    session: aiohttp.ClientSession, target: Target, client: Downstream, opening: bytes, added: dict[str, str]
+    session: aiohttp.ClientSession,
+    target: Target,
+    client: Downstream,
+    opening: bytes,
+    added: dict[str, str],
+    *,
+    is_upload: bool = False,
 ) -> web.StreamResponse:
     """Serve a request with no budget. Neither body is held or decoded.
 
     Args:
         opening: What has been read of its body.
         added: Headers for the reply.
+        is_upload: It is broken off before any marker in a batch file.
     """
-    request = client.request
+    request, guard = client.request, UploadGuard()
 
     async def upload() -> AsyncIterator[bytes]:
         yield opening
         while chunk := await asyncio.wait_for(request.content.readany(), client.patience):
+            if is_upload:
+                guard.feed(chunk)
             yield chunk
 
-    async with session.request(
+    sending = session.request(
         request.method,
         target.url,
         headers=passed_on(request.headers),
@@ -98,7 +109,12 @@ async def relay(
         allow_redirects=False,
         proxy=target.via,
         auto_decompress=False,
-    ) as response:
+    )
+    try:
+        response = await sending
+    except aiohttp.ClientError as error:
+        raise error.__cause__ if isinstance(error.__cause__, InvalidRequest) else error from None
+    async with response:
         (headers := passed_on(response.headers)).update(added)
         reply = await client.begin(response.status, headers)
         async for chunk in response.content.iter_any():

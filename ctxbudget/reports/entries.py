@@ -16,6 +16,8 @@ MONEY_PLACES = 15
 DOLLAR: int = 10**MONEY_PLACES
 FULL = 10**6
 """The `fill` of a call that takes all of its room."""
+_ONLY_SPEND = ("metered: ", "background_settled")
+"""The events of records that have a cost, but no context for the budget to hold."""
 STAGES = ("requested", "sent", "actual")
 AMOUNTS = (
     *("prompt", "cache_read", "cache_write", "output"),
@@ -60,6 +62,9 @@ def entries_of(line: Line, model: str | None = None) -> list[Entry]:
     kind, tags = _shared(kind_of(line)), line["tags"]
     new_cuts = tuple([(cut["count"], cut["tokens"]) for cut in line["cuts"] if cut["new"]])
     call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line, kind), new_cuts)
+    if line["status"] != "refused" and any(event.startswith(_ONLY_SPEND) for event in line["events"]):
+        facts = kind.facts & {"priced", "unpriced"}
+        call = call._replace(kind=_shared(CallKind(line["model"], facts)))
     paid = [summary for summary in line["summaries"] if summary["cost"] or summary["usage"]]
     entries = [call, *(_of_summary(call, summary, line) for summary in paid)]
     return [each for each in entries if model in (None, each.kind.model)]

@@ -112,6 +112,18 @@ class Estimate:
         return Charge(quote.worst(prompt) if quote else None, terms.most_tokens(prompt), 1)
 
 
+class Bound(NamedTuple):
+    """As `Estimate`, for a call that is no conversation. Nothing is charged until it has ended."""
+
+    model: str
+    worst: Charge
+    least: Charge = FREE
+
+    def billed(self, usage: Usage | None, cost: Decimal | None) -> Charge:
+        """As for `Estimate`."""
+        return Charge.of_usage(usage, self.worst.cost if cost is None else cost) if usage else self.worst
+
+
 def may_have_run(error: BaseException, seconds: float) -> bool:
     """Whether a request that got this error after so long reached a model, which may well have run to its end."""
     names = " ".join(_error_names(error))

@@ -3,12 +3,13 @@
 import logging
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
 from ctxbudget.budget.caps.allowances import Allowance, Caller, allowances
-from ctxbudget.budget.caps.charges import FREE, Charge, Estimate, may_have_run
+from ctxbudget.budget.caps.charges import FREE, Bound, Charge, Estimate, may_have_run
 from ctxbudget.budget.effects import Job, Reservation, Reserve, Settle
 from ctxbudget.budget.store.counters import Balance, Claim
 from ctxbudget.config.budget import Budget
@@ -34,13 +35,15 @@ class Meter:
         uses: Each allowance, as it last stood.
         stop: What refused the call or, in `observe` mode, would have.
         estimate: That of the request for which it last reserved.
+        charged: The claims that it last settled, each with its whole charge.
     """
 
     caller: Caller
     events: list[str]
     uses: tuple[CapUse, ...] = ()
     stop: CapReached | StoreUnavailable | None = None
-    estimate: Estimate | None = None
+    estimate: Estimate | Bound | None = None
+    charged: Sequence[Claim] = ()
     _reserved_at: float = 0
     _open: list[_Open] = field(default_factory=list)  # `pop` is atomic, and a call can be ended from any thread.
 
@@ -49,7 +52,13 @@ class Meter:
         """Whether there is a reservation to settle."""
         return bool(self._open)
 
-    def reserve(self, budget: Budget, estimate: Estimate | None, beside: Charge = FREE) -> Job[None]:
+    def reopen(self, charged: Sequence[Claim]) -> None:
+        """Take up what another call has `charged`, so that `settle` corrects it."""
+        claims = tuple(claim._replace(hold=0) for claim in charged)
+        drawn_on = tuple(Allowance.named(claim.counter) for claim in claims)
+        self._open = [_Open(Reservation(os.urandom(8).hex(), claims), drawn_on)]
+
+    def reserve(self, budget: Budget, estimate: Estimate | Bound | None, beside: Charge = FREE) -> Job[None]:
         """Set aside the worst that a request can spend.
 
         Args:
@@ -64,6 +73,8 @@ class Meter:
             return
         least, worst = (estimate.least, estimate.worst) if estimate else (FREE, FREE)
         limits, enforces = allowances(budget.caps, self.caller), budget.mode != "observe"
+        if not limits:
+            return
         if estimate and worst.cost is None and any(each.unit == "cost" for each in limits):
             if enforces:
                 raise InvalidBudget(
@@ -93,9 +104,13 @@ class Meter:
             reservation, drawn_on = self._open.pop()
         except IndexError:
             return
-        corrections = [
-            claim._replace(charge=each.whole(charge.of(each.unit)) - claim.charge)
+        self.charged = [
+            claim._replace(charge=each.whole(charge.of(each.unit)))
             for each, claim in zip(drawn_on, reservation.claims, strict=True)
+        ]
+        corrections = [
+            new._replace(charge=new.charge - old.charge)
+            for new, old in zip(self.charged, reservation.claims, strict=True)
         ]
         after = yield Settle(reservation.name, corrections)
         if after is None:

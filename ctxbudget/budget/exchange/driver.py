@@ -57,7 +57,7 @@ class Driver:
         reservations: Reservations,
         sinks: Sinks,
         summarize: Summarizer | None,
-        pending: PendingRecord,
+        pending: PendingRecord | None,
     ) -> None:
         self.exchange, self._store, self._sinks, self.summarize = exchange, store, sinks, summarize
         self._reservations, self._note_owners = reservations, getattr(store, "note_owners", None)
@@ -66,7 +66,7 @@ class Driver:
         self.ask: Callable[[str, JSON], Any] | None = None
         self.limiter: Any = None
         self._loop: loops.CallersLoop | None = None
-        self._pending: PendingRecord | None = pending
+        self._pending = pending
 
     def run(self, job: Job[T]) -> T:
         """Do a job on this thread."""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from ctxbudget.budget.caps import chains
+from ctxbudget.budget.caps import background, chains
 from ctxbudget.budget.caps.charges import FREE, Charge, Estimate
 from ctxbudget.budget.caps.repeats import check_repeats
 from ctxbudget.budget.effects import Deliver, Job
@@ -77,6 +77,7 @@ class Exchange:
         self._planning: Planning | None = None
         self._sender: Sender | None = None
         self._too_long = self._is_free = False
+        self._is_background = bool(plan and plan.request.get("background"))
         self._unrecorded = [True]  # `pop` is atomic, and a stream can be closed from any thread.
         self.stream: ReplyStream | None = None
 
@@ -184,22 +185,9 @@ class Exchange:
             yield from self._finish("ok", Reply(Usage(), 0))
         return result
 
-    def pass_unbudgeted(self, reason: str) -> Job[None]:
-        """Record a call that goes out unread.
-
-        Raises:
-            InvalidRequest: It would get around the budget's caps.
-        """
-        if self._budget.caps and self._budget.mode != "observe" and not self._budget.pass_unbudgeted:
-            raise InvalidRequest(
-                f"Caps cannot hold for this call, since {reason}. Use another route, or set `pass_unbudgeted`."
-            )
-        self._progress.events.append(f"not_counted: {reason}")
-        yield from self._finish("no_usage", Reply())
-
     def send(self, body: JSON, **facts: Any) -> Job[Any]:
         """Plan and send, and send again if the provider's rejection can be mended. Gives the answer to `Send`."""
-        has_callers_limit = bool(name_in(body))
+        has_callers_limit, self._is_background = bool(name_in(body)), bool(body.get("background"))
         try:
             body = (yield from self._make_plan(body, **facts)).request
         except (InvalidBudget, InvalidRequest) as error:
@@ -331,7 +319,9 @@ class Exchange:
     def _read(self, response: Any) -> Reply:
         """What a response says. One that cannot be read still belongs to the caller."""
         try:
-            return format_named(self._api).reply(response)
+            reply = format_named(self._api).reply(response)
+            is_final = not (self._is_background and background.is_running(response))
+            return reply if is_final else replace(reply, usage=None, size=None)
         except Exception:
             logger.exception("The usage in a reply could not be read. The call itself is not affected.")
             return Reply()
@@ -385,17 +375,27 @@ class Exchange:
             server=self._server,
         )
         if (meter := progress.meter).is_open:
-            yield from meter.settle(self._charge_for(record))
+            yield from self._settle(record)
         if meter.uses or meter.stop:
             record = replace(record, events=tuple(progress.events), caps=meter.uses, stop=meter.stop)
         yield Deliver(record)
         return record
 
+    def _settle(self, record: CallRecord) -> Job[None]:
+        meter = self._progress.meter
+        if self._is_background and meter.estimate and not record.usage and not (self.stream and self.stream.error):
+            yield from meter.settle(meter.estimate.worst)
+            if record.response_id:
+                call = background.Unsettled(model=self._model, tags=self.tags, claims=list(meter.charged))
+                yield from background.leave(record.response_id, call)
+        else:
+            yield from meter.settle(self._charge_for(record))
+
     def _charge_for(self, record: CallRecord) -> Charge:
         estimate, stream = self._progress.meter.estimate, self.stream
         if estimate is None:  # It went out uncounted, in `observe` mode.
             return Charge.of_usage(record.usage, record.cost)
-        if record.status in ("ok", "no_usage") or not (stream and stream.has_events):
+        if record.status in ("ok", "no_usage") or not (stream and stream.has_events and isinstance(estimate, Estimate)):
             return estimate.billed(record.usage, record.cost)
         if stream.was_rejected:
             return FREE
