@@ -175,3 +175,35 @@ def test_the_proxy_follows_the_same_rule():
     with proxied(echo := Echo(), room(3000)) as (url, _):
         post(url, {"requests": [{"custom_id": "1", "params": MARKED}]}, "/anthropic/v1/messages/batches")
         assert b"ctxbudget" not in echo.seen[0][2]
+
+
+def test_a_websocket_is_refused_under_caps():
+    client, gemini = (Server().client(capped({"max_calls": 9}), sdk) for sdk in (openai.OpenAI, genai.Client))
+    for connect in (client.realtime.connect, client.responses.connect, gemini.aio.live.connect):
+        with pytest.raises(InvalidRequest, match="a websocket"):
+            connect(**({} if connect == client.responses.connect else {"model": "m"}))
+
+
+ASKED = {"model": "gemini-2.5-flash", "contents": "Hi"}
+
+
+@pytest.mark.parametrize(
+    ("sdk", "ask"),
+    [
+        (anthropic.Anthropic, lambda client: client.messages.stream(**MARKED)),
+        (anthropic.Anthropic, lambda client: client.with_options(timeout=9).beta.messages.stream(**MARKED)),
+        (openai.OpenAI, lambda client: client.responses.stream(model="gpt-5", input="Hi")),
+        (openai.OpenAI, lambda client: client.with_streaming_response.responses.create(model="gpt-5", input="Hi")),
+        (openai.AsyncOpenAI, lambda client: client.chat.completions.stream(**MARKED)),
+        (genai.Client, lambda client: client.models.generate_content_stream(**ASKED)),
+        (genai.Client, lambda client: client.chats.create(model=ASKED["model"]).send_message_stream("Hi")),
+    ],
+)
+def test_a_stream_belongs_to_the_tags_in_force_when_it_was_asked_for(sdk, ask):
+    client = (server := Server()).client(room(3000, tags={"tenant": {"acme": {"caps": [{"max_calls": 0}]}}}), sdk)
+    with tags(tenant="acme"):
+        stream = ask(client)
+    begin = getattr(stream, "__enter__", None) or getattr(stream, "__next__", lambda: asyncio.run(stream.__aenter__()))
+    with tags(tenant="other"), pytest.raises(CapReached):
+        begin()
+    assert [each.tags for each in server.records] == [{"tenant": "acme"}]

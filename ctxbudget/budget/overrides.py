@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.keys import ChangedKeys, keys_of, laid_over
 from ctxbudget.core.errors import InvalidBudget
+from ctxbudget.ledger.tags import current_tags, only_tags
 
 _current: ContextVar[dict[str, Any] | None] = ContextVar("ctxbudget_override", default=None)
 
@@ -30,6 +31,23 @@ def override(**keys: Unpack[ChangedKeys]) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+class InForce:
+    """The tags and the overrides of the place where it is made, for a call that is asked for there and sent later."""
+
+    def __init__(self) -> None:
+        self._tags, self._keys = current_tags(), _current.get()
+
+    @contextlib.contextmanager
+    def again(self) -> Iterator[None]:
+        """Put them in force, in the place of all others."""
+        token = _current.set(self._keys)
+        try:
+            with only_tags(self._tags):
+                yield
+        finally:
+            _current.reset(token)
 
 
 def overridden(budget: Budget) -> Budget:

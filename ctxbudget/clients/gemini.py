@@ -15,6 +15,7 @@ from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
 from ctxbudget.budget.exchange.follower import Follower, Source, abandon_with
 from ctxbudget.clients.gemini_interactions import guarded_http_clients
+from ctxbudget.clients.resources import adapting_members
 from ctxbudget.clients.seam import ENFORCER, ORIGINAL, moved, require_method, subclass, unwrapped, view
 from ctxbudget.core.errors import UnsupportedClient
 from ctxbudget.core.parts import JSON
@@ -23,7 +24,7 @@ from ctxbudget.core.tree import obj, parsed
 from ctxbudget.formats import format_named
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.call_terms import call_terms
-from ctxbudget.formats.unbudgeted import other_route
+from ctxbudget.formats.unbudgeted import WEBSOCKET, other_route
 
 SUMMARY_API = "gemini.generate"
 _METHODS = ("request", "request_streamed", "async_request", "async_request_streamed")
@@ -41,6 +42,10 @@ def _destination(enforcer: Enforcer, api: Any, http_method: str, path: str, opti
 def _destination_of(api: Any, route: Route, headers: JSON) -> Destination:
     keys = api_keys(headers, {"x-goog-api-key": api.api_key})
     return Destination(route, str(api._http_options.base_url), client="Vertex" if api.vertexai else "", keys=keys)
+
+
+def _of_a_websocket(resource: Any) -> Destination:
+    return _destination_of(resource._api_client, WEBSOCKET, {})
 
 
 def _begin(
@@ -209,6 +214,7 @@ def wrap(client: Any, enforcer: Enforcer) -> Any:
         require_method(client, type(api), name, "http_method", "path", "request_dict", "http_options")
     hooked = _hooked(api, enforcer)
     members: dict[str, Any] = {"__del__": lambda _: None, ORIGINAL: lambda _: client}
+    members |= adapting_members(type(client), _of_a_websocket)
     # Early releases send Interactions through a client of their own, which would pass the budget by.
     is_early = importlib.util.find_spec("google.genai._gaos") is None
     members |= {"interactions": property(_needs_newer_sdk)} if is_early else {}

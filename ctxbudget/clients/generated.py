@@ -18,6 +18,7 @@ from ctxbudget.budget.effects import COUNT_TIMEOUT, SUMMARY_TIMEOUT, Job
 from ctxbudget.budget.enforcer import Enforcer
 from ctxbudget.budget.exchange.context import Destination
 from ctxbudget.budget.exchange.driver import Driver
+from ctxbudget.clients.resources import adapting_members
 from ctxbudget.clients.seam import ORIGINAL, moved, require_method, subclass, unwrapped
 from ctxbudget.clients.streams import watch
 from ctxbudget.clients.unread import files_in, refuse_marked_batch, size_of
@@ -26,7 +27,7 @@ from ctxbudget.core.tree import obj
 from ctxbudget.formats import format_named, route_of
 from ctxbudget.formats.base import Route
 from ctxbudget.formats.rejections import HTTPStatusError
-from ctxbudget.formats.unbudgeted import is_upload, other_route
+from ctxbudget.formats.unbudgeted import WEBSOCKET, is_upload, other_route
 
 _OPTION_FIELDS = {"method", "url", "headers", "params", "json_data", "extra_json", "post_parser", "files"}
 _PER_REPLY_HEADERS = ("x-stainless-raw-response", "____stainless_override_cast_to", "accept", "idempotency-key")
@@ -81,7 +82,7 @@ class Request:
 
             if (route := cls.route_for(options)) is None:
                 return None
-            if not enforcer.has_a_say_in(destination := destination_of(self, route, options.headers or {})):
+            if not enforcer.has_a_say_in(destination := _destination_of(self, route, options.headers or {})):
                 return None
             return cls(enforcer, self, forward, options, destination, stream=bool(keywords.get("stream")))
 
@@ -115,6 +116,7 @@ class Request:
 
         is_async = inspect.iscoroutinefunction(sdk.request) or sdk.__name__.startswith("Async")  # type: ignore[attr-defined]
         members: JSON = {cls.method: async_hook if is_async else hook, ORIGINAL: lambda self: _copy_as(self, base)}
+        members |= adapting_members(base, _of_a_websocket)
         members |= {"_sleep_for_retry": async_before_retry if is_async else before_retry}
         wrapped = _copy_as(client, subclass(base, _process_response=process_response, **members))
         if type(wrapped.copy()) is not type(wrapped):
@@ -217,11 +219,15 @@ def _error_before_retry(keywords: JSON) -> BaseException | None:
     return HTTPStatusError(response.status_code, b"") if getattr(response, "is_error", False) else error
 
 
-def destination_of(client: Any, route: Route, headers: JSON) -> Destination:
+def _destination_of(client: Any, route: Route, headers: JSON) -> Destination:
     """That of a client's call with these headers. A client for a cloud may add its credential only as it sends."""
     credentials = (getattr(client, name, None) for name in _CREDENTIALS)
     keys = api_keys({**client._custom_headers, **headers}, client.auth_headers) or key_fingerprints(*credentials)
     return Destination(route, str(client.base_url), client=type(client).__name__, keys=keys)
+
+
+def _of_a_websocket(resource: Any) -> Destination:
+    return _destination_of(resource._client, WEBSOCKET, {})
 
 
 def _copy_as(client: Any, kind: type) -> Any:

@@ -18,14 +18,21 @@ def current_tags(*others: Mapping[str, object] | None) -> dict[str, str]:
 
 
 @contextlib.contextmanager
+def only_tags(labels: Mapping[str, str]) -> Iterator[None]:
+    """Put these in force, in the place of all others."""
+    token = _current.set(labels)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@contextlib.contextmanager
 def tags(**labels: object) -> Iterator[None]:
     """Tag the calls that this thread or task makes inside the block. Blocks nest.
 
     >>> with tags(conversation="c-17", tenant="acme"):
     ...     pass
     """
-    token = _current.set(current_tags(labels))
-    try:
+    with only_tags(current_tags(labels)):
         yield
-    finally:
-        _current.reset(token)
