@@ -207,3 +207,24 @@ def test_a_stream_belongs_to_the_tags_in_force_when_it_was_asked_for(sdk, ask):
     with tags(tenant="other"), pytest.raises(CapReached):
         begin()
     assert [each.tags for each in server.records] == [{"tenant": "acme"}]
+
+
+def test_check_and_plan_read_a_batch_file_and_plan_writes_one(tmp_path, run):
+    batch, budget, out = (tmp_path / name for name in ("batch.jsonl", "budget.json", "out.jsonl"))
+    chunks = "".join(retrieval(prose(400, number), number) for number in range(9))
+    entries = [
+        {"custom_id": "a", "url": "/v1/responses", "body": {"model": "gpt-5", "input": f"{chunks}Why?"}},
+        {"custom_id": "b\u2028", "params": MARKED},
+        {"custom_id": "c", "url": "/v1/embeddings", "body": {"model": "text-embedding-3-small", "input": "Hi"}},
+    ]
+    batch.write_text("\r\n\r\n".join(json.dumps(each, ensure_ascii=False) for each in entries), "utf-8-sig")
+    budget.write_text('{"window": 2100, "reserved_output": 100}')
+    files = run("check", batch, "--budget", budget, "--json", status=1)["files"]
+    assert [(each["file"][-2:], bool(each["exceeded"])) for each in files] == [(":1", True), (":3", False)]
+    assert "3 requests: 1 cut, 0 refused" in run("plan", batch, "--budget", budget, "-o", out)
+    written = list(map(json.loads, out.read_text().splitlines()))
+    assert ([each["custom_id"] for each in written], written[2]) == (["a", "b\u2028", "c"], entries[2])
+    assert "ctxbudget" not in out.read_text()
+    run("check", out, "--budget", budget)
+    out.write_text(out.read_text() + '{"custom_id": ')
+    assert "line 4 is not a JSON object" in run("plan", out, "--budget", budget, status=2)

@@ -99,7 +99,7 @@ def _add_check_command(added: argparse.ArgumentParser) -> None:
         metavar="FILE",
         type=Path,
         nargs="+",
-        help="a request, its messages or its tools in JSON, or a system prompt in .txt or .md",
+        help="a request, its messages or its tools in JSON, a batch in JSON Lines, or a system prompt in .txt or .md",
     )
     added.add_argument("--budget", type=Path, metavar="FILE", required=True, help="JSON or TOML")
     added.add_argument("--api", choices=APIS, help="their format, where that cannot be detected")

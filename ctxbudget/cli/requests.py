@@ -7,8 +7,9 @@ from typing import Any
 
 from ctxbudget.budget.fitting.fit import plan as make_plan
 from ctxbudget.budget.fitting.limits import limits_for, with_reply_limit
+from ctxbudget.cli.batch import plan_batch
 from ctxbudget.cli.output import as_json, bar, complain, say, show, show_diff, write
-from ctxbudget.cli.saved import load_request
+from ctxbudget.cli.saved import load_batch, load_request
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded
@@ -118,6 +119,8 @@ def _describe(made: Plan) -> None:
 def plan(arguments: argparse.Namespace) -> int:
     """Check a request against a budget, and show what would be cut."""
     budget = Budget.load(arguments.budget)
+    if batch := load_batch(arguments.request):
+        return plan_batch(batch, budget, arguments)
     request = _load(arguments, budget)
     common = {"api": request.fmt.api, "model": request.model, "mode": budget.mode, "before": asdict(request.count)}
     try:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxbudget.cli.unread import unread_in_tool
 from ctxbudget.config.budget import Budget
@@ -14,8 +14,10 @@ from ctxbudget.core.tree import obj, parsed, string, without
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats import all_formats, format_named, usual_format
 from ctxbudget.formats.base import Format
+from ctxbudget.formats.batches import Batched, request_in
 
 _PLAIN_TEXT = (".txt", ".md")
+_JSON_LINES = (".jsonl", ".ndjson")
 _OF_A_TOOL_LIST = {"tools", "nextCursor", "_meta", "ttlMs", "cacheScope", "resultType"}
 _OF_A_TOOL = {
     "description", "inputSchema", "input_schema", "parameters", "function", "functionDeclarations",
@@ -49,6 +51,37 @@ def load_request(path: Path, api: str | None, model: str | None, budget: Budget 
         return read_request(request, api, model, budget)
     except InvalidRequest as error:
         raise InvalidRequest(f"{path}: {error}") from None
+
+
+class BatchLine(NamedTuple):
+    """One line of a batch file, counted from 1, and the request in it. That is the whole line if it is a bare one."""
+
+    number: int
+    entry: JSON
+    request: Batched
+
+    def read(self, api: str | None, model: str | None, budget: Budget) -> CountedRequest:
+        """Its request. `api` and `model` are for a line that does not give its own."""
+        body = self.request.body
+        return read_request(body, self.request.api or api, None if body.get("model") else model, budget)
+
+
+def load_batch(path: Path) -> list[BatchLine] | None:
+    """The lines of a batch in JSON Lines, or None for another kind of file."""
+    suffix = path.suffix.lower()
+    if suffix == ".toml" or not (suffix in _JSON_LINES or path.is_file()):  # A pipe can be read only once.
+        return None
+    # Only a line feed ends a line. Other breaks may stand in a string as they are.
+    texts = [(n, text) for n, text in enumerate(read_text(path, InvalidRequest).split("\n"), 1) if text.strip()]
+    first = request_in(parsed(texts[0][1])) if texts else None
+    if not (texts and (suffix in _JSON_LINES or (first and first.is_conversation))):
+        return None
+    lines = []
+    for number, text in texts:
+        if not (entry := parsed(text.lstrip("\ufeff"))):
+            raise InvalidRequest(f"{path}: line {number} is not a JSON object. A batch has one request on each line.")
+        lines.append(BatchLine(number, entry, request_in(entry) or Batched((), entry)))
+    return lines
 
 
 def _only_tools(data: Any) -> list[Tool]:
