@@ -13,6 +13,7 @@ import redis
 
 from ctxbudget import Enforcer, InvalidBudget, StoreUnavailable, tags
 from ctxbudget.budget.store import database
+from ctxbudget.core import cache
 from tests.support.dialects import CHAT, chat
 from tests.support.servers import free_port, serving
 from tests.test_caps import USAGE, call, calls_until_refused, capped, spent, sqlite, store
@@ -156,3 +157,11 @@ def test_the_commands_correct_and_forget(sqlite, run):
     assert "Nothing was changed" in run("spend", "--store", sqlite, "--reset", status=1)
     assert "Deleted 1 counter" in run("forget", *own)
     assert run("spend", *own, "--json") == {"caps": []}
+
+
+def test_one_setting_bounds_the_caches_of_a_process(monkeypatch):
+    monkeypatch.setenv("CTXBUDGET_CACHE_MB", "100")
+    assert sum(map(cache.share_of_total, cache._SHARES)) == pytest.approx(100 << 20, abs=4)
+    monkeypatch.setenv("CTXBUDGET_CACHE_MB", "1GB")
+    with pytest.raises(InvalidBudget, match="CTXBUDGET_CACHE_MB"):
+        cache.share_of_total("messages")

@@ -5,12 +5,18 @@ import threading
 import time
 import weakref
 from collections.abc import Hashable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
+
+from ctxbudget.core.errors import InvalidBudget
 
 V = TypeVar("V")
 _ENTRY_BYTES = 200
 _SMALL, _GENERATION_SECONDS = 16 << 20, 600
 """A generation of more than these bytes also ends after this long. So a large bound is only used by live traffic."""
+_SETTING, _DEFAULT_MEGABYTES = "CTXBUDGET_CACHE_MB", 640
+_SHARES = {"messages": 0.4, "replays": 0.3, "cut_parts": 0.08, "written": 0.22}
+"""Each step of a conversation of 100,000 tokens uses 0.6, 0.46 and 0.1 MB of the first three. By default, one
+generation of each holds that for 200 of them. The last is used only by cuts and new questions."""
 _instances: "weakref.WeakSet[Cache[Any]]" = weakref.WeakSet()
 
 
@@ -80,6 +86,14 @@ class Cache(Generic[V]):
         """Forget everything."""
         with self._lock:
             self._recent, self._older, self._bytes = {}, {}, 0
+
+
+def share_of_total(name: Literal["messages", "replays", "cut_parts", "written"]) -> int:
+    """The bytes for one of the process's large caches."""
+    megabytes = os.environ.get(_SETTING) or str(_DEFAULT_MEGABYTES)
+    if not megabytes.isdecimal():
+        raise InvalidBudget(f"{_SETTING}: give a whole number of megabytes, such as 256; got {megabytes!r:.60}.")
+    return int((int(megabytes) << 20) * _SHARES[name])
 
 
 def clear_all() -> None:

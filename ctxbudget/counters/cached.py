@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from ctxbudget.core.cache import Cache
+from ctxbudget.core.cache import Cache, share_of_total
 from ctxbudget.core.errors import InvalidRequest
 from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON, Content
@@ -22,7 +22,7 @@ MAX_TEXT = 32_000_000
 # Short messages of short requests are quick to count again, and most are never seen twice.
 _WORTH_CACHING_BYTES, _LONG_CONVERSATION = 2048, 12
 
-message_cache: Cache[Message] = Cache(512 << 20)
+message_cache: Cache[Message] = Cache(share_of_total("messages"))
 
 
 class CachedCounter(MessageCounter):

@@ -9,7 +9,7 @@ from ctxbudget.budget.writing.bring_back import bring_back, without_thinking_beh
 from ctxbudget.budget.writing.choice import Choice
 from ctxbudget.budget.writing.chunks import best_first
 from ctxbudget.budget.writing.texts import Texts
-from ctxbudget.core.cache import Cache
+from ctxbudget.core.cache import Cache, share_of_total
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.cut import Cut
 from ctxbudget.core.message import Message
@@ -48,7 +48,7 @@ class Decision:
     room_wanted: int | None
 
 
-replays: Cache[tuple[Replay, Decision]] = Cache(256 << 20)
+replays: Cache[tuple[Replay, Decision]] = Cache(share_of_total("replays"))
 """A replay is taken out while it is advanced, so that no two threads share one."""
 
 

@@ -16,7 +16,7 @@ from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.texts import Texts
 from ctxbudget.core import notes
 from ctxbudget.core.arguments import OMITTED_KEY
-from ctxbudget.core.cache import Cache
+from ctxbudget.core.cache import Cache, share_of_total
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count
 from ctxbudget.core.message import Message, Piece
@@ -70,7 +70,7 @@ class _CutPart(NamedTuple):
 
 
 # The rewritten items are kept as JSON, so that no two plans share an object that a caller could change.
-cut_parts: Cache[tuple[_CutPart, bytes]] = Cache(256 << 20)
+cut_parts: Cache[tuple[_CutPart, bytes]] = Cache(share_of_total("cut_parts"))
 
 
 @functools.lru_cache(maxsize=512)

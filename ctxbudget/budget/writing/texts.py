@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
 from ctxbudget.core import markers, notes
-from ctxbudget.core.cache import Cache
+from ctxbudget.core.cache import Cache, share_of_total
 from ctxbudget.core.parts import JSON, Part
 from ctxbudget.core.tree import fingerprint
 from ctxbudget.counters.local import CountedRequest
@@ -22,7 +22,7 @@ _LIKE_A_HEADING = re.compile(
 )
 _REF_BYTES, _NEIGHBOURS = 4, 4
 
-written: Cache[object] = Cache(256 << 20)
+written: Cache[object] = Cache(share_of_total("written"))
 """What is worked out from text, under fingerprints of all that it depends on."""
 
 
