@@ -153,9 +153,10 @@ def test_opentelemetry_gets_spans_and_metrics():
     found = {
         m.name: m.data.data_points for m in metrics.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
     }
-    usage = {point.attributes["gen_ai.token.type"]: point.sum for point in found["gen_ai.client.token.usage"]}
-    assert usage == {"input": provider.sizes[0], "output": 7}
-    assert {"gen_ai.client.operation.duration", "ctxbudget.section.tokens", "ctxbudget.cost"} <= found.keys()
+    for kind, tokens in (("input", provider.sizes[0]), ("output", 7)):
+        assert [point.sum for point in found[f"gen_ai.client.inference.operation.{kind}_tokens"]] == [tokens]
+        assert [point.value for point in found[f"gen_ai.client.inference.usage.{kind}_tokens"]] == [tokens]
+    assert {"gen_ai.client.inference.duration", "ctxbudget.section.tokens", "ctxbudget.cost"} <= found.keys()
 
 
 def test_a_span_names_its_server_and_reply_and_metrics_take_chosen_tags_within_bounds():

@@ -1,4 +1,4 @@
-"""Spans and metrics under OpenTelemetry's GenAI semantic conventions, with section tokens and cuts beside them."""
+"""Spans and metrics under OpenTelemetry's semantic-conventions-genai 0.1.0, with sections and cuts beside them."""
 
 import contextlib
 from collections.abc import Iterable
@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 from ctxbudget.config.catalog import host_id
 from ctxbudget.core.errors import InvalidBudget
 from ctxbudget.formats import APIS, format_named
+from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.labels import Labels
 from ctxbudget.ledger.record import CallRecord, SummaryCall
 
 _PROVIDERS = {"aws": "aws.bedrock", "google": "gcp.gemini", "mistral": "mistral_ai", "x-ai": "x_ai"}
 """The conventions' names for hosts, where they are not the catalog's."""
+_INFERENCE = "gen_ai.client.inference"
 _PORTS = {"http": 80, "https": 443}
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 _SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
@@ -40,8 +42,15 @@ class OpenTelemetry:
             buckets = _SECOND_BUCKETS if unit == "s" else _TOKEN_BUCKETS
             return meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
 
-        self._usage = histogram("gen_ai.client.token.usage", "{token}", "Input and output tokens used")
-        self._duration = histogram("gen_ai.client.operation.duration", "s", "Duration of the call")
+        self._totals = {
+            kind: meter.create_counter(f"{_INFERENCE}.usage.{kind}_tokens", "{token}", f"Tokens used: {kind}")
+            for kind in ("input", "output", "cache_read.input", "cache_write.input", "reasoning.output")
+        }
+        self._sizes = {
+            kind: histogram(f"{_INFERENCE}.operation.{kind}_tokens", "{token}", f"Tokens of {kind} per call")
+            for kind in ("input", "output")
+        }
+        self._duration = histogram(f"{_INFERENCE}.duration", "s", "Duration of the call")
         self._sections = histogram("ctxbudget.section.tokens", "{token}", "Tokens per section of the prompt")
         self._calls = meter.create_counter("ctxbudget.calls", "{call}", "Calls by how they ended")
         self._cuts = meter.create_counter("ctxbudget.cut.tokens", "{token}", "Tokens taken out, when the cut is made")
@@ -51,7 +60,7 @@ class OpenTelemetry:
         """Report one call."""
         provider = _provider(record)
         common: dict[str, Any] = {
-            "gen_ai.operation.name": "generate_content" if record.api.startswith("gemini.") else "chat",
+            "gen_ai.operation.name": _operation(record),
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": record.model,
         }
@@ -65,8 +74,7 @@ class OpenTelemetry:
         self._duration.record(record.seconds, {**common, "error.type": error} if error else common)
         self._calls.add(1, {**common, "ctxbudget.status": record.status})
         if record.usage and record.status == "ok":
-            self._usage.record(record.usage.prompt, {**common, "gen_ai.token.type": "input"})
-            self._usage.record(record.usage.output, {**common, "gen_ai.token.type": "output"})
+            self._tokens(record.usage, common)
         if record.cost is not None:
             self._cost.add(float(record.cost), common)
         for summary in record.summaries:
@@ -82,12 +90,27 @@ class OpenTelemetry:
                 }
                 self._cuts.add(cut.tokens, {**common, **labels})
 
+    def _tokens(self, usage: Usage, labels: dict[str, str]) -> None:
+        """Few providers say how much of a prompt was text, so what is not known to be media has no known modality."""
+        self._sizes["input"].record(usage.prompt, labels)
+        self._sizes["output"].record(usage.output, labels)
+        kinds = {
+            "input": (usage.prompt, {"audio": usage.audio_input, "image": usage.image_input}),
+            "output": (usage.output, {"audio": usage.audio_output, "image": usage.image_output}),
+            "cache_read.input": (usage.cache_read, {}),
+            "cache_write.input": (usage.cache_write, {}),
+            "reasoning.output": (usage.reasoning, {}),
+        }
+        for kind, (total, media) in kinds.items():
+            for modality, tokens in (media | {"unknown": total - sum(media.values())}).items():
+                if tokens > 0:
+                    self._totals[kind].add(tokens, {**labels, "gen_ai.token.modality": modality})
+
     def _summary(self, summary: SummaryCall, common: dict[str, str]) -> None:
         labels = {name: value for name, value in common.items() if not name.endswith(".model")}
         labels |= {"gen_ai.request.model": summary.model or "", "ctxbudget.purpose": "summary"}
         if summary.usage:
-            self._usage.record(summary.usage.prompt, {**labels, "gen_ai.token.type": "input"})
-            self._usage.record(summary.usage.output, {**labels, "gen_ai.token.type": "output"})
+            self._tokens(summary.usage, labels)
         if summary.cost is not None:
             self._cost.add(float(summary.cost), labels)
 
@@ -124,6 +147,12 @@ class OpenTelemetry:
         if error:
             span.set_status(self._trace.StatusCode.ERROR)
         span.end(start + int(record.seconds * 1e9))
+
+
+def _operation(record: CallRecord) -> str:
+    if "metered: embeddings" in record.events:
+        return "embeddings"
+    return "generate_content" if not record.api or record.api.startswith("gemini.") else "chat"
 
 
 def _error_type(record: CallRecord) -> str | None:
