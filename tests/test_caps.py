@@ -495,3 +495,17 @@ def test_a_refusal_has_no_digits_that_an_agent_would_retry_on(dialect):
     said = text(ctxbudget.formats.format_named(dialect.api).stop_body("cap_reached", "429 of 500, or $0.5031"))
     assert "out of budget" in said
     assert not re.search("429|50[0-4]", said)
+
+
+def test_the_report_says_which_cap_was_reached_and_whose_it_is(log, run, sqlite):
+    caps = {"per": "tenant", "period": "day", "max_calls": 2}, {"max_calls": 3}
+    enforcer = Enforcer(capped(*caps), log=log, store=sqlite)
+    assert [calls_until_refused(enforcer, tenant=each) for each in ("acme", "other")] == [2, 1]
+    report = run("report", log, "--json")
+    rows = [(row["name"], row["owner"], row["spent"], row["limit"], bool(row["resets"])) for row in report["caps"]]
+    assert rows == [("calls per tenant per day", {"tenant": "acme"}, "2", "2", True), ("calls", {}, "3", "3", False)]
+    own, shared = (each for each in report["findings"] if each["kind"] == "refused")
+    assert ("for tenant acme (2 of 2 used" in own["text"], "tags.tenant" in own["remedy"]) == (True, True)
+    assert (own["concerns"], shared["concerns"]) == ([{"tag": "tenant", "value": "acme"}], [])
+    assert shared["remedy"].startswith("All calls share this cap.")
+    assert "Which caps were reached?" in run("report", log)

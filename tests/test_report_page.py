@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from ctxbudget import Budget, Enforcer, Summary, Usage
+from ctxbudget import tags, Budget, Enforcer, Summary, Usage
 from ctxbudget.cli import main
 from ctxbudget.reports import html, timeline
 from tests.conftest import room
@@ -229,3 +229,28 @@ def test_a_rejected_call_does_not_look_like_the_others(log, opened):
     first, second = on_chart(page, "window", "chart.getDatasetMeta(0).data.map(bar => bar.options.backgroundColor)")
     assert first != second
     assert "BadRequestError 400, too long" in tooltip(page, "window", "rejected", 0)
+
+
+def test_a_sort_and_a_scroll_outlast_a_reload_of_the_next_view_and_a_long_tag_can_be_read(log, opened):
+    enforcer, long = Enforcer(room(3000), log=log), "customer-" + "0123456789" * 9
+    for tenant in (long, "acme"):
+        with tags(tenant=tenant):
+            answer(enforcer, CHAT.request(agent(CHAT, 2)))
+    page = opened()
+    table = section(page, "By tenant")
+    table.get_by_role("button", name="calls").click()
+    (choice := table.get_by_title(long)).scroll_into_view_if_needed()
+    scroll = page.evaluate("scrollY")
+    choice.click()
+    page.reload()
+    expect(page.locator("#filter")).to_contain_text(long)
+    page.go_back()
+    expect(section(page, "By tenant").locator("th[aria-sort]")).to_have_text("calls")
+    assert page.evaluate("scrollY") == scroll > 0
+
+
+def test_a_cache_break_has_its_cause_in_its_tooltip(log, opened):
+    answer(Enforcer(room(3000), log=log), CHAT.request(agent(CHAT, 2)))
+    broken = {"section": "system", "where": "system, line 3", "change": "changed"}
+    rewrite(log, lambda line, _: line | {"cache_break": broken})
+    assert "system, line 3 changed" in tooltip(opened(), "timeline", "cache break", 0)

@@ -40,7 +40,7 @@ def plan_batch(lines: list[BatchLine], budget: Budget, arguments: argparse.Names
 
 def _planned(line: BatchLine, budget: Budget, arguments: argparse.Namespace) -> tuple[JSON, dict[str, Any]]:
     """The line as it would be sent, and what was done to it."""
-    result = {"line": line.number, "requested": None, "sent": None, "cuts": [], "refusal": None}
+    result: dict[str, Any] = {"line": line.number, "requested": None, "sent": None, "cuts": [], "refusal": None}
     if not line.request.is_conversation:
         return unmarked_json(line.entry), result
     try:

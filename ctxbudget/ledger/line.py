@@ -111,7 +111,10 @@ class LocalLine(TypedDict):
 
 
 class CapLine(TypedDict):
-    """One allowance after the call. Its amounts are decimal text, in dollars, tokens or calls."""
+    """One allowance after the call. Its amounts are decimal text, in dollars, tokens or calls.
+
+    It is `reached` if its cap refused the call or, in `observe` mode, would have.
+    """
 
     name: str
     unit: str
@@ -120,6 +123,7 @@ class CapLine(TypedDict):
     spent: str
     left: str
     resets: str | None
+    reached: NotRequired[bool]
 
 
 class Line(TypedDict):

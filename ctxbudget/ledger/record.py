@@ -16,7 +16,18 @@ from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import bill
 from ctxbudget.ledger.cap_use import CapUse
 from ctxbudget.ledger.composition import largest_tool
-from ctxbudget.ledger.line import VERSION, BreakLine, CutLine, Line, SectionLine, SizeLine, Status, Stop, UsageLine
+from ctxbudget.ledger.line import (
+    VERSION,
+    BreakLine,
+    CapLine,
+    CutLine,
+    Line,
+    SectionLine,
+    SizeLine,
+    Status,
+    Stop,
+    UsageLine,
+)
 from ctxbudget.ledger.plan import Plan
 
 
@@ -172,6 +183,12 @@ class CallRecord:
             }
         return lines
 
+    def _cap_line(self, use: CapUse) -> CapLine:
+        line, stop = use.to_json(), self.stop
+        if isinstance(stop, CapReached) and (use.name, use.limit) == (stop.cap, stop.limit):
+            line["reached"] = True
+        return line
+
     def to_json(self) -> Line:
         """The record as it is logged."""
         plan, refusal, buckets = self.plan, self.refusal, self.cost_by_bucket
@@ -230,7 +247,7 @@ class CallRecord:
             "question_tokens": plan.question_tokens if plan else None,
             "largest_tool": {"name": tool[0], "tokens": tool[1]} if tool else None,
             "conversation": self.conversation,
-            "caps": [use.to_json() for use in self.caps],
+            "caps": list(map(self._cap_line, self.caps)),
             "stop": self.stop_cause,
             "local": {"tokens": plan.local[0], "new": plan.local[1]} if plan and plan.local else None,
             "summaries_or_recall": bool(plan and plan.summaries_or_recall),

@@ -10,6 +10,7 @@ from ctxbudget.core.money import dollars
 from ctxbudget.core.size import SECTIONS
 from ctxbudget.ledger.prices import BUCKETS
 from ctxbudget.reports.calls import MODEL, Calls, Dimension
+from ctxbudget.reports.caps import reached
 from ctxbudget.reports.entries import FULL, MONEY_PLACES, STAGES
 from ctxbudget.reports.facts import COUNTED_AS, CallKind, Fact
 from ctxbudget.reports.findings import findings
@@ -43,6 +44,7 @@ def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
         "saving": saving(calls),
         "findings": findings(calls, [MODEL, *map(Dimension, tags)]),
         "holding": _holding(calls),
+        "caps": reached(calls),
         "sections": _sections(calls),
         "timeline": timeline(calls),
         "timeline_span_seconds": span_of(calls) / 1000,

@@ -27,7 +27,8 @@ Estimate = Literal[
 ]
 
 _SHORTEST_LIFETIME = 5 * 60 * 1000
-"""Milliseconds for which every provider keeps a prompt. A longer time is believed once a model has shown it."""
+"""Milliseconds for which every provider keeps a prompt. A longer time is believed once the conversation has shown it:
+what other conversations show would give the same calls another saving in another report."""
 _INTO_THE_DIALOGUE = 0.25
 """A read that covers this share of the dialogue went past the oldest messages, which is where cuts fall."""
 _SHORTEST_DIALOGUE = 500
@@ -93,12 +94,14 @@ class _Past(NamedTuple):
 
     Attributes:
         shortfall: The tokens of the previous prompt that even a hit did not read, such as documents sent only once.
+        lifetime: The milliseconds for which its cache is taken to last.
     """
 
     call: _Call
     hits: int
     chances: int
     shortfall: int
+    lifetime: int
 
 
 def estimate(calls: Calls) -> dict[str, Sequence[float]]:
@@ -185,7 +188,6 @@ class _Conversations:
     def __init__(self) -> None:
         self._latest: dict[int, _Past] = {}
         self._by_tokens_cut: dict[tuple[int, int], _Past] = {}
-        self._lifetimes: dict[str, int] = {}
         self._last_to_model: dict[str, _Past] = {}
 
     def before(self, conversation: int, tokens_cut: int) -> _Past | None:
@@ -193,18 +195,19 @@ class _Conversations:
         return self._by_tokens_cut.get((conversation, tokens_cut)) or self._latest.get(conversation)
 
     def _is_in_time(self, call: _Call, past: _Past) -> bool:
-        return call.time - past.call.time <= self._lifetimes.get(call.kind.model, _SHORTEST_LIFETIME)
+        return call.time - past.call.time <= past.lifetime
 
     def add(self, conversation: int, tokens_cut: int, call: _Call, past: _Past | None) -> None:
         """Take in what a call shows."""
-        hits, chances, shortfall = (past.hits, past.chances, past.shortfall) if past else (0, 0, 0)
+        hits, chances, shortfall, lifetime = past[1:] if past else (0, 0, 0, _SHORTEST_LIFETIME)
         if past and not _is_disturbed(call, past) and _repeated_dialogue(call, past) >= _SHORTEST_DIALOGUE:
             if _is_hit(call, past):
                 hits, shortfall = hits + 1, max(_repeated_as_sent(call, past) - call.read, 0)
-                if not self._is_in_time(call, past):
-                    self._lifetimes[call.kind.model] = call.time - past.call.time
-            chances += self._is_in_time(call, past)
-        self._latest[conversation] = self._last_to_model[call.kind.model] = _Past(call, hits, chances, shortfall)
+                lifetime = max(lifetime, call.time - past.call.time)
+            chances += call.time - past.call.time <= lifetime
+        self._latest[conversation] = self._last_to_model[call.kind.model] = _Past(
+            call, hits, chances, shortfall, lifetime
+        )
         if tokens_cut:
             self._by_tokens_cut[conversation, tokens_cut] = self._latest[conversation]
 

@@ -1,8 +1,11 @@
 """What one record shows: all that a report counts calls by."""
 
+import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
+from ctxbudget.core.money import dollars
 from ctxbudget.core.size import NEVER_CUT, SECTIONS
 from ctxbudget.formats.rejections import BAD_REQUEST
 from ctxbudget.ledger.line import Line, SummaryLine
@@ -50,12 +53,24 @@ COUNTED_AS: dict[str, Fact] = {
 
 ANY_SECTION = "-"
 """That of a refusal which has nothing to do with size."""
+_AMOUNT = re.compile(r"\d{1,18}(\.\d+)?")
 _CEILING_TOLERANCE = 1.05
 """An enforced ceiling is held by a split into sections that is only this good."""
-_LARGE_SHARES = dict.fromkeys(NEVER_CUT, 0.3) | {"retrieval": 0.5, "tool_results": 0.5}
+LARGE_SHARES = dict.fromkeys(NEVER_CUT, 0.3) | {"retrieval": 0.5, "tool_results": 0.5}
 """The share of the room from which a section crowds out the rest. History is expected to fill it."""
 _SIZE_IS_NOT_OURS = ("truncated_by_server", "usage_includes_server_work")
 """Events after which usage does not give the size of what was sent."""
+
+
+class ReachedCap(NamedTuple):
+    """An allowance as it stood when it refused a call. The fields are those of `CapLine`."""
+
+    name: str
+    unit: str
+    owner: tuple[tuple[str, str | None], ...]
+    limit: str
+    spent: str
+    resets: str | None
 
 
 class CallKind(NamedTuple):
@@ -85,6 +100,7 @@ class CallKind(NamedTuple):
     over_ceiling: str | None = None
     crowding: tuple[str, str | None] | None = None
     counts_cuts_again: bool = False
+    cap: ReachedCap | None = None
 
 
 def kind_of(line: Line) -> CallKind:
@@ -108,6 +124,7 @@ def kind_of(line: Line) -> CallKind:
         new_cuts=new_cuts,
         over_ceiling=over_ceiling,
         crowding=_crowding(line),
+        cap=_reached_cap(line),
         counts_cuts_again="too_long" not in line and any(cut[:2] == ("tool_results", "dropped") for cut in new_cuts),
     )
 
@@ -128,6 +145,19 @@ def _refusal(line: Line) -> tuple[str, str] | None:
     if refusal := line["refusal"]:
         return refusal["section"], refusal["cause"]
     return (ANY_SECTION, stop) if (stop := line.get("stop")) else None
+
+
+def _reached_cap(line: Line) -> ReachedCap | None:
+    """Release 0.2 did not say which it was. It is then taken to be that with the least share left."""
+    if line.get("stop") != "cap" or not (caps := line.get("caps")):
+        return None
+    cap = min(caps, key=lambda each: (not each.get("reached"), _amount(each["left"]) / (_amount(each["limit"]) or 1)))
+    limit, spent = (dollars(_amount(each)) for each in (cap["limit"], cap["spent"]))
+    return ReachedCap(cap["name"], cap["unit"], tuple(cap["owner"].items()), limit, spent, cap["resets"])
+
+
+def _amount(text: str) -> Decimal:
+    return Decimal(text if _AMOUNT.fullmatch(text) else 0)
 
 
 def _goes_whole(line: Line) -> bool:
@@ -212,7 +242,7 @@ def section_over_ceiling(line: Line) -> tuple[str | None, int]:
 
 
 def _crowding(line: Line) -> tuple[str, str | None] | None:
-    for name, share in _LARGE_SHARES.items():
+    for name, share in LARGE_SHARES.items():
         if (use := line["sections"].get(name)) and (use["sent_share"] or 0) >= share:
             tool = None if name in NEVER_CUT else line.get("largest_tool")
             return name, tool["name"] if tool and 2 * tool["tokens"] > (use["sent"] or 0) else None

@@ -1,10 +1,12 @@
-"""What the calls of a finding cost, each in the sense in which mending it would save money."""
+"""What following the advice of a finding would recover."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ctxbudget.reports.calls import Calls
 from ctxbudget.reports.entries import DOLLAR, FULL
+from ctxbudget.reports.facts import LARGE_SHARES, Fact
+from ctxbudget.reports.saving import is_cut_and_billed
 from ctxbudget.reports.words import estimated, money
 
 _PROMPT_BUCKETS = ("cost.input", "cost.cache_read", "cost.cache_write")
@@ -42,18 +44,29 @@ def of_missed_cache(calls: Calls) -> Cost:
     return _cost(calls, dollars, "That cost {} in missed cache reads.")
 
 
-def of_tokens(calls: Calls, column: str) -> Cost:
-    """The share of what the prompts cost that falls to some of their tokens, such as a section's."""
-    sizes = zip(calls.values(column), calls.values("counted"), strict=True)
-    return _of_shares(calls, [tokens / max(total, 1) for tokens, total in sizes])
+def of_crowding(calls: Calls, section: str) -> Cost:
+    """Against a section that takes no more than the share from which it crowds out the rest."""
+    share, kinds = LARGE_SHARES[section], calls.table.kinds
+    sizes = zip(calls.values(f"{section}.sent"), calls.values("kind"), strict=True)
+    excess = [max(tokens - share * kinds[kind].room, 0) for tokens, kind in sizes]
+    return _cost(calls, _of_tokens(calls, excess), f"Holding it to {share:.0%} would save {{}}.")
 
 
-def of_excess_over_room(calls: Calls) -> Cost:
-    """The share of the prompts that was over."""
-    return _of_shares(calls, [1 - FULL / max(fill, FULL) for fill in calls.values("fill")])
+def of_excess(calls: Calls, fact: Fact, among: Calls) -> Cost:
+    """For calls that went out over the room or a ceiling. To cut them loses the cache, which may cost more."""
+    if observed := calls.having("observed"):
+        cut = (each.having_kind(is_cut_and_billed) for each in (observed, among.having("observed")))
+        if (dollars := min(each.estimate("saving") for each in cut)) <= 0 and calls.count("priced"):
+            return Cost(0, "Trimming would hold the limit, but save no money.")
+        return _cost(calls, dollars, "Trimming them would save {}.")
+    sizes = zip(calls.values("counted"), calls.values("fill"), strict=True)
+    over_room = [tokens * (1 - FULL / max(fill, FULL)) for tokens, fill in sizes]
+    excess = over_room if fact == "over_room" else calls.values("over_ceiling")
+    return _cost(calls, _of_tokens(calls, excess), "The tokens that were over cost {}.")
 
 
-def _of_shares(calls: Calls, shares: Sequence[float]) -> Cost:
+def _of_tokens(calls: Calls, tokens: Sequence[float]) -> float:
+    """The share of what the prompts cost that falls to so many tokens of each."""
     prompts = map(sum, zip(*map(calls.values, _PROMPT_BUCKETS), strict=True))
-    dollars = sum(share * prompt for share, prompt in zip(shares, prompts, strict=True)) / DOLLAR
-    return _cost(calls, dollars, "Those tokens cost {}.")
+    each = zip(tokens, calls.values("counted"), prompts, strict=True)
+    return sum(part / max(whole, 1) * cost for part, whole, cost in each) / DOLLAR

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ctxbudget.core.notes import counted
+from ctxbudget.reports import caps
 from ctxbudget.reports import finding_costs as costs
 from ctxbudget.reports.caching import cache_rule
 from ctxbudget.reports.calls import Calls, Dimension
-from ctxbudget.reports.facts import CallKind
+from ctxbudget.reports.facts import CallKind, Fact
+from ctxbudget.reports.saving import saving
 from ctxbudget.reports.times import iso, minute
 from ctxbudget.reports.verdict import TROUBLES
-from ctxbudget.reports.words import estimated, listed, name, percent
+from ctxbudget.reports.words import estimated, listed, money, name, percent
 
 _FEWEST_CALLS, _SMALLEST_SHARE, _MANY_CALLS = 3, 0.01, 50
 """A pattern takes three calls. It also takes a hundredth of all calls, unless it has fifty."""
@@ -29,27 +31,25 @@ _CROWDING = {
     "tool_results": ("Tool output", "Return less, such as one page at a time, or set `budget.tool_results`."),
 }
 _AFTER_A_STOP = {
-    "cap": "`ctxbudget spend` shows who has used what. To give one tenant more, add a cap under `tags`.",
+    "cap": "`ctxbudget spend` shows who has used what.",
     "max_repeats": "See why the tool keeps giving that result. If the agent is meant to poll, raise `max_repeats`.",
     "store": "Bring the store back, or set `fail_open` to send calls unchecked while it is down.",
 }
+_SAVINGS: tuple[tuple[str, Fact, str], ...] = (("saved", "cut", "cost"), ("would_save", "would_cut", "would cost"))
 _KEEP_IT_LAST = "Move it into the newest user message, so that all before it stays the same."
-_COSTS_OF_TROUBLES: dict[str, Callable[[Calls], costs.Cost]] = {
-    "truncated": costs.of_whole_calls,
-    "over_room": costs.of_excess_over_room,
-    "over_ceiling": lambda calls: costs.of_tokens(calls, "over_ceiling"),
-    "too_long_at_first": lambda _: costs.DELAYED,
-    "uncounted": lambda _: costs.NOT_KNOWN,
-}
-"""The other troubles leave a call unanswered, and so unbilled."""
+_COSTS_OF_TROUBLES = {"truncated": costs.FORGOTTEN, "too_long_at_first": costs.DELAYED, "uncounted": costs.NOT_KNOWN}
+"""Besides those of an excess. The other troubles leave a call unanswered, and so unbilled."""
 
 
 class _Found(NamedTuple):
+    """If its statement names the `owners` of a cap, nobody else is looked for to blame."""
+
     kind: str
     calls: Calls
     statement: str
     remedy: str
     cost: costs.Cost
+    owners: list[dict[str, str | None]] | None = None
 
 
 class _Whom(NamedTuple):
@@ -70,7 +70,8 @@ def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, An
     patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
     fewest = max(_FEWEST_CALLS, min(_MANY_CALLS, _SMALLEST_SHARE * len(calls)))
     common = sorted((each for each in patterns if len(each.calls) >= fewest), key=lambda each: -len(each.calls))
-    found = [*_troubles(calls), *_repeats(calls), *_history_dropped(calls), *common, *_unpriced(calls)]
+    found = [*_troubles(calls), *_caps(calls), *_negative_saving(calls)]
+    found += [*_repeats(calls), *_history_dropped(calls), *common, *_unpriced(calls)]
     found.sort(key=lambda each: (each.cost.dollars is None, -(each.cost.dollars or 0)))
     sizes = {each: {value: len(part) for value, part in calls.by(each).items()} for each in dimensions if found}
     return [_described(each, sizes) for each in found]
@@ -79,7 +80,10 @@ def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, An
 def _described(found: _Found, sizes: dict[Dimension, dict[str | None, int]]) -> dict[str, Any]:
     times = found.calls.table.columns["time"]
     first, last = iso(times[found.calls.rows[0]]), iso(times[found.calls.rows[-1]])
-    whom = _concerned(found.calls, sizes)
+    whom = _concerned(found.calls, sizes) if found.owners is None else None
+    concerns = [(whom.dimension.tag, value) for value in whom.values] if whom else []
+    for tag, value in dict.fromkeys(each for owner in found.owners or () for each in owner.items()):
+        concerns += [(tag, value)] if value in sizes.get(Dimension(tag), ()) and len(concerns) < _MOST_NAMED else []
     when = f"at {minute(first)}" if minute(first) == minute(last) else f"since {minute(first)}, last at {minute(last)}"
     statement = f"{found.statement[0].upper()}{found.statement[1:]}{f', {whom}' if whom else ''}"
     return {
@@ -88,7 +92,7 @@ def _described(found: _Found, sizes: dict[Dimension, dict[str | None, int]]) -> 
         "cost": None if found.cost.dollars is None else estimated(found.cost.dollars),
         "since": first,
         "until": last,
-        "concerns": [{"tag": whom.dimension.tag, "value": value} for value in whom.values] if whom else [],
+        "concerns": [{"tag": tag, "value": value} for tag, value in concerns],
         "text": f"{statement}, {when} UTC. {found.cost.text}",
         "remedy": found.remedy,
     }
@@ -112,13 +116,42 @@ def _troubles(calls: Calls) -> Iterator[_Found]:
     for trouble in TROUBLES:
         is_refusal = trouble.fact in ("refused", "would_refuse")
         for stop, affected in calls.having(trouble.fact).by_kind(_stop if is_refusal else lambda _: "").items():
-            cost = _COSTS_OF_TROUBLES.get(trouble.fact, lambda _: costs.UNANSWERED)(affected)
+            cost = _COSTS_OF_TROUBLES.get(trouble.fact, costs.UNANSWERED)
+            if trouble.fact in ("over_room", "over_ceiling"):
+                cost = costs.of_excess(affected, trouble.fact, calls)
             yield _Found(
                 trouble.fact, affected, trouble.said_of(affected), _AFTER_A_STOP.get(stop, trouble.remedy), cost
             )
 
 
-def _stop(kind: CallKind) -> str:
+def _caps(calls: Calls) -> Iterator[_Found]:
+    for (_, is_observed), affected in calls.by_kind(
+        lambda each: each.cap and (each.cap.name, "observed" in each.facts)
+    ).items():
+        rows = caps.reached(affected)
+        subject = "enforcing would have refused" if is_observed else "the budget refused"
+        statement = f"{subject} {counted(len(affected), 'call')} at {caps.in_words(rows)}"
+        kind, owners = "would_refuse" if is_observed else "refused", [row["owner"] for row in rows]
+        yield _Found(kind, affected, statement, caps.remedy(rows[0]), costs.UNANSWERED, owners)
+
+
+def _negative_saving(calls: Calls) -> Iterator[_Found]:
+    for key, fact, verb in _SAVINGS:
+        if (affected := calls.having(fact)) and (lost := -float(saving(calls)[key] or 0)) > 0:
+            yield _Found(
+                "negative_saving",
+                affected,
+                f"the cuts on {counted(len(affected), 'call')} {verb} more than sending everything",
+                "Each cut loses the cache, and these conversations end before that pays. If the model has room, raise "
+                "`window` or the ceiling. Otherwise lower `compact_to`, for fewer cuts.",
+                costs.Cost(lost, f"The difference is about {money(estimated(lost))}."),
+            )
+
+
+def _stop(kind: CallKind) -> str | None:
+    """None for a cap that the log names, which has a finding of its own."""
+    if kind.cap and kind.refusal and kind.refusal[1] == "cap":
+        return None
     return kind.refusal[1] if kind.refusal and kind.refusal[1] in _AFTER_A_STOP else ""
 
 
@@ -219,7 +252,7 @@ def _crowding(calls: Calls) -> Iterator[_Found]:
         share = affected.total(f"{section}.sent") / max(sum(kind.room * n for kind, n in affected.kinds), 1)
         subject += f", mostly from the tool {name(tool)}," if tool else ""
         statement = f"{subject} took {percent(share)} of the room on {counted(len(affected), 'call')}"
-        yield _Found("takes_the_room", affected, statement, remedy, costs.of_tokens(affected, f"{section}.sent"))
+        yield _Found("takes_the_room", affected, statement, remedy, costs.of_crowding(affected, section))
 
 
 def _unpriced(calls: Calls) -> Iterator[_Found]:

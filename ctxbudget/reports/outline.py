@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctxbudget.core.notes import counted
+from ctxbudget.reports import caps
 from ctxbudget.reports.answers import Report
 from ctxbudget.reports.calls import MODEL, Dimension
 from ctxbudget.reports.reader import LogReader
@@ -99,6 +100,7 @@ def parts(report: Report, most_rows: int) -> list[Part]:
     return [
         Part("How full was the room over time?", _headroom(report), chart="timeline", note=_spans(report)),
         *costs,
+        *_caps(report["caps"], table),
         _cuts_and_refusals(report["holding"], table),
         Part(
             "Where does the room go?",
@@ -160,6 +162,17 @@ def _ungrouped(tags: list[str]) -> str:
     names = [name(tag) for tag in tags[:_TAGS_NAMED]]
     names += [f"{len(tags) - _TAGS_NAMED:,} more"] if len(tags) > _TAGS_NAMED else []
     return f"Tags that have a table only if --by names them: {listed(names)}." if tags else ""
+
+
+def _caps(reached: list[Row], table: "_Tables") -> list[Part]:
+    rows = [
+        row | {"cap": row["name"], "used": caps.amount(row, "spent"), "limit": caps.amount(row, "limit")}
+        for row in reached
+    ]
+    counts = {key: _number for key in ("refused", "would_refuse") if any(row[key] for row in rows)}
+    tables = table.of(rows, 3, cap=name, owner=caps.whose, resets=caps.resets, used=str, limit=str, **counts)
+    lead = "Each as it stood at its last refusal. A call is refused if its worst case would pass the limit."
+    return [Part("Which caps were reached?", lead, tables, note="Times are in UTC.")] if rows else []
 
 
 def _cuts_and_refusals(holding: Row, table: "_Tables") -> Part:

@@ -6,10 +6,11 @@ service tier or a reseller. List prices supply only what the log cannot show.
 
 import functools
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from ctxbudget.ledger.prices import PriceList, price_list
-from ctxbudget.reports.calls import MODEL, Calls
+from ctxbudget.reports.calls import Calls
 from ctxbudget.reports.entries import DOLLAR
 
 _SAME_PRICE = 0.01
@@ -33,7 +34,7 @@ class LoggedRates:
 
     def __init__(self, calls: Calls) -> None:
         self._table, self._columns = calls.table, calls.table.columns
-        self._usual = {model: _mean_rates(part) for model, part in calls.having("priced").by(MODEL).items()}
+        self._usual = _mean_rates(calls.having("priced").having("call"))
         self._listed, self._ratio = functools.cache(price_list), functools.cache(_ratio_of_list_prices)
 
     def of(self, row: int) -> Rates | None:
@@ -41,7 +42,7 @@ class LoggedRates:
         columns, kind = self._columns, self._table.kinds[self._columns["kind"][row]]
         if "priced" not in kind.facts:
             return None
-        usual_fresh, usual_read = self._usual[kind.model]
+        usual_fresh, usual_read = self._usual[columns["conversation"][row]]
         reads, others = columns["cache_read"][row], columns["prompt"][row] - columns["cache_read"][row]
         fresh = _rate(columns["cost.input"][row] + columns["cost.cache_write"][row], others, usual_fresh)
         if fresh is None:
@@ -84,8 +85,17 @@ def _rate(cost: int, tokens: int, otherwise: float | None = None) -> float | Non
     return cost / DOLLAR / tokens if tokens else otherwise
 
 
-def _mean_rates(calls: Calls) -> tuple[float | None, float | None]:
-    """For fresh tokens and for reads. The summarizer's calls are left out, as their cost is not itemised."""
-    calls = calls.having("call")
-    reads, fresh_cost = calls.total("cache_read"), calls.total("cost.input") + calls.total("cost.cache_write")
-    return _rate(fresh_cost, calls.total("prompt") - reads), _rate(calls.total("cost.cache_read"), reads)
+def _mean_rates(calls: Calls) -> dict[int, tuple[float | None, float | None]]:
+    """For fresh tokens and for reads, by conversation, so that one has the same rates in every report."""
+    names = ("cost.input", "cost.cache_write", "prompt", "cost.cache_read", "cache_read")
+    columns, sums = calls.table.columns, defaultdict[int, list[int]](lambda: [0] * len(names))
+    for row in calls.rows:
+        own = sums[columns["conversation"][row]]
+        own[:] = [total + columns[name][row] for total, name in zip(own, names, strict=True)]
+    return defaultdict(
+        lambda: (None, None),
+        {
+            conversation: (_rate(plain + written, prompt - reads), _rate(read, reads))
+            for conversation, (plain, written, prompt, read, reads) in sums.items()
+        },
+    )

@@ -35,7 +35,8 @@ def _is_a_model_call(kind: CallKind) -> bool:
     return "call" in kind.facts and "compact" not in kind.events
 
 
-def _is_cut_and_billed(kind: CallKind) -> bool:
+def is_cut_and_billed(kind: CallKind) -> bool:
+    """Whether a call counts toward the saving."""
     return "has_cuts" in kind.facts and not _NOT_COMPARED & kind.facts and kind.status != "failed"
 
 
@@ -48,7 +49,7 @@ class _Sum:
     """
 
     def __init__(self, calls: Calls, is_observed: bool) -> None:
-        self._calls, self._is_observed, self._cut = calls, is_observed, calls.having_kind(_is_cut_and_billed)
+        self._calls, self._is_observed, self._cut = calls, is_observed, calls.having_kind(is_cut_and_billed)
         self.compared = round(self._cut.estimate("has_saving"))
         self.left_out = len(self._cut) - self.compared
         self.summaries = calls.total("own_summaries") / DOLLAR

@@ -85,6 +85,8 @@ def _event(table: CallTable, key: str, rows: list[int]) -> dict[str, Any]:
         ]
     elif key in ("refused", "would_refuse"):
         event["largest"] = max(sum(columns[f"{name}.requested"][row] for name in SECTIONS) for row in rows)
+    elif key == "cache_breaks":
+        event["causes"] = sorted({f"{each[1]} {each[2]}" for kind in kinds if (each := kind.cache_break)})
     elif key in ("rejected", "failed"):
         event["errors"] = sorted({f"{kind.error}{', too long' * ('too_long' in kind.facts)}" for kind in kinds})
     return event

@@ -16,7 +16,7 @@ from ctxbudget.reports.outline import Part, Table, by_interest, parts, scope, sp
 from ctxbudget.reports.reader import CONVERSATION_TAG
 from ctxbudget.reports.timeline import EVENTS, MOST_CALLS
 from ctxbudget.reports.times import milliseconds
-from ctxbudget.reports.words import name
+from ctxbudget.reports.words import full_name, name
 
 View = dict[str, Any]
 
@@ -99,7 +99,8 @@ class Views:
         }
         groups = calls.by(dimension)
         links = [self._number(groups[value], lateness * ranks[value]) for value in table.values]
-        return shown | {"key": _key(dimension), "links": links}
+        in_full = {short: whole for each in table.values if (short := name(each)) != (whole := full_name(each))}
+        return shown | {"key": _key(dimension), "links": links} | ({"in_full": in_full} if in_full else {})
 
     def _number(self, calls: Calls, lateness: int) -> int:
         """Filters that leave the same calls, such as a conversation with or without its tenant, share one view."""
@@ -133,7 +134,7 @@ def _details(event: dict[str, Any]) -> list[str]:
     """The lines of an event's tooltip."""
     lines = [f"{name(cut['section'])}: {cut['tokens']:,} tokens {name(cut['action'])}" for cut in event.get("took", ())]
     lines += [f"requested: {event['largest']:,} tokens"] if event.get("largest") else []
-    return lines + list(map(name, event.get("errors", [])[:_MOST_ERRORS]))
+    return lines + list(map(name, event.get("errors", event.get("causes", []))[:_MOST_ERRORS]))
 
 
 def _points(report: Report, colours: dict[str, int], *, with_sections: bool) -> dict[str, Any]:

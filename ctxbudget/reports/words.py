@@ -41,13 +41,18 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
 
 
-def name(value: str | None) -> str:
-    """A name from a log, short enough to show. No two names come out alike."""
+def full_name(value: str | None) -> str:
+    """A name from a log, with all that would not show written out."""
     if value is None:
         return UNTAGGED
     has_hidden_spaces = value != value.strip(" ") or "  " in value  # A page would not show those.
     if value in ("", UNTAGGED) or value.startswith('"') or has_hidden_spaces or CONTROLS.search(value):
         value = CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
-    if len(value) <= _LONGEST_NAME:
+    return value
+
+
+def name(value: str | None) -> str:
+    """A name from a log, short enough to show. No two names come out alike."""
+    if len(value := full_name(value)) <= _LONGEST_NAME:
         return value
     return f"{value[: _LONGEST_NAME - 2 * _NAME_END]}…{value[-_NAME_END:]} #{zlib.crc32(value.encode()):08x}"

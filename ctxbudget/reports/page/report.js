@@ -5,9 +5,11 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const main = document.querySelector("main");
 // The narrowed views by number, each as JSON until it is opened.
 const narrowedViews = new Map();
-// For each entry in the browser's history, how the reader left it, so that Back finds it the same.
-const visits = new Map();
+// Browsers limit how often the history may be written, so a scroll is noted once it has paused for this long.
+const SCROLL_PAUSE_MS = 100;
+// What the reader has done to the view that is shown. Its entry in the history has a copy, for Back and for a reload.
 let visit = { tables: {} };
+let scrollTimer;
 let charts = [];
 
 async function unpackViews() {
@@ -23,7 +25,12 @@ const currentFilters = () => [...new URLSearchParams(location.hash.slice(1))];
 const groupTables = (view) => view.parts.flatMap((part) => part.tables).filter((table) => table.key);
 const without = (filters, key) => filters.filter(([other]) => other !== key);
 
+function remember() {
+  if (visit.id && history.state?.id === visit.id) history.replaceState({ ...visit, scroll: scrollY }, "");
+}
+
 function setFilters(filters) {
+  remember();
   history.pushState(null, "", `#${new URLSearchParams(filters)}`);
   showFiltered();
 }
@@ -68,6 +75,10 @@ function showFilters(filters) {
   for (const [key, value] of filters) {
     addButton(shown, `${key}: ${value} ×`, () => setFilters(without(filters, key)), "chip").title = "Remove this filter";
   }
+  for (const [key, value] of filters) {
+    const whole = fullName(groupTables(viewFor(filters) ?? data.all).find((table) => table.key === key), value);
+    if (whole) add(shown, "span", `${key}: ${whole}`, "note in-full");
+  }
 }
 
 function addSection(title) {
@@ -98,7 +109,8 @@ function showOpening(view) {
     more.remove();
     if (view.findings_left_out) add(section, "p", `--json has ${whole(view.findings_left_out)} more.`, "note");
   }, "more");
-  if (visit.showsAllFindings) more.click();
+  // This click must not reach `remember` before the page has its scroll position back.
+  if (visit.showsAllFindings) more.dispatchEvent(new Event("click"));
 }
 
 function showPart(part, view) {
@@ -142,14 +154,12 @@ const unpacked = unpackViews();
 
 // Makes `visit` that of the history's current entry.
 function enter() {
-  if (!history.state) history.replaceState({ id: Math.random() }, "");
-  if (!visits.has(history.state.id)) visits.set(history.state.id, history.state.visit ?? { tables: {} });
-  visit = visits.get(history.state.id);
+  if (!history.state?.tables) history.replaceState({ id: Math.random(), tables: {} }, "");
+  visit = structuredClone(history.state);
 }
 
 async function showFiltered() {
   await unpacked;
-  visit.scroll = scrollY;
   enter();
   show(currentFilters());
   scrollTo(0, visit.scroll ?? 0);
@@ -160,7 +170,11 @@ if (!currentFilters().length) enter();
 show([]);
 if (currentFilters().length) showFiltered();
 else scrollTo(0, visit.scroll ?? 0);
-// For a reload, and for Back from another page.
-addEventListener("beforeunload", () => history.replaceState({ ...history.state, visit: { ...visit, scroll: scrollY } }, ""));
+addEventListener("click", remember);
+addEventListener("scrollend", remember);
+addEventListener("scroll", () => {
+  clearTimeout(scrollTimer);
+  scrollTimer = setTimeout(remember, SCROLL_PAUSE_MS);
+});
 addEventListener("popstate", showFiltered);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCharts);

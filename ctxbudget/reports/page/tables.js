@@ -18,6 +18,11 @@ function addButton(parent, text, onClick, className = "") {
   return button;
 }
 
+// The whole of a name that a table has shortened, or "".
+function fullName(table, name) {
+  return Object.hasOwn(table?.in_full ?? {}, name) ? table.in_full[name] : "";
+}
+
 // The number in a cell such as "at least $1,204.50". NaN for one that is not known.
 function figureIn(cell) {
   return Number(cell.replaceAll(",", "").match(/-?\d+(\.\d+)?/)?.[0]);
@@ -53,7 +58,7 @@ function addTable(parent, table, narrow, state) {
         const isChoice = key && column === 0;
         const cell = add(row, "td", isChoice ? "" : text, classOf(column));
         cell.dataset.column = columns[column];
-        if (isChoice) addButton(cell, text, () => narrow(key, text));
+        if (isChoice) addButton(cell, text, () => narrow(key, text)).title = fullName(table, text);
       });
     }
     more.textContent = isUnfolded ? `Show the first ${FIRST_ROWS}` : `Show all ${rows.length.toLocaleString("en")} rows`;
