@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from ctxbudget import tags, Budget, Enforcer, Summary, Usage
+from ctxbudget import Budget, Enforcer, Summary, Usage, tags
 from ctxbudget.cli import main
 from ctxbudget.reports import html, timeline
 from tests.conftest import room
