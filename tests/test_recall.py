@@ -232,7 +232,7 @@ def test_a_command_that_is_run_twice_has_two_refs():
     runs = [
         CHAT.reply("```bash\npytest\n```") + CHAT.user(f"<output>{said}</output>") for said in ("3 FAILED", "passed")
     ]
-    messages = CHAT.user("TASK") + runs[0] + runs[1] + agent(CHAT, 90)[1:]
+    messages = CHAT.user("TASK") + runs[0] + runs[1] + agent(CHAT, 50)[1:]
     refs = re.findall(r"ref (\w+)\]\\n<output>", text(planned(CHAT, messages)))
     assert len(set(refs)) == len(refs) > 0
     assert "passed" in recalled(CHAT, messages, ref=refs[-1])
