@@ -106,6 +106,7 @@ def test_an_async_client_and_gemini_meter_embeddings_too():
         lambda client: client.batches.create(completion_window="24h", endpoint="/v1/responses", input_file_id="f"),
         lambda client: client.embeddings.create(model="unheard-of", input="Hi"),
         lambda client: client.post("/not_invented_yet", body={}, cast_to=object),
+        lambda client: client.post("/conversations", body={"inputs": "Hi"}, cast_to=object),
     ],
 )
 def test_what_no_cap_can_count_is_refused_or_with_leave_recorded(call):
@@ -120,9 +121,10 @@ def test_a_tenant_at_its_cap_can_still_list_upload_and_cancel():
     client = (server := Server()).client(capped({"max_cost": 0}))
     client.models.list()
     client.files.create(file=("a.txt", b"Text"), purpose="assistants")
+    client.conversations.create(items=[])
     client.responses.cancel("resp_1")
     client.responses.retrieve("resp_1")
-    assert (len(server.seen), server.records, server.seen[-1][2]) == (4, [], b"")
+    assert (len(server.seen), server.records, server.seen[-1][2]) == (5, [], b"")
 
 
 def test_a_background_response_stands_at_its_worst_until_its_usage_comes_and_is_settled_once():

@@ -165,3 +165,11 @@ def test_one_setting_bounds_the_caches_of_a_process(monkeypatch):
     monkeypatch.setenv("CTXBUDGET_CACHE_MB", "1GB")
     with pytest.raises(InvalidBudget, match="CTXBUDGET_CACHE_MB"):
         cache.share_of_total("messages")
+
+
+def test_a_refund_after_a_reset_gives_no_more_than_the_cap(store):
+    enforcer = Enforcer(capped({"max_calls": 2}), store=store)
+    plan = enforcer.preflight(CHAT.request(CHAT.user("Hi")))
+    enforcer.reset()
+    enforcer.reconcile(plan, ConnectionRefusedError())
+    assert calls_until_refused(enforcer) == 2

@@ -34,7 +34,7 @@ Sourced = tuple[int | None, JSON]
 """An item to send, with its index in the original request if it has one."""
 
 
-OtherKind = Literal["embeddings", "images", "speech", "transcription", "batch", "fetch", "unknown"]
+OtherKind = Literal["embeddings", "images", "speech", "transcription", "batch", "conversation", "fetch", "unknown"]
 
 
 class OtherCall(NamedTuple):

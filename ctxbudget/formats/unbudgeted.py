@@ -10,7 +10,7 @@ _UPLOADS = re.compile(rf"/(?:files|uploads{_ID}(?:/parts|/complete)?)$|^/upload/
 _FREE = re.compile(
     r"[/:](?:count.?tokens(?::rawPredict)?|computeTokens|input_tokens|(?:de)?tokenize|apply-template|cancel|archive"
     r"|moderations|fetchPredictOperation|api/show)$|/files:register$"
-    rf"|/(?:conversations{_ID}(?:/items)?|threads{_ID}(?:/messages{_ID})?|assistants{_ID}|skills{_ID}(?:/versions)?"
+    rf"|/(?:conversations{_ID}/items|threads{_ID}(?:/messages{_ID})?|assistants{_ID}|skills{_ID}(?:/versions)?"
     rf"|vector_stores{_ID}(?:/files{_ID}|/file_batches|/search)?)$|^(?:/v\d+)?/organizations?/",
     re.IGNORECASE,
 )
@@ -24,6 +24,7 @@ _KINDS: dict[OtherKind, str] = {
     "images": r"/images/(?:generations|edits|variations)$",
     "speech": r"/audio/speech$",
     "transcription": r"/audio/(?:transcriptions|translations)$",
+    "conversation": rf"/conversations{_ID}$",
     "batch": r"/batches$|:batchGenerateContent$",
 }
 _WRITES = re.compile(

@@ -116,7 +116,8 @@ class Handler:
         """Pass on a request unread, unless caps forbid that, and say so if it runs a model."""
         opening, path, headers = await client.opening_of_json(BYTES_LOOKED_AT), _plain_path(target), {}
         exchange, only_reads = driver.exchange, call.kind == "embeddings"
-        is_model_call = call.kind != "unknown" or exchange.has_caps or seems_to_write(path, opening)
+        is_in_doubt = call.kind in ("unknown", "conversation")
+        is_model_call = not is_in_doubt or exchange.has_caps or seems_to_write(path, opening)
         if is_model_call and isinstance(exchange, UnreadExchange):
             reason = f"{call.name} is signed" if route_of(path) else f"the proxy cannot read {call.name}"
             self._watcher.calls += 1

@@ -54,8 +54,10 @@ def in_words(rows: list[Row]) -> str:
 
 def remedy(row: Row) -> str:
     """What to do about the cap of a row."""
-    owner, correct = row["owner"], "If the count is wrong, correct it with `ctxbudget spend --reset` or `--credit`."
+    owner = row["owner"]
     per = next((tag for tag in owner if f"{row['name']} ".startswith(f"{row['unit']} per {tag} ")), None)
+    chosen = f" --tag {name(per)}=VALUE" if per else ""
+    correct = f"If the count is wrong, correct it with `ctxbudget spend{chosen} --reset` or `--credit`."
     if per is None:
         return f"All calls share this cap. Raise it, or add one per tenant so that none can use it up alone. {correct}"
     if per in OF_A_CONVERSATION:

@@ -101,14 +101,14 @@ class Allowance(NamedTuple):
         """An amount as the counter holds it."""
         return math.ceil(amount * _DOLLAR) if self.unit == "cost" else int(amount)
 
-    def claim(self, terms: "Grant", least: Decimal | int, worst: Decimal | int) -> Claim:
+    def claim(self, grant: "Grant", least: Decimal | int, worst: Decimal | int) -> Claim:
         """That of a call which spends between these amounts."""
-        limit, charge, most = self.whole(terms.limit), self.whole(least), self.whole(worst)
+        limit, charge, most = self.whole(grant.limit), self.whole(least), self.whole(worst)
         expires = self.resets and self.resets + _KEPT_AFTER_RESET
         if self.per in OF_A_CONVERSATION and not expires:
             expires = int(time.time()) + _IDLE_CONVERSATION
         warns_from = math.floor(WARNING_SHARE * (limit - most)) + 1
-        return Claim(self.name, limit, expires, charge, max(most - charge, 0), warns_from, terms.formerly)
+        return Claim(self.name, limit, expires, charge, max(most - charge, 0), warns_from, grant.formerly)
 
     def use(self, balance: Balance) -> CapUse:
         """A balance as people see it."""

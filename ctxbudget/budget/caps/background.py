@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from ctxbudget.budget.effects import Job, Load, SaveFirst
+from ctxbudget.budget.effects import Job, Load, Save, SaveFirst
 from ctxbudget.budget.store.counters import Claim
 from ctxbudget.budget.store.keys import of_response
 from ctxbudget.core.tree import obj
@@ -33,6 +33,10 @@ def leave(response_id: str, call: Unsettled) -> Job[None]:
 def take(response_id: str) -> Job[Unsettled | None]:
     """The call that a reply is to. However many fetch the reply, only one gets it."""
     key, own = of_response("background", response_id), os.urandom(8)
-    if (call := Unsettled.read((yield Load([key]))[0])) is None:
+    stored, taken = yield Load([key, f"{key}:settled"])  # To read them renews both alike.
+    if taken or (call := Unsettled.read(stored)) is None:
         return None
-    return call if (yield SaveFirst(f"{key}:settled", own)) == own else None
+    if (yield SaveFirst(f"{key}:settled", own)) != own:
+        return None
+    yield Save({key: b"{}"})
+    return call

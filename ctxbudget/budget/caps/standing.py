@@ -103,7 +103,8 @@ def credit(counters: Counters, tags: Tags, amount: Decimal | None, unit: Unit | 
     """
     if amount is not None and not (amount.is_finite() and amount > 0):
         raise InvalidBudget(f"A credit is an amount above zero, not {amount}.")
-    own = [each for each, _ in _stored(counters, tags) if _is_current(each) and each.per in (tags or (None,))]
+    current = (each for each, _ in _stored(counters, tags) if _is_current(each))
+    own = [each for each in current if (each.per in tags if tags else each.per is None)]
     if amount is not None and not unit:
         unit = own[0].unit if len({each.unit for each in own}) == 1 else "cost"
     own = [each for each in own if unit in (None, each.unit)]

@@ -33,7 +33,7 @@ def _tokens_in(text: str) -> int:
 
 
 class UnreadExchange(Exchange):
-    """A call that no cap can count. Under caps it is refused, or else recorded as it goes out."""
+    """A call whose prompt is not read. Unless a subclass can count it, it is refused under caps, or else recorded."""
 
     @property
     def _call(self) -> OtherCall:
@@ -101,6 +101,16 @@ class BatchExchange(UnreadExchange):
             raise
 
 
+class ConversationExchange(UnreadExchange):
+    """At this path OpenAI only stores messages, while Mistral also runs a model over its `inputs`."""
+
+    def send(self, body: JSON, **facts: Any) -> Job[Any]:
+        if body.keys() <= {"items", "metadata"}:
+            self._unrecorded.clear()
+            return (yield Send(body))
+        return (yield from super().send(body))
+
+
 class MeteredExchange(UnreadExchange):
     """Embeddings, images and audio go out as they are, and count against caps."""
 
@@ -166,4 +176,5 @@ def exchange_for(route: Route) -> type[Exchange]:
         return Exchange
     if route.other.kind in METERED:
         return MeteredExchange
-    return {"batch": BatchExchange, "fetch": FetchExchange}.get(route.other.kind, UnreadExchange)
+    special = {"batch": BatchExchange, "conversation": ConversationExchange, "fetch": FetchExchange}
+    return special.get(route.other.kind, UnreadExchange)

@@ -26,6 +26,7 @@ class Claim(NamedTuple):
     Attributes:
         expires: The Unix time after which the counter may be forgotten, if any.
         charge: What is added to the amount spent: the prompt in a reservation, and in a settlement the bill less that.
+            A refund after a reset stops at zero.
         warns_from: The amount spent from which a settlement warns.
         formerly: The counter's name in an earlier release. If only that one exists, a reservation renames it.
     """
@@ -174,7 +175,7 @@ class MemoryCounters:
 
     def _charged(self, claim: Claim) -> _Counter:
         counter = self._counters.setdefault(claim.counter, _Counter(claim.limit))
-        counter.spent, counter.limit, counter.expires = counter.spent + claim.charge, claim.limit, claim.expires
+        counter.spent, counter.limit, counter.expires = max(counter.spent + claim.charge, 0), claim.limit, claim.expires
         return counter
 
     def _sweep(self) -> None:

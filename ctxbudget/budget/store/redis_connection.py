@@ -6,12 +6,14 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import ClusterDownError, RedisClusterException
+from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
 from ctxbudget.core.errors import InvalidBudget
 
 ERRORS = (redis.RedisError, RedisClusterException, OSError)
+_PASSING = re.compile("ClusterDown|MasterDown|TryAgain|OutOfMemory|BUSY|LOADING")
+"""Errors that say nothing of what kind of server it is."""
 _NOT_FOR_THE_CLIENT = re.compile(r"(?<=[?&])(?:ttl|decode_responses)=[^&]*&?")
 """One option is ours. The other would give text for bytes, and is there if the URL is the app's own."""
 
@@ -32,10 +34,10 @@ class Connection:
         """Whether the keys of one script have to share a hash slot. That is also so behind a cluster's proxy."""
         try:
             self._server.eval("return 1", 2, "ctxbudget:a", "ctxbudget:b")
-        except ClusterDownError:
-            raise
         except redis.ResponseError as error:
-            return "slot" in f"{type(error).__name__} {error}".lower()
+            if _PASSING.search(said := f"{type(error).__name__} {error}"):
+                raise
+            return "slot" in said.lower()
         return False
 
     @functools.cached_property

@@ -56,8 +56,13 @@ local function balance(claim)
     local spent, held = unpack(redis.call('HMGET', claim.counter, 'spent', 'held'))
     return {{(spent or 0) + lapsed, (held or 0) - lapsed, claim.limit}}
 end
+local function add(claim)
+    if redis.call('HINCRBY', claim.counter, 'spent', claim.charge) < 0 then
+        redis.call('HSET', claim.counter, 'spent', 0)
+    end
+end
 local function charge(claim)
-    redis.call('HINCRBY', claim.counter, 'spent', claim.charge)
+    add(claim)
     redis.call('HSET', claim.counter, 'limit', claim.limit)
     if claim.expires ~= '' then
         redis.call('EXPIRE', claim.counter, math.ceil(claim.expires - now))
@@ -114,9 +119,7 @@ _CREDIT = f"""{_COMMON}
 local claim = claims[1]
 if redis.call('EXISTS', claim.counter) == 0 then return balances end
 spend_holds(claim, now)
-if redis.call('HINCRBY', claim.counter, 'spent', claim.charge) < 0 then
-    redis.call('HSET', claim.counter, 'spent', 0)
-end
+add(claim)
 redis.call('HDEL', claim.counter, 'warned_at')
 return balances
 """

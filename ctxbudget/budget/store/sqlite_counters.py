@@ -14,8 +14,8 @@ _BALANCES = f"SELECT name, spent + ({_HELD} <= :now), ({_HELD} > :now), most FRO
 _PAGE = f"""{_BALANCES} WHERE name > :after AND instr(name, :text) AND (expires IS NULL OR expires > :now)
 ORDER BY name LIMIT 1000"""
 _CHARGE = """
-INSERT INTO ctxbudget_counters (name, spent, most, expires) VALUES (?, ?, ?, ?)
-ON CONFLICT (name) DO UPDATE SET spent = spent + excluded.spent, most = excluded.most, expires = excluded.expires
+INSERT INTO ctxbudget_counters (name, spent, most, expires) VALUES (:counter, max(:charge, 0), :limit, :expires)
+ON CONFLICT (name) DO UPDATE SET spent = max(spent + :charge, 0), most = :limit, expires = :expires
 """
 _RENAME = "UPDATE OR IGNORE ctxbudget_counters SET name = ? WHERE name = ?"
 _WARN = "UPDATE ctxbudget_counters SET warned_at = most WHERE name = ? AND warned_at IS NOT most"
@@ -107,7 +107,7 @@ def _balance(connection: sqlite3.Connection, claim: Claim) -> Balance:
 
 
 def _charge(connection: sqlite3.Connection, claims: Sequence[Claim]) -> None:
-    connection.executemany(_CHARGE, [(each.counter, each.charge, each.limit, each.expires) for each in claims])
+    connection.executemany(_CHARGE, [each._asdict() for each in claims])
 
 
 def _spend_holds(connection: sqlite3.Connection, condition: str, *values: object) -> None:
