@@ -241,7 +241,7 @@ class Planning:
         choice = fitted.outgoing.choice
         losses = {
             "citations_off": CITATIONS in self._request.conversation.loads - fitted.request.conversation.loads,
-            "retrieval_cut": choice and choice.cuts_fresh_retrieval,
+            "retrieval_cut": choice and choice.cuts_fresh_retrieval and "client_summary" not in progress.events,
             "instructions_cut": choice and choice.standing_lost,
         }
         progress.events += [event for event, happened in losses.items() if happened and event not in progress.events]
