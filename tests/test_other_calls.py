@@ -127,7 +127,7 @@ def test_a_tenant_at_its_cap_can_still_list_upload_and_cancel():
     assert (len(server.seen), server.records, server.seen[-1][2]) == (5, [], b"")
 
 
-def test_a_background_response_stands_at_its_worst_until_its_usage_comes_and_is_settled_once():
+def test_a_background_response_stands_at_its_worst_until_its_usage_comes_and_is_settled_once(log, run):
     reply = {"id": "resp_1", "model": "gpt-5", "status": "queued", "output": []}
     done = reply | {"status": "completed", "usage": {"input_tokens": 5000, "output_tokens": 10}}
     client = (server := Server(reply, reply, done, done)).client(capped({"per": "tenant", "max_tokens": 9000}))
@@ -139,6 +139,10 @@ def test_a_background_response_stands_at_its_worst_until_its_usage_comes_and_is_
         seen += [use.spent for use in server.enforcer.spend(tenant="acme")]
     assert seen == [worst, 5010, 5010]
     assert [(each.tags, bool(each.cost)) for each in server.records] == [({"tenant": "acme"}, n) for n in (False, True)]
+    log.write_text("".join(f"{json.dumps(each.to_json())}\n" for each in server.records))
+    report = run("report", log, "--json")
+    assert (report["calls"], report["spend"]["unpriced_calls"]) == (1, 0)
+    assert Decimal(report["spend"]["total"]) == server.records[1].cost
 
 
 def test_each_request_of_an_inline_batch_gets_the_budget():

@@ -128,6 +128,8 @@ def test_a_reset_or_a_credit_is_for_the_owners_own_counters(store):
     assert [(use.per, use.spent) for use in enforcer.spend(tenant="a[*]") if use.spent] == [("conversation", 3)]
     assert [use.spent for use in enforcer.credit(1000)] == [0]
     assert [calls_until_refused(enforcer, tenant=each, conversation="c") for each in ("a[*]", "b")] == [3, 1]
+    with pytest.raises(InvalidBudget, match="Several tenants"):
+        enforcer.reset(conversation="c")
     with pytest.raises(InvalidBudget, match="above zero"):
         enforcer.credit(-1, tenant="b")
 

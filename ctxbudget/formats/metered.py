@@ -17,6 +17,8 @@ from ctxbudget.formats.usage import Usage
 METERED = ("embeddings", "images", "speech", "transcription")
 _TOKENS_OF_AN_IMAGE = 8000
 """A large one in high quality has 6,240 with gpt-image-1."""
+_SPOKEN_PER_CHARACTER = 2
+"""Tokens of audio. A second of speech has about 21 of them, and 15 characters."""
 _HEARD, _TRANSCRIBED = 16_000, 2000
 """The window and the longest reply of OpenAI's models that transcribe by the token."""
 _LEAST_BYTES_A_SECOND, _LARGEST_AUDIO = 2000, 25 << 20
@@ -30,7 +32,9 @@ _PROMPT_KEYS = ("prompt_tokens", "input_tokens", "promptTokenCount", "total_toke
 def most_used(kind: OtherKind, body: JSON, file_bytes: int, tokens_in: Callable[[str], int]) -> list[Usage]:
     """The most that a request can use, in each of the units in which one model or another is billed for it."""
     if kind == "speech":
-        return [Usage(characters=max(len(string(body.get("input"))), 1))]
+        characters, tokens = max(len(text := string(body.get("input"))), 1), tokens_in(text)
+        spoken = _SPOKEN_PER_CHARACTER * characters
+        return [Usage(input=tokens, characters=characters), Usage(input=tokens, output=spoken, audio_output=spoken)]
     if kind == "transcription":
         seconds = math.ceil((file_bytes or _LARGEST_AUDIO) / _LEAST_BYTES_A_SECOND)
         return [Usage(input=_HEARD, audio_input=_HEARD, output=_TRANSCRIBED), Usage(seconds=seconds)]

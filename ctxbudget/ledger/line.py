@@ -165,5 +165,6 @@ class Line(TypedDict):
     conversation: NotRequired[str | None]
     caps: NotRequired[list[CapLine]]
     stop: NotRequired[Stop | None]
+    settles: NotRequired[str | None]
     local: NotRequired[LocalLine | None]
     summaries_or_recall: NotRequired[bool]

@@ -89,6 +89,7 @@ class CallRecord:
         events: Fallbacks and recoveries, such as `count_endpoint_failed: ...` or `truncated_by_server`.
         summaries: The summarizer's calls for this request. They are not part of `cost`.
         conversation: A name for its conversation, from the client's own id or else its opening. Tags come first.
+        settles: The `id` of the record of a background call, if this one has that call's final usage.
     """
 
     status: Status
@@ -117,6 +118,7 @@ class CallRecord:
     stop: CapReached | StoreUnavailable | None = None
     caps: tuple[CapUse, ...] = ()
     response_id: str | None = None
+    settles: str | None = None
 
     @property
     def fill(self) -> float | None:
@@ -249,6 +251,7 @@ class CallRecord:
             "conversation": self.conversation,
             "caps": list(map(self._cap_line, self.caps)),
             "stop": self.stop_cause,
+            "settles": self.settles,
             "local": {"tokens": plan.local[0], "new": plan.local[1]} if plan and plan.local else None,
             "summaries_or_recall": bool(plan and plan.summaries_or_recall),
         }

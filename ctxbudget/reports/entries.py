@@ -47,6 +47,7 @@ class Entry(NamedTuple):
         conversation: What tells its conversation from others, as far as its tags do.
         amounts: In the order of AMOUNTS.
         new_cuts: The items and the tokens of each.
+        unpriced_id: That of its record, if it has no cost. Another entry then `settles` it if it was a background call.
     """
 
     time: int
@@ -55,6 +56,8 @@ class Entry(NamedTuple):
     conversation: str
     amounts: list[int]
     new_cuts: tuple[tuple[int, int], ...]
+    unpriced_id: str | None = None
+    settles: str | None = None
 
 
 def entries_of(line: Line, model: str | None = None) -> list[Entry]:
@@ -62,6 +65,7 @@ def entries_of(line: Line, model: str | None = None) -> list[Entry]:
     kind, tags = _shared(kind_of(line)), line["tags"]
     new_cuts = tuple([(cut["count"], cut["tokens"]) for cut in line["cuts"] if cut["new"]])
     call = Entry(milliseconds(line["time"]), kind, tags, _conversation(tags), _amounts(line, kind), new_cuts)
+    call = call._replace(unpriced_id=line["id"] if "unpriced" in kind.facts else None, settles=line.get("settles"))
     if line["status"] != "refused" and any(event.startswith(_ONLY_SPEND) for event in line["events"]):
         facts = kind.facts & {"priced", "unpriced"}
         call = call._replace(kind=_shared(CallKind(line["model"], facts)))

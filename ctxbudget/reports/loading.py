@@ -31,7 +31,11 @@ def load(reader: LogReader, by: Collection[str] = ()) -> Calls:
     columns: dict[str, Sequence[int]] = {
         name: array("B") for name in ("time", "kind", "conversation", "cuts", *AMOUNTS)
     }
+    unpriced, settled = dict[str, int](), set[str]()
     while batch := list(itertools.islice(entries, _ROWS_AT_A_TIME)):
+        rows = enumerate(batch, len(columns["kind"]))
+        unpriced |= {entry.unpriced_id: row for row, entry in rows if entry.unpriced_id and "call" in entry.kind.facts}
+        settled |= {entry.settles for entry in batch if entry.settles}
         tags.extend([entry.tags for entry in batch])
         more: dict[str, Sequence[int]] = {
             "time": [entry.time for entry in batch],
@@ -41,12 +45,23 @@ def load(reader: LogReader, by: Collection[str] = ()) -> Calls:
             **dict(zip(AMOUNTS, zip(*[entry.amounts for entry in batch], strict=True), strict=True)),
         }
         columns = {name: _extended(column, more[name]) for name, column in columns.items()}
+    if paid_later := [unpriced[each] for each in settled & unpriced.keys()]:
+        columns["kind"] = _no_longer_unpriced(columns["kind"], paid_later, kinds)
     table = CallTable(columns, list(kinds), list(cuts), tags.columns(), sorted(tags.given_up))
     in_order = sorted(range(len(columns["time"])), key=columns["time"].__getitem__)
     columns["cache_lost"] = _cache_lost(table, in_order)
     calls = Calls(table, in_order)
     table.estimates.update(estimate(calls))
     return calls
+
+
+def _no_longer_unpriced(column: Sequence[int], rows: list[int], kinds: "_Numbered[CallKind]") -> Sequence[int]:
+    """The column of kinds, given the rows of background calls whose cost a later record has."""
+    known, numbers = list(kinds), list(column)
+    for row in rows:
+        kind = known[numbers[row]]
+        numbers[row] = kinds[kind._replace(facts=kind.facts - {"unpriced"})]
+    return _extended(array("B"), numbers)
 
 
 def _extended(column: Sequence[int], values: Sequence[int]) -> Sequence[int]:

@@ -13,8 +13,9 @@ _STILL_RUNNING = ("queued", "in_progress")
 
 
 class Unsettled(StoreEntry):
-    """A background call. Each of its `claims` has all that it was charged."""
+    """A background call, with the id of its `record`. Each of its `claims` has all that it was charged."""
 
+    record: str
     model: str
     tags: dict[str, str]
     claims: list[Claim]

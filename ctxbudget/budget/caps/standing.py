@@ -105,6 +105,8 @@ def credit(counters: Counters, tags: Tags, amount: Decimal | None, unit: Unit | 
         raise InvalidBudget(f"A credit is an amount above zero, not {amount}.")
     current = (each for each, _ in _stored(counters, tags) if _is_current(each))
     own = [each for each in current if (each.per in tags if tags else each.per is None)]
+    if len({dict(each.owner).get("tenant") for each in own}) > 1:
+        raise InvalidBudget("Several tenants have such a counter. Say whose, with the tag `tenant` as well.")
     if amount is not None and not unit:
         unit = own[0].unit if len({each.unit for each in own}) == 1 else "cost"
     own = [each for each in own if unit in (None, each.unit)]

@@ -61,6 +61,7 @@ class Progress:
     expectation: Expectation | None = None
     guessed_limit: LearnedLimit | None = None
     may_be_followed: bool = False
+    settles: str | None = None
     own_max_output: int | None = None
 
     @staticmethod

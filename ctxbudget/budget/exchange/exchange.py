@@ -261,7 +261,7 @@ class Exchange:
     def succeed(self, response: Any) -> Job[CallRecord | None]:
         """Record a whole reply."""
         reply = self._read(response)
-        if not self.finished and self._is_empty(response, reply):
+        if not (self.finished or self._is_background) and self._is_empty(response, reply):
             self._progress.events.append("empty_reply")
             self._shared.failures.warn(
                 f"The server gave an empty reply from {self._model!r}. Some do that when a prompt is over the length "
@@ -373,6 +373,7 @@ class Exchange:
             error=error,
             too_long=self._too_long,
             server=self._server,
+            settles=progress.settles,
         )
         if (meter := progress.meter).is_open:
             yield from self._settle(record)
@@ -386,7 +387,9 @@ class Exchange:
         if self._is_background and meter.estimate and not record.usage and not (self.stream and self.stream.error):
             yield from meter.settle(meter.estimate.worst)
             if record.response_id:
-                call = background.Unsettled(model=self._model, tags=self.tags, claims=list(meter.charged))
+                call = background.Unsettled(
+                    record=record.id, model=self._model, tags=self.tags, claims=list(meter.charged)
+                )
                 yield from background.leave(record.response_id, call)
         else:
             yield from meter.settle(self._charge_for(record))

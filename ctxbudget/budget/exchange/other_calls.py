@@ -124,7 +124,7 @@ class MeteredExchange(UnreadExchange):
         usage, cost = next((each for each in costs if each[1] is not None), (ways[0], None))
         if cost is None and any(cap.max_cost is not None for cap in budget.caps):
             reason = f"the price of {self._model!r:.80} is not known (give its `prices` under `models`)"
-            yield from self.pass_unbudgeted(reason)
+            yield from self.pass_unbudgeted(reason if self._model else "it names no model, and so has no price")
         else:
             self._known_beforehand = usage if usage.characters else None
             self._progress.events.append(f"metered: {self._call.kind}")
@@ -155,7 +155,7 @@ class FetchExchange(Exchange):
             self._unrecorded.clear()
             return None
         progress, self._model = self._progress, call.model
-        progress.tags = call.tags
+        progress.tags, progress.settles = call.tags, call.record
         progress.events.append("background_settled")
         progress.meter.reopen(call.claims)
         return (yield from super()._finish("ok", reply))
