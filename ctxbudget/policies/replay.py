@@ -79,6 +79,7 @@ class Replay:
         self._measured = self.now.cuts, NOTHING  # The last cuts whose size was added up, and that less the growth.
         self._fresh_fit: _FreshFit | None = None
         self._has_old_retrieval = False
+        self._stores_chunks = False
 
     def advance(self, conversation: Conversation, end: int) -> None:
         """Replay the calls up to that with `end` messages."""
@@ -141,6 +142,11 @@ class Replay:
         else:
             cut, overflow = Cutter(now, work, self.thresholds, wanted_back).run(crowded)
             self.now, self._has_old_retrieval = cut, self._has_old_retrieval and not crowded
+        if self._stores_chunks and fresh and not overflow and UPPER in self._passed(self.thresholds.hard, fresh):
+            # Later calls will have these chunks too, and so will find this cut again.
+            roomier = self.thresholds.making_way_for(fresh.upper)
+            if self._passed(roomier.no_cut_below):
+                self.now = cut = Cutter(self.now, work, roomier, []).run([])[0]
         self.outcome = Outcome(now.prompt.position, overflow, (now.size + fresh).upper if UPPER in over else None)
         return cut is not None
 
@@ -154,6 +160,7 @@ class Replay:
 
     def _age(self, chunks: list[Placed]) -> None:
         """Chunks that have been answered are old. If they did not all fit, and others have come, they go at once."""
+        self._stores_chunks = self._stores_chunks or bool(chunks)
         if chunks and self._fresh_fit and self._fresh_fit.measures and self.now.fresh:
             now, reason = self.now, reason_for(self._fresh_fit.measures[0])
             whole = [each for each in chunks if each not in now.cuts.edits and now.sends(each)]

@@ -1,10 +1,11 @@
 """A budget as the policies see it: for one request, and in local counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ctxbudget.core.cut import Reason
 from ctxbudget.core.size import CAPPED, DIALOGUE, NEVER_CUT, NOTHING, TOKENS, UPPER, Caps, Size
+from ctxbudget.policies.shares import FRESH, MOST_FOR_RETRIEVAL
 
 NEAR_THE_ROOM = 0.95
 """Compaction also starts when the upper bound reaches this share of the room. Otherwise a model whose count is very
@@ -99,6 +100,7 @@ class Thresholds:
     """
 
     def __init__(self, rules: Rules, change: RoomChange | None = None) -> None:
+        self._rules, self._change = rules, change
         room, share = (change.room, change.ceiling_share) if change else (rules.room, 1)
         caps = {name: cap if name in NEVER_CUT + CAPPED else int(cap * share) for name, cap in rules.ceilings} | {
             UPPER: room
@@ -108,6 +110,13 @@ class Thresholds:
         self.hard = self.no_cut_below = Caps(caps)
         if rules.compacts:
             self.no_cut_below = Caps({**caps, TOKENS: int(rules.compact_at * self.soft_room), UPPER: int(self.near)})
+
+    def making_way_for(self, chunks: int) -> "Thresholds":
+        """Those by which compaction leaves room for a question's chunks, up to their share, and its passages."""
+        rules = self._rules
+        share = dict(rules.ceilings).get("retrieval", int(FRESH * rules.room))
+        free = min(min(chunks, share) + rules.recall_tokens, int(MOST_FOR_RETRIEVAL * rules.room))
+        return Thresholds(replace(rules, for_retrieval=max(free, rules.for_retrieval)), self._change)
 
     def space_beside(self, floor: Size) -> int:
         """The tokens that the room, and the history's ceiling, leave beside what cannot be cut."""
