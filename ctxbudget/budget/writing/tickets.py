@@ -75,15 +75,32 @@ def redeem_tickets(request: CountedRequest, tokens: int, *, may_cut: bool) -> li
         if use and _is_a_script(texts, use):
             _answer_in_place(editor, part, answer)
         else:
-            editor.replace(part, answer(ticket))
-            if part.value == FAILED:
-                editor.mark_as_success(part)
+            answer_call(editor, part, answer(ticket))
         items[index] = editor.result()
     if request.settings.asks_for_summary:  # Some agents put their whole history into one text.
         for index in (index for index, each in enumerate(request.messages) if each.traits.has_ticket):
             items[index] = without_tickets(items[index], _RECALLED)
         return items
     return items if tickets else request.items
+
+
+def answer_call(editor: MessageEditor, result: Part, text: str) -> None:
+    """Put our answer to a call in the place of the program's, which may be an error about an unknown tool."""
+    editor.replace(result, text)
+    if result.value == FAILED:
+        editor.mark_as_success(result)
+
+
+def answered_calls(request: CountedRequest) -> dict[tuple[int, int | None], ToolUse]:
+    """Each call that has a result, in order, under the index of that result's message and its position there."""
+    steps = StepReader().read(request.conversation)
+    return {(use.answered_at, use.result.position): use for step in steps for use in step.answers if use.result}
+
+
+def arguments_of(texts: Texts, use: ToolUse) -> JSON:
+    """Those of a call."""
+    call = texts.parts(use.called_at)[use.call.position]
+    return parsed(call.text) or obj(call.value)
 
 
 def without_tickets(item: JSON, words: str = UNAVAILABLE) -> JSON:
@@ -113,18 +130,12 @@ def _answer_in_place(editor: MessageEditor, result: Part, answer: Callable[[Tick
 def _tickets(texts: Texts) -> Iterator[tuple[tuple[int, int], tuple[Ticket, ToolUse | None]]]:
     """Each ticket with its call, under the index of its message and its position there."""
     request = texts.request
-    uses = {
-        (use.answered_at, use.result.position): use
-        for step in StepReader().read(request.conversation)
-        for use in step.answers
-        if use.result
-    }
+    uses = answered_calls(request)
     for index, message in enumerate(request.messages):
         for position in (result.position for result in message.results if result.piece and result.position is not None):
             use = uses.get((index, position))
             if use and request.settings.offers_recall and use.call.name == request.recall_name:
-                call = texts.parts(use.called_at)[use.call.position]
-                yield (index, position), (ticket_for(parsed(call.text) or obj(call.value)), use)
+                yield (index, position), (ticket_for(arguments_of(texts, use)), use)
             elif message.traits.has_ticket:
                 text = texts.parts(index)[position].whole_text()
                 if (ticket := read_ticket(text)) and _is_from_recall(texts, use, text):
