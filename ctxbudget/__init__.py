@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         StoreUnavailable,
         UnsupportedClient,
     )
+    from ctxbudget.core.loading import load_tools
     from ctxbudget.core.markers import memory, pinned, retrieval
     from ctxbudget.core.recall import recall
     from ctxbudget.counters.local import count
@@ -63,6 +64,7 @@ __all__ = [
     "cost",
     "count",
     "last_call",
+    "load_tools",
     "memory",
     "override",
     "pinned",
@@ -89,6 +91,7 @@ _HOMES = {
     "clients.summarizer": ("summarize_with",),
     "config.budget": ("Budget",),
     "core.count": ("Count",),
+    "core.loading": ("load_tools",),
     "core.recall": ("recall",),
     "formats": ("recall_tool",),
     "counters.local": ("count",),

@@ -145,7 +145,8 @@ def test_what_the_server_holds_is_not_offered_and_its_ticket_becomes_words():
 def test_a_ticket_from_the_mcp_server_is_redeemed_under_any_name(name, arguments, wrapping):
     async def ask():
         async with Client(StdioServerParameters(command=sys.executable, args=["-m", "ctxbudget", "mcp"])) as client:
-            (tool,) = (await client.list_tools()).tools
+            tool, loader = (await client.list_tools()).tools
+            assert loader.name == "load_tools"
             return tool, (await client.call_tool("recall", {"query": "the vault"})).content[0].text
 
     tool, ticket = asyncio.run(ask())

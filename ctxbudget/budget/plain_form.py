@@ -1,8 +1,8 @@
 """The plainest form of a request that keeps to its budget. The safety net sends it when a server rejects our usual one.
 
 Chunks and steps go whole, and one note says so. User messages that this brings together become one, since some servers
-want turns to alternate. Nothing is digested, recapped, summarized or brought back, and no tool is added. It shares none
-of the ladder's code, so that a fault there cannot be here as well.
+want turns to alternate. Nothing is digested, recapped, summarized or brought back, and the only tool that is added is
+the loader of deferred ones. It shares none of the ladder's code, so that a fault there cannot be here as well.
 """
 
 import math
@@ -13,6 +13,7 @@ from ctxbudget.budget.fitting.calibration import Calibration
 from ctxbudget.budget.fitting.limits import Limits, limits_for, with_reply_limit
 from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.writing.arrange import without_citations
+from ctxbudget.budget.writing.deferral import with_deferred_tools
 from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.rewrite import rewrite
 from ctxbudget.budget.writing.texts import Texts
@@ -40,7 +41,7 @@ _NOTE = Size.of("history", 40, 50)
 
 def fit_plainly(request: CountedRequest, budget: Budget, calibration: Calibration) -> Fit | None:
     """A request as the caller made it, in the plain form. None if that cannot fit."""
-    request = with_reply_limit(request, budget)
+    request = with_deferred_tools(with_reply_limit(request, budget), budget, may_be_native=False)
     if request.conversation.has_tickets:
         request = request.with_items(list(map(without_tickets, request.items)), budget)
     limits = limits_for(request, budget, calibration.limits)
@@ -169,7 +170,9 @@ def _written(choice: _Choice, limits: Limits, calibration: Calibration) -> Fit:
     request, budget = choice.request, limits.budget
     is_cut = bool(choice.dropped or choice.chunks)
     # Signed reasoning stands behind a prefix that is now gone, be that only the recall tool.
-    placed = _kept(choice, without_thinking=request.binds_thinking and (is_cut or budget.offer_recall))
+    placed = _kept(
+        choice, without_thinking=request.binds_thinking and (is_cut or budget.offer_recall or budget.defer_tools)
+    )
     if is_cut:
         placed = request.fmt.repair(request.items, _joined(choice.request, _with_note(choice, placed)))
     cut = request.with_items([item for _, item in placed], budget)

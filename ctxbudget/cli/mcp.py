@@ -1,11 +1,11 @@
-"""The command that serves the recall tool to an agent."""
+"""The command that serves the tools `recall` and `load_tools` to an agent."""
 
 import argparse
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from ctxbudget.core import recall
+from ctxbudget.core import loading, recall
 from ctxbudget.core.errors import CtxBudgetError
 
 _Text = Annotated[str, BeforeValidator(lambda given: given or "")]  # Models send null for what they leave out.
@@ -17,7 +17,7 @@ def _recall(ref: Annotated[_Text, _FIELDS["ref"]] = "", query: Annotated[_Text, 
 
 
 def serve(_: argparse.Namespace) -> int:
-    """Serve the recall tool over MCP, on standard input and output."""
+    """Serve the tools recall and load_tools over MCP, on standard input and output."""
     try:
         from mcp.server import MCPServer
         from mcp.types import ToolAnnotations
@@ -26,5 +26,6 @@ def serve(_: argparse.Namespace) -> int:
     server = MCPServer("ctxbudget", log_level="WARNING")
     harmless = ToolAnnotations(read_only_hint=True, open_world_hint=False)  # So that agents need not ask first.
     server.add_tool(_recall, "recall", description=recall.DESCRIPTION, annotations=harmless, structured_output=False)
+    server.add_tool(loading.load_tools, description=loading.DESCRIPTION, annotations=harmless, structured_output=False)
     server.run("stdio")
     return 0

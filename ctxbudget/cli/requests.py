@@ -16,7 +16,7 @@ from ctxbudget.core.errors import BudgetExceeded
 from ctxbudget.core.money import dollars
 from ctxbudget.core.notes import counted
 from ctxbudget.core.parts import Tool
-from ctxbudget.counters.head import sizes_by_tool
+from ctxbudget.counters.head import sizes_by_server, sizes_by_tool
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.ledger.plan import Plan
 from ctxbudget.reports import words
@@ -48,6 +48,9 @@ def _show_tools(tools: list[tuple[Tool, int]], total: int) -> None:
         rows.append(("(tool prompt, schema, loaded tools)", rest))
     _show_shares("tool", rows, total)
     say(f"{counted(len(tools), 'tool')}, in a section of {total:,} tokens.")
+    if servers := sizes_by_server(tools):
+        _show_shares("server", ((words.name(server), tokens) for server, tokens in servers), total)
+        say("With `defer_tools = true`, the model sees only their names until it loads them.")
 
 
 def count(arguments: argparse.Namespace) -> int:
@@ -57,7 +60,7 @@ def count(arguments: argparse.Namespace) -> int:
     tools = sizes_by_tool(request.counter, request.settings) if arguments.by == "tool" else None
     if arguments.json:
         listed = [{"name": tool.name, "tokens": tokens, "deferred": tool.deferred} for tool, tokens in tools or ()]
-        by_tool = {} if tools is None else {"tools": listed}
+        by_tool = {} if tools is None else {"tools": listed, "servers": dict(sizes_by_server(tools))}
         print(as_json({"api": request.fmt.api, "model": request.model, **asdict(size), **by_tool}), end="")
         return 0
     _heading(request)
@@ -110,6 +113,8 @@ def _describe(made: Plan) -> None:
         show(Table(["cut", "action", "reason", "made", "items", "tokens", "messages"], rows, labels=4))
     elif not made.refusal:
         say("Nothing needs cutting.")
+    if made.loaded_tools:
+        say(f"Loaded tools: {', '.join(map(words.name, made.loaded_tools))}.")
     if forecast := made.cost:
         say(f"Cost: {money(forecast.expected)} expected, {money(forecast.worst)} at worst.")
         if forecast.crosses_cliff:

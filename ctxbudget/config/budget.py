@@ -85,6 +85,8 @@ class Budget(Table):
     """The longest summary. It is also held to a tenth of the room and a fifth of the history ceiling."""
     offer_recall: StrictBool = False
     """Add the `recall` tool to requests that have tools, and answer its calls in place of the program's error."""
+    defer_tools: StrictBool = False
+    """Show the model an index of a large catalogue of tools, and let it load those that it needs."""
     recall_tokens: Tokens | None = None
     """The most that a new question brings back of what was cut. The default grows with the room: 2,000 in 10,000, and
     6,300 in 100,000. 0 turns it off."""

@@ -66,6 +66,7 @@ class _OptionalKeys(TypedDict, total=False):
     summary_model: str | None
     summary_tokens: int
     offer_recall: bool
+    defer_tools: bool
     recall_tokens: int | None
     reorder_retrieval: bool
     repeat_pinned_every: int | None

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Action = Literal["dropped", "cleared", "shortened", "thinking_removed"]
-Reason = Literal["compaction", "room", "ceiling", "prefix_changed"]
+Action = Literal["dropped", "cleared", "shortened", "thinking_removed", "deferred"]
+Reason = Literal["compaction", "room", "ceiling", "prefix_changed", "load"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,8 +13,8 @@ class Cut:
 
     Attributes:
         action: `dropped` (chunks, or whole exchanges), `cleared` (a result replaced by a note), `shortened`,
-            or `thinking_removed` (signed reasoning that another cut made invalid).
-        reason: `compaction`, `room`, `ceiling` or `prefix_changed`.
+            `thinking_removed` (signed reasoning that another cut made invalid), or `deferred` (tools).
+        reason: `compaction`, `room`, `ceiling`, `prefix_changed`, or `load` where loading a tool has changed `tools`.
         tokens: How many it took out, less what stands in their place. Those of a plan add up to what it lost.
         count: How many chunks, results or messages it touched.
         first: The index of the first message touched, in the caller's list. -1 is a top-level system prompt.

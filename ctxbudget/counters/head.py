@@ -1,8 +1,10 @@
 """Count what stands before the messages: tools, the output schema and the request's own frame."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from ctxbudget.core.cache import Cache
+from ctxbudget.core.loading import server_of
 from ctxbudget.core.markers import unmarked
 from ctxbudget.core.parts import Settings, Tool
 from ctxbudget.core.recall import name_among
@@ -82,6 +84,14 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
     )
     head_cache.put(key, head, 600 + 350 * len(tools))
     return head
+
+
+def sizes_by_server(sizes: list[tuple[Tool, int]]) -> list[tuple[str, int]]:
+    """The tokens of the tools with each prefix, the largest first. Tools with none are left out."""
+    totals = Counter[str]()
+    for tool, tokens in sizes:
+        totals[server_of(tool.name).removesuffix("__")] += tokens
+    return [(server, tokens) for server, tokens in totals.most_common() if server]
 
 
 def sizes_by_tool(counter: CachedCounter, settings: Settings) -> list[tuple[Tool, int]]:

@@ -9,6 +9,7 @@ from ctxbudget.config.budget import Budget
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import InvalidRequest
+from ctxbudget.core.loading import Deferral
 from ctxbudget.core.message import Message, Result
 from ctxbudget.core.parts import CITATIONS, JSON, Settings
 from ctxbudget.core.size import Size
@@ -31,6 +32,7 @@ class CountedRequest:
         items: Its messages in the provider's format. Item 0 stands for the top-level system prompt.
         conversation: The same messages, counted.
         counter: Counts further text for the same model.
+        deferral: What `defer_tools` has done to it, if anything.
     """
 
     body: JSON
@@ -42,6 +44,7 @@ class CountedRequest:
     conversation: Conversation
     head: Head
     counter: CachedCounter
+    deferral: Deferral | None = None
 
     @property
     def messages(self) -> list[Message]:
@@ -87,6 +90,11 @@ class CountedRequest:
         return replace(
             self, body=body, settings=settings, head=_head(self.counter, settings, self.items, self.conversation)
         )
+
+    def with_body(self, body: JSON, budget: Budget) -> "CountedRequest":
+        """The same request with other tools and messages."""
+        other = read_request(body, self.fmt.api, self.model, budget)
+        return replace(other, settings=replace(self.settings, tools=other.settings.tools))
 
     def with_items(self, items: list[JSON], budget: Budget) -> "CountedRequest":
         """The same request with other messages."""

@@ -35,6 +35,7 @@ _ON_VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens)([^/]+):(
 _ON_BEDROCK = re.compile(r"/model/([^/]*anthropic\.claude[^/]*)/invoke(?:-with-response-stream)?$")
 _LONGEST_ADVICE, _MOST_USES = 128_000, 1000
 """An advisor with no maximum may write as much as any model. More uses than that would be refused all the same."""
+_DEFERS = re.compile(r"claude-(fable|mythos|(opus|sonnet|haiku)-(4[.-][5-9]\b|[5-9]))")
 _STATES = {"running": RUNNING, "failed": FAILED}
 _INPUT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -198,6 +199,9 @@ class Anthropic(Format):
                 strict=bool(entry.get("strict")),
                 extra=entry.get("input_examples"),
             )
+
+    def defers_for(self, model: str) -> bool:
+        return _DEFERS.search(model) is not None
 
     def text_block(self, text: str) -> JSON:
         return {"type": "text", "text": text}

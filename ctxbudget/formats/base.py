@@ -439,6 +439,28 @@ class Format(ABC):
         """A request with one more tool. It goes last, so that the caller's own keep their place in the cache."""
         return {**request, "tools": [*seq(request.get("tools")), definition]}
 
+    def tool_entries(self, request: JSON) -> list[JSON]:
+        """A request's tools, with no two functions in one entry unless they are a group of the caller's."""
+        return list(map(obj, seq(request.get("tools"))))
+
+    def with_tool_entries(self, request: JSON, entries: list[JSON]) -> JSON:
+        """The reverse of `tool_entries`."""
+        return {**request, "tools": entries}
+
+    def defers_for(self, model: str) -> bool:
+        """Whether a result can load a deferred tool for this model. Only then are the next two methods used."""
+        return False
+
+    def deferred_entry(self, entry: JSON) -> JSON:
+        """A tool that the model does not see until it is loaded. It may have no breakpoint."""
+        return self.without_breakpoint(entry) | {"defer_loading": True}
+
+    def reference_patches(self, item: JSON, result: Part, names: list[str]) -> dict[Path, Any]:
+        """What makes a result load these tools. References stand alone in it, and its breakpoint moves outside."""
+        mark = self.as_breakpoint(self.cache_mark(at(item, result.path[:-1])))
+        references = [{"type": "tool_reference", "tool_name": name} for name in names]
+        return {result.path: references} | {(*result.path[:-1], key): value for key, value in mark.items()}
+
     def with_tool_in_messages(self, items: list[JSON], definition: JSON) -> list[JSON]:
         """The items of a request that declares its tools among them, with one more. Most formats cannot."""
         return items

@@ -218,6 +218,14 @@ class BedrockConverse(Format):
     def with_tool(self, request: JSON, definition: JSON) -> JSON:
         return {**request, "toolConfig": super().with_tool(obj(request.get("toolConfig")), definition)}
 
+    def tool_entries(self, request: JSON) -> list[JSON]:
+        return super().tool_entries(obj(request.get("toolConfig")))
+
+    def with_tool_entries(self, request: JSON, entries: list[JSON]) -> JSON:
+        """The tools between two cache points may be gone, so only the first point stays, and it goes last."""
+        tools = [each for each in entries if _POINT not in each] + [each for each in entries if _POINT in each][:1]
+        return {**request, "toolConfig": super().with_tool_entries(obj(request.get("toolConfig")), tools)}
+
     def answer(self, reply: JSON) -> Answer:
         blocks = seq(obj(obj(reply.get("output")).get("message")).get("content"))
         text = "".join(string(obj(block).get("text")) for block in blocks)

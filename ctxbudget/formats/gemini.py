@@ -226,6 +226,20 @@ class Gemini(GoogleFormat):
                 return {**request, "tools": tools}
         return super().with_tool(request, definition)
 
+    def tool_entries(self, request: JSON) -> list[JSON]:
+        entries = []
+        for entry in super().tool_entries(request):
+            key = _key(entry, "functionDeclarations")
+            rest = without(entry, key)
+            entries += [rest] if any(each is not None for each in rest.values()) else []
+            entries += [{"functionDeclarations": [each]} for each in seq(entry.get(key))]
+        return entries
+
+    def with_tool_entries(self, request: JSON, entries: list[JSON]) -> JSON:
+        functions = [each for entry in entries for each in entry.get("functionDeclarations", ())]
+        others = [entry for entry in entries if "functionDeclarations" not in entry]
+        return {**request, "tools": others + [{"functionDeclarations": functions}] * bool(functions)}
+
     def count_request(self, request: JSON, path: str) -> JSON | None:
         """Vertex takes the request's own keys, but no cache. The Developer API takes all of it inside another."""
         counted = {name: value for name in _COUNTED if (value := _get(request, name))}

@@ -166,5 +166,6 @@ class Line(TypedDict):
     caps: NotRequired[list[CapLine]]
     stop: NotRequired[Stop | None]
     settles: NotRequired[str | None]
+    loaded_tools: NotRequired[list[str]]
     local: NotRequired[LocalLine | None]
     summaries_or_recall: NotRequired[bool]

@@ -25,6 +25,7 @@ class Plan:
         cuts: Every cut in force. In `observe` mode, those that would be made.
         room: The tokens that the prompt may have.
         refusal: In `observe` mode, the error that would have been raised.
+        deferred_tools, loaded_tools: With `defer_tools`, those that the model has yet to load, and those that it has.
     """
 
     request: dict[str, Any] = field(repr=False)
@@ -49,6 +50,8 @@ class Plan:
     """The local count of the request that came in, and of what the previous call had not sent. Not for callers."""
     summaries_or_recall: bool = field(default=False, repr=False, compare=False)
     """Whether dropped history is summarized or can be recalled, for the log. Not for callers."""
+    deferred_tools: tuple[str, ...] = field(default=(), repr=False)
+    loaded_tools: tuple[str, ...] = ()
 
     def diff(self) -> str:
         """The text that was cut, after `-`, and what replaced it, after `+`. In `observe` mode, what would be."""

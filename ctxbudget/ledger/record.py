@@ -252,6 +252,7 @@ class CallRecord:
             "caps": list(map(self._cap_line, self.caps)),
             "stop": self.stop_cause,
             "settles": self.settles,
+            "loaded_tools": list(plan.loaded_tools if plan else ()),
             "local": {"tokens": plan.local[0], "new": plan.local[1]} if plan and plan.local else None,
             "summaries_or_recall": bool(plan and plan.summaries_or_recall),
         }

@@ -25,7 +25,10 @@ _MOST_NAMED, _MOSTLY = 3, 0.8
 
 _CROWDING = {
     "system": ("The system prompt", "It is never cut. Shorten it, or move reference text into retrieval()."),
-    "tools": ("The list of tools", "It is never cut. Send only the tools that a step needs, or defer their loading."),
+    "tools": (
+        "The list of tools",
+        "It is never cut. Send only the tools that a step needs, or set `defer_tools = true`.",
+    ),
     "memory": ("Memory", "It is never cut. Keep less in memory(), or mark the rest with retrieval()."),
     "retrieval": ("Retrieval", "Retrieve less, or set `budget.retrieval`, which keeps the best chunks."),
     "tool_results": ("Tool output", "Return less, such as one page at a time, or set `budget.tool_results`."),

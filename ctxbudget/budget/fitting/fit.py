@@ -9,6 +9,7 @@ from ctxbudget.budget.fitting.fitter import Fitter, may_edit
 from ctxbudget.budget.fitting.limits import with_reply_limit
 from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.writing.arrange import with_recall_tool, without_citations
+from ctxbudget.budget.writing.deferral import with_deferred_tools
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import CITATIONS
 from ctxbudget.core.size import DOCUMENTS, GUESSED, UNBOUNDED
@@ -33,7 +34,7 @@ _Relaxation = tuple[Callable[[Fit, _Terms], object], Callable[[Fit, _Terms], Fit
 
 def prepared(request: CountedRequest, budget: Budget) -> CountedRequest:
     """A request with what the budget adds to it. To prepare it again changes nothing."""
-    return with_recall_tool(with_reply_limit(request, budget), budget)
+    return with_deferred_tools(with_recall_tool(with_reply_limit(request, budget), budget), budget)
 
 
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:

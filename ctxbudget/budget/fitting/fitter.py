@@ -100,7 +100,7 @@ class Fitter:
             keep_results=budget.keep_tool_results,
             compacts=not request.settings.managed,
             notes=note_sizes(request.fmt, request.profile, request.recall_tool),
-            protected_tools=budget.protected_tools,
+            protected_tools=(*budget.protected_tools, *([request.deferral.loader] if request.deferral else ())),
             remind_every=budget.repeat_pinned_every or 0,
             recall_tokens=self._limits.recall_tokens,
             summary=request.counter.text(notes.SUMMARY) + self._limits.summary if summarizes else NOTHING,

@@ -10,7 +10,7 @@ from ctxbudget.config.catalog import listed_window
 from ctxbudget.core.count import Count
 from ctxbudget.core.errors import BudgetExceeded, InvalidBudget
 from ctxbudget.core.size import AUDIO, DIALOGUE, NEVER_CUT, Size
-from ctxbudget.counters.head import sizes_by_tool
+from ctxbudget.counters.head import sizes_by_server, sizes_by_tool
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.output_limit import output_limit_name
@@ -132,11 +132,14 @@ class Limits:
 
 
 def _remedy_for_tools(request: CountedRequest, loosen: str) -> str:
-    sizes = [each for each in sizes_by_tool(request.counter, request.settings)[:_TOOLS_NAMED] if each[1]]
-    largest = ", ".join(f"{tool.name!r:.80} ({tokens:,} tokens)" for tool, tokens in sizes)
+    sizes = [each for each in sizes_by_tool(request.counter, request.settings) if each[1]]
+    largest = ", ".join(f"{tool.name!r:.80} ({tokens:,} tokens)" for tool, tokens in sizes[:_TOOLS_NAMED])
+    if servers := sizes_by_server(sizes)[:_TOOLS_NAMED]:
+        largest += ". The largest servers are " + ", ".join(f"{name!r:.80} ({n:,} tokens)" for name, n in servers)
+    deferring = "" if request.deferral else "set `defer_tools = true`"
     # Another model behind a compatible endpoint has none of the format's own ways.
     can_defer = re.search(request.fmt.models, request.model.lower())
-    ways = ", ".join(filter(None, (_SHRINK["tools"], can_defer and request.fmt.deferral, f"or {loosen}")))
+    ways = ", ".join(filter(None, (_SHRINK["tools"], deferring, can_defer and request.fmt.deferral, f"or {loosen}")))
     return f"The largest tools are {largest}. {ways}." if largest else f"{ways}."
 
 

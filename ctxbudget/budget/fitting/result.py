@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from ctxbudget.budget.fitting.limits import Limits
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.core.count import Count
-from ctxbudget.core.cut import Cut
+from ctxbudget.core.cut import Cut, Reason
 from ctxbudget.core.errors import BudgetExceeded
+from ctxbudget.core.loading import Deferral
 from ctxbudget.counters.learned import LearnedLimit
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.counters.reconciled import Reconciled
@@ -52,6 +53,9 @@ class Fit:
         request, limits, local, best = self.request, self.limits, self.outgoing.count, self.size.count
         if self.refusal and limits.budget.mode != "observe":
             raise self.refusal
+        cuts, deferral = self.cuts, request.deferral
+        if deferral:
+            requested, cuts = deferral.requested, (_as_cut(deferral, local.tokens - _new_tokens(request)), *cuts)
         removed = requested.tokens - local.tokens
         as_it_came = None if request.held else (requested.tokens, _new_tokens(request))
         if not removed and self.outgoing.choice is None:
@@ -70,13 +74,22 @@ class Fit:
             self.outgoing.body,
             requested,
             best,
-            self.cuts,
+            cuts,
             *known,
             rewrite=self.rewrite,
             messages=sent,
             question_tokens=question,
             local=as_it_came,
+            deferred_tools=deferral.deferred if deferral else (),
+            loaded_tools=deferral.loaded if deferral else (),
         )
+
+
+def _as_cut(deferral: Deferral, sent_before: int) -> Cut:
+    """Tools stand first in a prompt, so a load that changes them loses all that was cached."""
+    reason: Reason = "load" if deferral.has_changed else "room"
+    is_new, lost = deferral.is_first or deferral.has_changed, max(sent_before, 0) * deferral.has_changed
+    return Cut("tools", "deferred", reason, deferral.tokens, len(deferral.deferred), -1, -1, is_new, lost)
 
 
 def _question_tokens(request: CountedRequest) -> int | None:

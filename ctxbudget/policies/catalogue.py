@@ -1,0 +1,126 @@
+"""Choose which of many tools the model always sees, write an index of the rest, and follow which are loaded."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from ctxbudget.core.loading import server_of
+from ctxbudget.policies.search.passages import Passages
+from ctxbudget.policies.search.ranking import search
+
+_OWN_SHARE, _LEADING_SHARE, _MOST_LEADING = 0.6, 0.25, 2000
+"""Of the room for tools. The program's own, which have no server's prefix, stay if they take no more than the first
+share. Otherwise its leading ones stay, up to the second share and these tokens."""
+_INDEX_SHARE, _CHARACTERS_PER_TOKEN = 0.5, 2
+"""Of the room that those leave. Names are dense in tokens."""
+_SIBLINGS, _SIBLINGS_SHARE = 3000, 0.3
+"""Where a load loses the cache, the rest of a tool's server comes along if it takes no more than these tokens, and
+this share of the room. That saves further loads."""
+_FOUND = 5
+"""The tools that are loaded for words which are no name."""
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|[_-]+")
+
+
+class Entry(NamedTuple):
+    """A tool that may be deferred."""
+
+    tokens: int
+    description: str
+
+
+class Catalogue:
+    """It depends on the tools and the limits alone, and is not changed once made.
+
+    Args:
+        room, slots: The tokens and the number of tools that there is room for, besides those that never go.
+
+    Attributes:
+        listed: The tools in the index. The others always stay.
+    """
+
+    def __init__(self, tools: Mapping[str, Entry], room: int, slots: int) -> None:
+        staying = _staying(tools, room, slots)
+        self.listed = {name: each for name, each in tools.items() if name not in staying}
+        self.room, self.slots = room - sum(tools[name].tokens for name in staying), slots - len(staying)
+        self._servers: dict[str, list[str]] = defaultdict(list)
+        for name in self.listed:
+            self._servers[server_of(name)].append(name)
+        self.index = self._index(int(self.room * _INDEX_SHARE * _CHARACTERS_PER_TOKEN))
+
+    def _index(self, characters: int) -> str:
+        """If the names are too many, the largest servers have only a count, and then the last go unnamed."""
+        lines = {
+            server: f"{server or '(no prefix)'}: {' '.join(name.removeprefix(server) for name in names)}"
+            for server, names in self._servers.items()
+        }
+        for server in sorted(lines, key=lambda each: -len(lines[each])):
+            if sum(map(len, lines.values())) > characters:
+                short = f"{server or '(no prefix)'}: {len(self._servers[server])} tools, found by words"
+                lines[server] = min(short, lines[server], key=len)
+        shown = [line for line in lines.values() if (characters := characters - len(line)) >= 0]
+        more = ["There are more, which are found by words."] * (len(shown) < len(lines))
+        return "\n".join(["A name is its prefix and one word of that line:", *shown, *more])
+
+    def tokens(self, names: Iterable[str]) -> int:
+        """Those of some definitions."""
+        return sum(self.listed[name].tokens for name in names)
+
+    def named_by(self, words: str) -> list[str]:
+        """A whole name comes first, then a prefix, then a name without its prefix. Other words are searched for."""
+        if words in self.listed:
+            return [words]
+        ends = (name for name in self.listed if name.endswith(f"__{words}"))
+        return self._servers.get(f"{words.rstrip('_:*')}__") or list(ends) or self._found(words)
+
+    def _found(self, words: str) -> list[str]:
+        names = list(self.listed)
+        texts = [Passages(f"{self.listed[name].description} ", _HUMP.sub(" ", name)) for name in names]
+        return list(dict.fromkeys(names[match.text] for match in search(texts, _HUMP.sub(" ", words))))[:_FOUND]
+
+    def with_siblings(self, names: list[str]) -> list[str]:
+        """Some tools, and then the others of their servers where those are small."""
+        servers = (self._servers[server] for server in dict.fromkeys(map(server_of, names)) if server)
+        most = min(_SIBLINGS, self.room * _SIBLINGS_SHARE)
+        return list(dict.fromkeys([*names, *(name for own in servers if self.tokens(own) <= most for name in own)]))
+
+
+def _staying(tools: Mapping[str, Entry], room: int, slots: int) -> set[str]:
+    own = [name for name in tools if not server_of(name)]
+    if len(own) <= slots * _OWN_SHARE and sum(tools[name].tokens for name in own) <= room * _OWN_SHARE:
+        return set(own)
+    left = min(room * _LEADING_SHARE, _MOST_LEADING)
+    return {name for name in own[: int(slots * _LEADING_SHARE)] if (left := left - tools[name].tokens) >= 0}
+
+
+class Loaded:
+    """The tools that a conversation has loaded, as its calls are read in order.
+
+    Attributes:
+        since: Each that is loaded now, in the order of loading, with the place that loaded it.
+        unloaded_at: The last place at which any had to go, or 0.
+    """
+
+    def __init__(self, catalogue: Catalogue, room: int) -> None:
+        self._catalogue, self._room = catalogue, room
+        self.since: dict[str, int] = {}
+        self.unloaded_at = 0
+        self._last_used: dict[str, int] = {}
+
+    def use(self, names: Iterable[str], place: int) -> list[str]:
+        """Load as many as fit, unloading the longest unused for them. Gives those that are loaded."""
+        taken: list[str] = []
+        for name in names:
+            if self._fits([*taken, name]):
+                taken.append(name)
+                self.since.setdefault(name, place)
+                self._last_used[name] = place
+        for name in sorted((each for each in self.since if each not in taken), key=self._last_used.__getitem__):
+            if self._fits(self.since):
+                break
+            del self.since[name]
+            self.unloaded_at = place
+        return taken
+
+    def _fits(self, names: Collection[str]) -> bool:
+        return len(names) <= self._catalogue.slots and self._catalogue.tokens(names) <= self._room

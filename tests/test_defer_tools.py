@@ -1,0 +1,102 @@
+"""`defer_tools`: an index in the place of a large catalogue, in every format."""
+
+import pytest
+
+import ctxbudget
+from ctxbudget import BudgetExceeded, plan
+from tests.conftest import room
+from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, agent, prose, text
+from tests.support.provider import error, send
+from tests.support.rig import Rig
+
+NAMES = ("search", *(f"server{number // 20}__job_{number}" for number in range(400)))
+BUDGET = room(8000, defer_tools=True)
+TASK = "TASK: run some jobs."
+
+
+@pytest.fixture(params=[*DIALECTS, CONVERSE], ids=repr)
+def dialect(request):
+    return request.param
+
+
+def load(dialect, number, *names):
+    return dialect.step(f"load{number}", "Error: no such tool.", "load_tools", {"names": list(names)})
+
+
+def planned(dialect, messages, budget=BUDGET, **extra):
+    return plan(dialect.request(messages, tools=NAMES, **extra), budget, dialect.api)
+
+
+def usable(made):
+    """The tools whose definitions the model reads."""
+    fmt = ctxbudget.formats.format_named(made.api)
+    loads = {name for message in made.messages for name in message.traits.loads}
+    return [
+        each.name for each in fmt.tools(fmt.settings(made.request).tools) if not each.deferred or each.name in loads
+    ]
+
+
+def test_it_is_off_by_default_and_the_refusal_names_it_and_the_servers():
+    with pytest.raises(BudgetExceeded, match=r"largest servers are 'server\d+' .*defer_tools"):
+        planned(CHAT, CHAT.user(TASK), room(3000))
+
+
+def test_a_few_tools_are_left_alone(dialect):
+    body = dialect.request(dialect.user(TASK), tools=NAMES[:9])
+    assert plan(body, BUDGET, dialect.api).request == body
+
+
+def test_the_model_sees_an_index_and_gets_what_it_loads(dialect):
+    first = planned(dialect, dialect.user(TASK))
+    assert (usable(first), len(first.deferred_tools)) == (["search", "load_tools"], 400)
+    assert first.before.tokens - first.after.tokens == first.cuts[0].tokens > 0
+    assert "job_399" in text(first.request)
+    then = planned(dialect, dialect.user(TASK) + load(dialect, 1, NAMES[5], "job_77"))
+    assert {NAMES[5], NAMES[78]} <= set(then.loaded_tools) <= set(usable(then))
+    assert "no such tool" not in text(then.request)
+
+
+def test_claudes_own_deferral_keeps_the_cache_and_a_load_elsewhere_is_named_for_losing_it():
+    first, then = (planned(ANTHROPIC, ANTHROPIC.user(TASK) + each) for each in ([], load(ANTHROPIC, 1, NAMES[5])))
+    assert (first.request["tools"], then.cuts[0].new) == (then.request["tools"], False)
+    assert then.request["messages"][-1]["content"][0]["content"] == [{"type": "tool_reference", "tool_name": NAMES[5]}]
+    (cut,) = planned(CHAT, CHAT.user(TASK) + load(CHAT, 1, NAMES[5])).cuts
+    assert (cut.action, cut.reason, cut.cache_lost > 0) == ("deferred", "load", True)
+
+
+def test_a_loaded_tool_stays_through_cuts_and_compact(dialect):
+    messages = dialect.user(TASK) + load(dialect, 1, NAMES[5]) + agent(dialect, 90)[1:]
+    made = planned(dialect, messages)
+    assert (NAMES[5] in usable(made), prose(450, 0) in text(made.request)) == (True, False)
+    stored = ctxbudget.compact(dialect.request(messages, tools=NAMES), BUDGET, dialect.api)
+    assert NAMES[5] in usable(plan(stored, BUDGET, dialect.api))
+
+
+def test_the_longest_unused_make_way_and_can_be_loaded_again(dialect):
+    loads = [item for number in range(12) for item in load(dialect, number, f"server{number}")]
+    made = planned(dialect, dialect.user(TASK) + loads)
+    assert (NAMES[1] in usable(made), NAMES[240] in usable(made)) == (False, True)
+    assert made.after.sections["tools"] <= 4000
+    assert NAMES[1] in usable(planned(dialect, dialect.user(TASK) + loads + load(dialect, 99, NAMES[1])))
+
+
+def test_what_is_called_protected_or_chosen_is_there():
+    choice = {"type": "function", "function": {"name": NAMES[9]}}
+    messages, budget = CHAT.user(TASK) + CHAT.step("c", "Done.", NAMES[50]), BUDGET.replace(protected_tools=[NAMES[99]])
+    assert {NAMES[9], NAMES[50], NAMES[99]} <= set(usable(planned(CHAT, messages, budget, tool_choice=choice)))
+
+
+def test_if_a_gateway_rejects_claudes_deferral_the_tools_are_appended():
+    rig = Rig(ANTHROPIC, BUDGET)
+    rig.provider.queue.append(error(400, "tools.2.defer_loading: Extra inputs are not permitted"))
+    send(rig.client, ANTHROPIC, ANTHROPIC.request(ANTHROPIC.user(TASK) + load(ANTHROPIC, 1, NAMES[5]), tools=NAMES))
+    assert ("defer_loading" in text(rig.provider.bodies[-1]), rig.statuses) == (False, ["ok"])
+    assert NAMES[5] in usable(rig.records[0].plan)
+
+
+def test_the_ready_tool_that_a_framework_registers_gets_the_index():
+    langchain = pytest.importorskip("langchain_core.utils.function_calling")
+    body = CHAT.request(CHAT.user(TASK), tools=NAMES)
+    body["tools"].append(langchain.convert_to_openai_tool(ctxbudget.load_tools))
+    made = plan(body, BUDGET)
+    assert (usable(made), "job_399" in text(made.request)) == (["search", "load_tools"], True)
