@@ -46,6 +46,7 @@ def folder(tmp_path, monkeypatch):
         ("with_openai", "paid $"),
         ("with_anthropic", "over the room"),
         ("with_gemini", "Prompt sizes"),
+        ("many_tools", "Loaded: ['shop3__report_77']"),
         ("make_request", (ROOT / "examples/request.json").read_text()),
     ],
     ids=lambda value: value[:14],
