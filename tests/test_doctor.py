@@ -22,6 +22,7 @@ FORMS = (
     "summary",
     "offered recall",
     "recall",
+    "deferred tools",
     "plain form",
 )
 

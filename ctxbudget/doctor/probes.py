@@ -116,6 +116,10 @@ class Probes:
         )
         yield showing("offered recall", '; recall(ref="', with_tools(samples.agent(4, 20)), offer_recall=True)
         yield showing("recall", notes.RESULT_DIGEST, samples.with_recall(samples.agent(4, 20)))
+        catalogue = samples.with_catalogue(16, 6)
+        yield Probe(
+            "deferred tools", catalogue, self.room_that(lambda made: made.loaded_tools, catalogue, defer_tools=True)
+        )
         if documents := samples.with_documents(4, 20):
             yield showing("citation stubs", notes.SOURCE, samples.request(documents))
 

@@ -1,5 +1,6 @@
 """Made-up conversations about a warehouse, in any format."""
 
+from ctxbudget.core import loading
 from ctxbudget.core.parts import JSON, Part
 from ctxbudget.core.recall import DESCRIPTION, SCHEMA, recall
 from ctxbudget.formats.base import Format
@@ -40,6 +41,15 @@ class Samples:
         ticket = self.step(999, recall(query="order 1003"), "recall", {"query": "order 1003"})
         request = self.request(messages + ticket, has_tools=True)
         return self.fmt.with_tool(request, self.fmt.tool_definition("recall", DESCRIPTION, SCHEMA))
+
+    def with_catalogue(self, tools: int, size: int) -> JSON:
+        """A request that has loaded one of many tools, whose descriptions each have `size` lines."""
+        names = [f"ledger__page_{number}" for number in range(tools)]
+        load = self.step(999, "No such tool.", loading.NAME, {"names": names[:1]})
+        request = self.request(self.user("Was any order late?") + load, has_tools=True)
+        for number, name in enumerate(names):
+            request = self.fmt.with_tool(request, self.fmt.tool_definition(name, lines(size, number * size), _SCHEMA))
+        return request
 
     def user(self, text: str, cache_mark: JSON | None = None) -> list[JSON]:
         """A message of the person's."""

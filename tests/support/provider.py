@@ -85,6 +85,10 @@ class Provider:
         self.reasoned, self.threads, self.numbers = {}, {}, itertools.count(1)
 
     def size(self, body, api, model):
+        if api == "anthropic.messages" and (tools := body.get("tools")):  # A deferred tool is billed once it is loaded.
+            said = json.dumps(body.get("messages"))
+            read = [each for each in tools if not each.get("defer_loading") or f'_name": "{each["name"]}"' in said]
+            body = body | {"tools": read}
         return round(prompt_size(body, api) * self.scale)
 
     def __call__(self, request):
