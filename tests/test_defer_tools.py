@@ -100,3 +100,16 @@ def test_the_ready_tool_that_a_framework_registers_gets_the_index():
     body["tools"].append(langchain.convert_to_openai_tool(ctxbudget.load_tools))
     made = plan(body, BUDGET)
     assert (usable(made), "job_399" in text(made.request)) == (["search", "load_tools"], True)
+
+
+@pytest.mark.parametrize("dialect", [CHAT, ANTHROPIC], ids=repr)
+def test_loads_that_are_repeated_can_be_cut(dialect):
+    loads = [item for number in range(150) for item in load(dialect, number, NAMES[1 + number % 3])]
+    assert set(NAMES[1:4]) <= set(usable(planned(dialect, dialect.user(TASK) + loads)))
+
+
+def test_the_model_is_told_of_a_tool_that_it_has_already_and_of_those_that_do_not_fit():
+    made = planned(CHAT, CHAT.user(TASK) + load(CHAT, 1, "search"))
+    assert (made.loaded_tools, "[Loaded: search." in text(made.request)) == ((), True)
+    made = planned(ANTHROPIC, ANTHROPIC.user(TASK) + load(ANTHROPIC, 1, *(f"server{n}__" for n in range(20))))
+    assert (made.loaded_tools, "Ask for fewer" in text(made.request)) == ((), True)

@@ -19,14 +19,14 @@ class Deferral(NamedTuple):
     """What `defer_tools` has made of a request.
 
     Attributes:
-        loader: The name of the tool that loads the others.
+        loads: The calls that loaded what is loaded now, each by its message and its position there. They are not cut.
         requested: The size of the request with all its tools.
         deferred, loaded: The tools in the index that the model cannot call now, and those that it can.
         tokens: How many fewer the request has.
         is_first, has_changed: It is the conversation's first call, or its `tools` differ from the previous one's.
     """
 
-    loader: str
+    loads: frozenset[tuple[int, int]]
     requested: Count
     deferred: tuple[str, ...]
     loaded: tuple[str, ...]

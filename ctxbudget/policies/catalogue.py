@@ -111,16 +111,17 @@ class Loaded:
         """Load as many as fit, unloading the longest unused for them. Gives those that are loaded."""
         taken: list[str] = []
         for name in names:
-            if self._fits([*taken, name]):
+            if self.fits([*taken, name]):
                 taken.append(name)
                 self.since.setdefault(name, place)
                 self._last_used[name] = place
         for name in sorted((each for each in self.since if each not in taken), key=self._last_used.__getitem__):
-            if self._fits(self.since):
+            if self.fits(self.since):
                 break
             del self.since[name]
             self.unloaded_at = place
         return taken
 
-    def _fits(self, names: Collection[str]) -> bool:
+    def fits(self, names: Collection[str]) -> bool:
+        """Whether these can be loaded at one time."""
         return len(names) <= self._catalogue.slots and self._catalogue.tokens(names) <= self._room

@@ -39,7 +39,8 @@ class Intake:
             step.locked = True
             prompt.protected.update(each for placed in step.pieces for each in (placed, *chunks_in(placed)))
             return []
-        protected = [use for use in (*step.uses, *step.answers) if use.call.name in prompt.rules.protected_tools]
+        tools, calls, uses = prompt.rules.protected_tools, prompt.rules.protected_calls, (*step.uses, *step.answers)
+        protected = [use for use in uses if use.call.name in tools or (use.called_at, use.call.position) in calls]
         step.locked |= bool(protected)
         appearance, answered = prompt.messages[step.start].appearance, []
         if step.kind == "model":

@@ -63,6 +63,7 @@ class Rules:
         binds_thinking: Reasoning is valid only behind the prefix that it was written after.
         keeps_first_thinking: A turn must begin with the response that holds its reasoning.
         invalid_thinking: Spans of messages, as (after, before), whose reasoning is known to be invalid.
+        protected_calls: Single calls that are kept as those of `protected_tools` are, by message and position.
         for_retrieval: The tokens that compaction leaves free, for the chunks of the current question.
         moving: The messages that an agent moves to the end on each call. Every call leaves `for_moving` free for them.
         cut_point: Where to cut in place of replaying the calls up to it.
@@ -84,6 +85,7 @@ class Rules:
     room_changes: tuple[RoomChange, ...] = ()
     invalid_thinking: tuple[tuple[int, int], ...] = ()
     for_retrieval: int = 0
+    protected_calls: frozenset[tuple[int, int]] = frozenset()
     moving: tuple[int, ...] = ()
     for_moving: Size = NOTHING
     cut_point: CutPoint | None = None

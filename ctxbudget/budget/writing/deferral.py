@@ -26,7 +26,7 @@ _BYTES_PER_TOOL = 1000
 _WORD = re.compile(r"[^\s,\[\]\"']+")
 _CHOOSES = re.compile("choice|allowed", re.IGNORECASE)
 _LOADED = "[Loaded: {}. If one is no longer among your tools, load it again.]"
-_NOT_LOADED = " [There was no room for: {}.]"
+_NOT_LOADED = " [There was no room for: {}. Ask for fewer at a time.]"
 _NOTHING = "[No tool was loaded. Give names from the list, or other words.]"
 _UNLOADED = "[The tools that were loaded here have made way for others. Load them again to use them.]"
 
@@ -46,8 +46,15 @@ class _Tools(NamedTuple):
 
 
 class _Load(NamedTuple):
-    """A call of the loader, by the place of its result, with the tools that it gave and those that did not fit."""
+    """A call of the loader, by the place of its result, and what became of the tools that it asked for.
 
+    Attributes:
+        call: The place of the call itself.
+        present: Those that were never deferred.
+    """
+
+    call: tuple[int, int]
+    present: list[str]
     message: int
     position: int
     given: list[str]
@@ -110,14 +117,18 @@ class _Writer:
             if use.call.name in catalogue.listed:
                 self._loaded.use([use.call.name], index)
             elif use.call.name == self._tools.loader and position is not None:
-                asked = self._named_in(arguments_of(self._texts, use).get("names"))
-                given = self._loaded.use(asked if self._is_native else catalogue.with_siblings(asked), index)
-                self._loads.append(_Load(index, position, given, [name for name in asked if name not in given]))
+                words = _words_in(arguments_of(self._texts, use).get("names"))
+                present = [each for each in words if each in self._tools.names and each not in catalogue.listed]
+                asked = self._named_by(tuple(each for each in words if each not in present))
+                if self._is_native:  # A result with references can hold no word on what did not fit.
+                    given = self._loaded.use(asked if self._loaded.fits(asked) else (), index)
+                else:
+                    given = self._loaded.use(catalogue.with_siblings(asked), index)
+                left_out = [name for name in asked if name not in given]
+                self._loads.append(_Load((use.called_at, use.call.position), present, index, position, given, left_out))
 
-    def _named_in(self, argument: object) -> list[str]:
-        """Some models give the list as text."""
-        words = map(str, argument) if isinstance(argument, list) else _WORD.findall(str(argument or ""))
-        asked, catalogue = tuple(each.strip() for each in words)[:_MOST_ASKED], self._tools.catalogue
+    def _named_by(self, asked: tuple[str, ...]) -> list[str]:
+        catalogue = self._tools.catalogue
         return remembered(
             (catalogue, asked),
             lambda: list(dict.fromkeys(name for each in asked for name in catalogue.named_by(each))),
@@ -130,7 +141,7 @@ class _Writer:
         result, loaded = request.with_body(body, self._budget), (*self._loaded.since, *self._chosen)
         last_response = max((n for n, each in enumerate(request.messages) if each.role == "model"), default=0)
         deferral = loading.Deferral(
-            loader=self._tools.loader,
+            loads=frozenset(load.call for load in self._loads if self._loaded_by(load)),
             requested=request.count,
             deferred=tuple(name for name in listed if name not in self._loaded.since and name not in self._chosen),
             loaded=tuple(dict.fromkeys(loaded)),
@@ -139,6 +150,10 @@ class _Writer:
             has_changed=self._changed_at > last_response,
         )
         return replace(result, deferral=deferral)
+
+    def _loaded_by(self, load: _Load) -> list[str]:
+        """The tools that are there now because of a call."""
+        return [name for name in load.given if self._loaded.since.get(name) == load.message]
 
     def _tool_entries(self) -> list[JSON]:
         """Those that stay, the loader, and the loaded in their order. The loader takes a deferred tool's breakpoint."""
@@ -166,14 +181,20 @@ class _Writer:
     def _answered(self, item: JSON, load: _Load) -> JSON:
         fmt, parts, since = self._request.fmt, self._texts.parts(load.message), self._loaded.since
         editor, result = MessageEditor(fmt, item, parts), parts[load.position]
-        text = _LOADED.format(_listed(load.given)) if load.given else _NOTHING
+        text = _LOADED.format(_listed(there)) if (there := load.present + load.given) else _NOTHING
         text += _NOT_LOADED.format(_listed(load.left_out)) if load.left_out else ""
         is_unloaded = self._is_native and load.given and not any(name in since for name in load.given)
         answer_call(editor, result, _UNLOADED if is_unloaded else text)
-        new = [name for name in load.given if since.get(name) == load.message and name not in self._chosen]
+        new = [name for name in self._loaded_by(load) if name not in self._chosen]
         if self._is_native and new:
             return dict(patched(editor.result(), fmt.reference_patches(item, result, new)))
         return editor.result()
+
+
+def _words_in(argument: object) -> list[str]:
+    """Some models give the list as text."""
+    words = map(str, argument) if isinstance(argument, list) else _WORD.findall(str(argument or ""))
+    return list(filter(None, map(str.strip, words)))[:_MOST_ASKED]
 
 
 def _listed(names: list[str]) -> str:
