@@ -56,6 +56,24 @@ def test_the_model_sees_an_index_and_gets_what_it_loads(dialect):
     assert "no such tool" not in text(then.request)
 
 
+CORE = ("bash", "read_file", "read_image", "read_lints", "todo_read", "todo_write")
+
+
+@pytest.mark.parametrize("pattern", ["{}__{}", "mcp__{}__{}", "{}_{}", "mcp_{}_{}", "{}-{}", "{}.{}"])
+def test_core_tools_stay_and_a_server_can_be_loaded_however_its_tools_are_named(pattern):
+    served = [pattern.format(f"app{number // 20}", f"job{number}") for number in range(400)]
+    body = CHAT.request(CHAT.user(TASK) + load(CHAT, 1, "app3", "job399"), tools=sorted([*served, *CORE]))
+    made = plan(body, room(30_000, defer_tools=True))
+    assert {*usable(made)} == {*CORE, "load_tools", *served[60:80], *served[380:]}
+
+
+def test_a_catalogue_with_no_prefixes_is_deferred_also_in_a_large_window():
+    body = ANTHROPIC.request(ANTHROPIC.user(TASK), tools=[f"get_thing_{number}" for number in range(900)])
+    made = plan(body, room(150_000, defer_tools=True))
+    assert made.after.sections["tools"] < 0.2 * made.before.sections["tools"]
+    assert "get_thing_0" in usable(made)
+
+
 def test_claudes_own_deferral_keeps_the_cache_and_a_load_elsewhere_is_named_for_losing_it():
     first, then = (planned(ANTHROPIC, ANTHROPIC.user(TASK) + each) for each in ([], load(ANTHROPIC, 1, NAMES[5])))
     assert (first.request["tools"], then.cuts[0].new) == (then.request["tools"], False)

@@ -54,8 +54,3 @@ def name_among(tools: Iterable[Tool]) -> str:
     """The name under which some definitions have `load_tools`, with whatever prefix, or ""."""
     alike = (tool for tool in tools if tool.name.endswith(NAME) and "names" in obj(obj(tool.schema).get("properties")))
     return next((tool.name for tool in alike if DESCRIPTION in tool.description), "")
-
-
-def server_of(name: str) -> str:
-    """The prefix of a tool's name, such as `github__`, or "" for one of the program's own."""
-    return name[: name.rfind("__") + 2] if name.rfind("__") > 0 else ""

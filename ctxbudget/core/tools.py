@@ -94,12 +94,16 @@ def only_reads(name: str, arguments: str) -> bool:
     return any(map(_READING.fullmatch, words)) and not changes_something(name, arguments)
 
 
+def is_a_verb(word: str) -> bool:
+    """Whether a word of a tool's name says what it does."""
+    return bool(_CHANGING.fullmatch(word.lower()) or _READING.fullmatch(word.lower()))
+
+
 @functools.lru_cache(maxsize=1024)
 def _is_named_for_a_change(name: str) -> bool:
     """The first verb decides, as in `get_order_update`."""
     words = (word.lower() for word in _WORD.findall(re.split(r"__|[.:/]", name[-_LOOKED_AT:])[-1]))
-    verbs = (word for word in words if _CHANGING.fullmatch(word) or _READING.fullmatch(word))
-    return _CHANGING.fullmatch(next(verbs, "")) is not None
+    return _CHANGING.fullmatch(next(filter(is_a_verb, words), "")) is not None
 
 
 def target_of(arguments: str) -> str:

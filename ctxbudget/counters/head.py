@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ctxbudget.core.cache import Cache
-from ctxbudget.core.loading import server_of
 from ctxbudget.core.markers import unmarked
 from ctxbudget.core.parts import Settings, Tool
 from ctxbudget.core.recall import name_among
 from ctxbudget.core.size import Size
+from ctxbudget.core.tool_prefixes import SEPARATORS, prefixes_of
 from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq
 from ctxbudget.counters.cached import CachedCounter, check_text
 from ctxbudget.counters.messages import MARKER_BYTES
@@ -88,9 +88,9 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
 
 def sizes_by_server(sizes: list[tuple[Tool, int]]) -> list[tuple[str, int]]:
     """The tokens of the tools with each prefix, the largest first. Tools with none are left out."""
-    totals = Counter[str]()
+    totals, prefixes = Counter[str](), prefixes_of(tool.name for tool, _ in sizes)
     for tool, tokens in sizes:
-        totals[server_of(tool.name).removesuffix("__")] += tokens
+        totals[prefixes[tool.name].rstrip(SEPARATORS)] += tokens
     return [(server, tokens) for server, tokens in totals.most_common() if server]
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from ctxbudget.core.loading import server_of
+from ctxbudget.core.tool_prefixes import MOST_OWN, SEPARATORS, prefixes_of
 from ctxbudget.policies.search.passages import Passages
 from ctxbudget.policies.search.ranking import search
 
@@ -40,12 +40,13 @@ class Catalogue:
     """
 
     def __init__(self, tools: Mapping[str, Entry], room: int, slots: int) -> None:
-        staying = _staying(tools, room, slots)
+        self._prefixes = prefixes_of(tools)
+        staying = _staying({name: each for name, each in tools.items() if not self._prefixes[name]}, room, slots)
         self.listed = {name: each for name, each in tools.items() if name not in staying}
         self.room, self.slots = room - sum(tools[name].tokens for name in staying), slots - len(staying)
         self._servers: dict[str, list[str]] = defaultdict(list)
         for name in self.listed:
-            self._servers[server_of(name)].append(name)
+            self._servers[self._prefixes[name]].append(name)
         self.index = self._index(int(self.room * _INDEX_SHARE * _CHARACTERS_PER_TOKEN))
 
     def _index(self, characters: int) -> str:
@@ -70,8 +71,9 @@ class Catalogue:
         """A whole name comes first, then a prefix, then a name without its prefix. Other words are searched for."""
         if words in self.listed:
             return [words]
-        ends = (name for name in self.listed if name.endswith(f"__{words}"))
-        return self._servers.get(f"{words.rstrip('_:*')}__") or list(ends) or self._found(words)
+        of_server = [name for name in self.listed if _is_the_server(words, self._prefixes[name])]
+        bare = [name for name in self.listed if name == self._prefixes[name] + words]
+        return of_server or bare or self._found(words)
 
     def _found(self, words: str) -> list[str]:
         names = list(self.listed)
@@ -80,17 +82,22 @@ class Catalogue:
 
     def with_siblings(self, names: list[str]) -> list[str]:
         """Some tools, and then the others of their servers where those are small."""
-        servers = (self._servers[server] for server in dict.fromkeys(map(server_of, names)) if server)
+        servers = (self._servers[server] for server in dict.fromkeys(map(self._prefixes.get, names)) if server)
         most = min(_SIBLINGS, self.room * _SIBLINGS_SHARE)
         return list(dict.fromkeys([*names, *(name for own in servers if self.tokens(own) <= most for name in own)]))
 
 
-def _staying(tools: Mapping[str, Entry], room: int, slots: int) -> set[str]:
-    own = [name for name in tools if not server_of(name)]
-    if len(own) <= slots * _OWN_SHARE and sum(tools[name].tokens for name in own) <= room * _OWN_SHARE:
+def _is_the_server(words: str, prefix: str) -> bool:
+    """`github`, `mcp__github` and `mcp__github__*` all name `mcp__github__`."""
+    asked, server = words.rstrip(f"{SEPARATORS}*"), prefix.rstrip(SEPARATORS)
+    return bool(server) and asked in (server, server.removeprefix("mcp").lstrip(SEPARATORS))
+
+
+def _staying(own: Mapping[str, Entry], room: int, slots: int) -> set[str]:
+    if len(own) <= min(slots * _OWN_SHARE, MOST_OWN) and sum(each.tokens for each in own.values()) <= room * _OWN_SHARE:
         return set(own)
     left = min(room * _LEADING_SHARE, _MOST_LEADING)
-    return {name for name in own[: int(slots * _LEADING_SHARE)] if (left := left - tools[name].tokens) >= 0}
+    return {name for name in list(own)[: int(slots * _LEADING_SHARE)] if (left := left - own[name].tokens) >= 0}
 
 
 class Loaded:
