@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from ctxbudget.core.parts import JSON, Content, Part, Tool
+from ctxbudget.core.parts import JSON, Part, Tool
+from ctxbudget.core.thrown_away import is_an_argument
 from ctxbudget.core.tree import obj
 
 DESCRIPTION = "Get back text that was omitted from this conversation, by its ref or by searching for it."
@@ -23,15 +24,7 @@ SCHEMA: JSON = {
 TICKET_START = b"[ctxbudget recall ref="
 _LONGEST_FIELD = 500
 _TICKET = re.compile(r"\[ctxbudget recall ref=(\S{0,6000}) query=([^\s\]]{0,6000})\]")
-_AS_AN_ARGUMENT = re.compile(r'"(?:tool|tool_?name|name)": ?"[\w./:-]{0,80}recall"', re.IGNORECASE)
 _IN_A_SCRIPT = re.compile(r"""(?:ctxbudget|tools|mcp)[\w.\[\\"'-]{1,60}recall(?:\\?["']\])?\s{0,3}\(""")
-_NAMED_AS_A_TOOL = re.compile(
-    r"(?:tool|function)(?: call| name)?\W{1,4}(?:ctxbudget_)?recall\b|recall\W{1,3}(?:is not a|tool|not found)",
-    re.IGNORECASE,
-)
-_IS_UNKNOWN = re.compile(r"unknown|invalid|unsupported|unavailable|error|\bno (?:such|tool)|\bnot\b|n't exist", re.I)
-_LONGEST_COMPLAINT = 2000
-"""Characters. Some agents list all their tools in one, or repeat how to call them."""
 
 
 class Ticket(NamedTuple):
@@ -74,18 +67,9 @@ def ticket_for(arguments: JSON) -> Ticket:
     return ticket
 
 
-def is_rejection(content: Content) -> bool:
-    """Whether a message says that `recall` is no tool, in the place of a call of it or of the reply that made one."""
-    if content.role == "user":
-        complaints = [part.text for part in content.parts if _NAMED_AS_A_TOOL.search(part.text[:_LONGEST_COMPLAINT])]
-    else:
-        complaints = [part.text for part in content.parts if part.kind == "call" and _AS_AN_ARGUMENT.search(part.text)]
-    return any(len(each) <= _LONGEST_COMPLAINT and _IS_UNKNOWN.search(each) for each in complaints)
-
-
 def is_called_by(call: Part) -> bool:
     """Whether a call may be one of `recall`: under a prefix, through a tool that calls others, or in a script."""
-    return call.name.lower().endswith("recall") or bool(_AS_AN_ARGUMENT.search(call.text) or is_in_script(call))
+    return call.name.lower().endswith("recall") or is_an_argument("recall", call) or is_in_script(call)
 
 
 def is_in_script(call: Part) -> bool:

@@ -9,9 +9,10 @@ from ctxbudget.core import markers
 from ctxbudget.core.authorship import Appearance, appearance_of_model, appearance_of_user
 from ctxbudget.core.message import ORDINARY, Message, Piece, Result, Traits
 from ctxbudget.core.parts import CITATIONS, JSON, Content, Part, Role
-from ctxbudget.core.recall import TICKET_START, is_rejection, name_among
+from ctxbudget.core.recall import TICKET_START, name_among
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.standing import files_in, instruction_files_in, lists_files
+from ctxbudget.core.thrown_away import is_rejection
 from ctxbudget.core.tools import changes_something
 from ctxbudget.core.tree import at, dump, fingerprint, obj
 from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
