@@ -3,7 +3,7 @@
 import pytest
 
 import ctxbudget
-from ctxbudget import BudgetExceeded, plan
+from ctxbudget import BudgetExceeded, Enforcer, plan
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, agent, prose, text
 from tests.support.provider import error, send
@@ -82,12 +82,17 @@ def test_claudes_own_deferral_keeps_the_cache_and_a_load_elsewhere_is_named_for_
     assert (cut.action, cut.reason, cut.cache_lost > 0) == ("deferred", "load", True)
 
 
-def test_a_loaded_tool_stays_through_cuts_and_compact(dialect):
-    messages = dialect.user(TASK) + load(dialect, 1, NAMES[5]) + agent(dialect, 90)[1:]
+@pytest.mark.parametrize("compact", [ctxbudget.compact, lambda body, budget, api: Enforcer(budget).compact(body, api)])
+def test_a_tool_that_was_loaded_or_called_stays_through_cuts_and_compact(dialect, compact):
+    called = dialect.step("called", prose(3000, 7), NAMES[50])
+    messages = dialect.user(TASK) + load(dialect, 1, NAMES[5]) + called + agent(dialect, 90)[1:]
     made = planned(dialect, messages)
-    assert (NAMES[5] in usable(made), prose(450, 0) in text(made.request)) == (True, False)
-    stored = ctxbudget.compact(dialect.request(messages, tools=NAMES), BUDGET, dialect.api)
-    assert NAMES[5] in usable(plan(stored, BUDGET, dialect.api))
+    stored = compact(dialect.request(messages, tools=NAMES), BUDGET, dialect.api)
+    for each in (made, plan(stored, BUDGET, dialect.api)):
+        assert {NAMES[5], NAMES[50]} <= set(usable(each))
+        assert prose(450, 0) not in text(each.request)
+    assert prose(3000, 7) not in text(stored)
+    assert "tool_reference" not in text(stored)  # It would be rejected once that tool's server is gone.
 
 
 def test_the_longest_unused_make_way_and_can_be_loaded_again(dialect):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ctxbudget.core.count import Count
-from ctxbudget.core.parts import JSON, Tool
+from ctxbudget.core.parts import JSON, Path, Tool
 from ctxbudget.core.tree import obj
 
 NAME = "load_tools"
@@ -19,14 +19,19 @@ class Deferral(NamedTuple):
     """What `defer_tools` has made of a request.
 
     Attributes:
-        loads: The calls that loaded what is loaded now, each by its message and its position there. They are not cut.
+        protected_calls, locked_calls: Those without which a loaded tool would be gone, each by its message and its
+            position there. The first are not cut at all, and the others are not dropped.
+        in_words: By message, the words for each result that holds the provider's references. A stored history gets
+            these, since a reference is an error once its tool is no longer sent.
         requested: The size of the request with all its tools.
         deferred, loaded: The tools in the index that the model cannot call now, and those that it can.
         tokens: How many fewer the request has.
         is_first, has_changed: It is the conversation's first call, or its `tools` differ from the previous one's.
     """
 
-    loads: frozenset[tuple[int, int]]
+    protected_calls: frozenset[tuple[int, int]]
+    locked_calls: frozenset[tuple[int, int]]
+    in_words: dict[int, dict[Path, str]]
     requested: Count
     deferred: tuple[str, ...]
     loaded: tuple[str, ...]

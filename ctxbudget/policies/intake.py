@@ -39,9 +39,9 @@ class Intake:
             step.locked = True
             prompt.protected.update(each for placed in step.pieces for each in (placed, *chunks_in(placed)))
             return []
-        tools, calls, uses = prompt.rules.protected_tools, prompt.rules.protected_calls, (*step.uses, *step.answers)
-        protected = [use for use in uses if use.call.name in tools or (use.called_at, use.call.position) in calls]
-        step.locked |= bool(protected)
+        rules, uses = prompt.rules, [((use.called_at, use.call.position), use) for use in (*step.uses, *step.answers)]
+        protected = [use for at, use in uses if use.call.name in rules.protected_tools or at in rules.protected_calls]
+        step.locked |= bool(protected) or any(at in rules.locked_calls for at, _ in uses)
         appearance, answered = prompt.messages[step.start].appearance, []
         if step.kind == "model":
             answered = self._settle("model")

@@ -64,6 +64,7 @@ class Rules:
         keeps_first_thinking: A turn must begin with the response that holds its reasoning.
         invalid_thinking: Spans of messages, as (after, before), whose reasoning is known to be invalid.
         protected_calls: Single calls that are kept as those of `protected_tools` are, by message and position.
+        locked_calls: Single calls whose step is not dropped, though their input and result may be cut.
         for_retrieval: The tokens that compaction leaves free, for the chunks of the current question.
         moving: The messages that an agent moves to the end on each call. Every call leaves `for_moving` free for them.
         cut_point: Where to cut in place of replaying the calls up to it.
@@ -86,6 +87,7 @@ class Rules:
     invalid_thinking: tuple[tuple[int, int], ...] = ()
     for_retrieval: int = 0
     protected_calls: frozenset[tuple[int, int]] = frozenset()
+    locked_calls: frozenset[tuple[int, int]] = frozenset()
     moving: tuple[int, ...] = ()
     for_moving: Size = NOTHING
     cut_point: CutPoint | None = None

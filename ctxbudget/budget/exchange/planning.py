@@ -127,6 +127,7 @@ class Planning:
 
     def compact(self, original: Mapping[str, Any]) -> Job[JSON]:
         """The request with a history to store."""
+        self._request = prepared(self._original, self._budget, is_for_storing=True)
         fitted = yield from self._fit(is_for_storing=True)
         if not self._affords_summaries:  # To wait for one would let the history grow without end.
             fitted = fit(self._request, self._budget, replace(self._calibration, can_summarize=False))

@@ -1,13 +1,15 @@
 """Give an app a shorter history to store and go on from, with the cuts that a call would have had."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from ctxbudget.budget.fitting.fit import fit
+from ctxbudget.budget.fitting.fit import fit, prepared
 from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.writing.rewrite import history_to_store
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import JSON
+from ctxbudget.core.tree import patched
 from ctxbudget.counters.local import read_request
 
 
@@ -23,6 +25,9 @@ def compacted(original: Mapping[str, Any], fitted: Fit, summary: str | None = No
         raise fitted.refusal
     if choice is None or fitted.outgoing.lacks_summary:
         return dict(original)
+    if request.deferral:
+        words = request.deferral.in_words
+        request = replace(request, items=[patched(item, words.get(n, {})) for n, item in enumerate(request.items)])
     summary = summary if choice.cuts.stand_in.summary else None
     return request.fmt.assemble(dict(original), history_to_store(request, choice, summary))
 
@@ -44,4 +49,5 @@ def compact(request: Mapping[str, Any], budget: Budget, api: str | None = None, 
         BudgetExceeded: The request cannot be made to fit.
     """
     budget = for_storing(budget)
-    return compacted(request, fit(read_request(request, api, model, budget), budget))
+    counted = prepared(read_request(request, api, model, budget), budget, is_for_storing=True)
+    return compacted(request, fit(counted, budget))

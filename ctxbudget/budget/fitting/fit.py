@@ -32,9 +32,10 @@ _Relaxation = tuple[Callable[[Fit, _Terms], object], Callable[[Fit, _Terms], Fit
 """Whether an attempt is worth making again on easier terms, and what gives the better of the two."""
 
 
-def prepared(request: CountedRequest, budget: Budget) -> CountedRequest:
+def prepared(request: CountedRequest, budget: Budget, *, is_for_storing: bool = False) -> CountedRequest:
     """A request with what the budget adds to it. To prepare it again changes nothing."""
-    return with_deferred_tools(with_recall_tool(with_reply_limit(request, budget), budget), budget)
+    request = with_recall_tool(with_reply_limit(request, budget), budget)
+    return with_deferred_tools(request, budget, is_for_storing=is_for_storing)
 
 
 def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTHING_LEARNED) -> Fit:

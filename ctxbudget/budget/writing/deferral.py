@@ -9,7 +9,7 @@ from ctxbudget.budget.writing.texts import Texts, remembered
 from ctxbudget.budget.writing.tickets import answer_call, answered_calls, arguments_of
 from ctxbudget.config.budget import Budget
 from ctxbudget.core import loading
-from ctxbudget.core.parts import JSON
+from ctxbudget.core.parts import JSON, Path
 from ctxbudget.core.tree import leaves, patched, without
 from ctxbudget.counters.head import sizes_by_tool
 from ctxbudget.counters.local import CountedRequest
@@ -61,8 +61,16 @@ class _Load(NamedTuple):
     left_out: list[str]
 
 
-def with_deferred_tools(request: CountedRequest, budget: Budget, *, may_be_native: bool = True) -> CountedRequest:
-    """The request with only the tools that stay and those that its history has loaded, if it has too many."""
+def with_deferred_tools(
+    request: CountedRequest, budget: Budget, *, may_be_native: bool = True, is_for_storing: bool = False
+) -> CountedRequest:
+    """The request with only the tools that stay and those that its history has loaded, if it has too many.
+
+    Args:
+        request, budget: The call.
+        may_be_native: The provider's own deferral is used, if it has one.
+        is_for_storing: What is cut will be gone for good, so the calls that show what is loaded have to stay.
+    """
     if not budget.defer_tools or budget.mode != "trim" or request.deferral or request.held or request.head.deferred:
         return request
     fmt, room = request.fmt, budget.room(request.model)
@@ -76,7 +84,9 @@ def with_deferred_tools(request: CountedRequest, budget: Budget, *, may_be_nativ
     tools = remembered(
         key, lambda: _read(request, entries, limit, most, keep), lambda _: _BYTES_PER_TOOL * len(entries)
     )
-    return _Writer(request, budget, tools, entries, is_native=is_native).write() if tools.catalogue.listed else request
+    if not tools.catalogue.listed:
+        return request
+    return _Writer(request, budget, tools, entries, is_native=is_native).write(is_for_storing=is_for_storing)
 
 
 def _read(request: CountedRequest, entries: list[JSON], limit: int, most: int, keep: tuple[str, ...]) -> _Tools:
@@ -104,6 +114,8 @@ class _Writer:
         self._chosen = [name for name in _chosen_in(request) if name in tools.catalogue.listed]
         self._loaded = Loaded(tools.catalogue, tools.room - tools.catalogue.tokens(self._chosen))
         self._loads: list[_Load] = []
+        self._calls: dict[tuple[str, int], tuple[int, int]] = {}  # Of listed tools, by name and result's message.
+        self._in_words: dict[int, dict[Path, str]] = {}
         self._follow_history()
         given = {(name, load.message) for load in self._loads for name in load.given}
         # With native deferral a reference loads a tool. Any other tool that is in use has to be in the list.
@@ -116,6 +128,7 @@ class _Writer:
         for (index, position), use in answered_calls(self._request).items():
             if use.call.name in catalogue.listed:
                 self._loaded.use([use.call.name], index)
+                self._calls[use.call.name, index] = use.called_at, use.call.position
             elif use.call.name == self._tools.loader and position is not None:
                 words = _words_in(arguments_of(self._texts, use).get("names"))
                 present = [each for each in words if each in self._tools.names and each not in catalogue.listed]
@@ -135,13 +148,17 @@ class _Writer:
             lambda _: _BYTES_PER_TOOL,
         )
 
-    def write(self) -> CountedRequest:
+    def write(self, *, is_for_storing: bool) -> CountedRequest:
         request, listed = self._request, self._tools.catalogue.listed
         body = request.fmt.with_tool_entries(request.fmt.assemble(request.body, self._items()), self._tool_entries())
         result, loaded = request.with_body(body, self._budget), (*self._loaded.since, *self._chosen)
         last_response = max((n for n, each in enumerate(request.messages) if each.role == "model"), default=0)
+        loads = (load.call for load in self._loads if self._loaded_by(load))
+        first_calls = (self._calls[each] for each in self._loaded.since.items() if each in self._calls)
         deferral = loading.Deferral(
-            loads=frozenset(load.call for load in self._loads if self._loaded_by(load)),
+            protected_calls=frozenset(loads if self._is_native or is_for_storing else ()),
+            locked_calls=frozenset(first_calls if is_for_storing else ()),
+            in_words=self._in_words,
             requested=request.count,
             deferred=tuple(name for name in listed if name not in self._loaded.since and name not in self._chosen),
             loaded=tuple(dict.fromkeys(loaded)),
@@ -187,6 +204,7 @@ class _Writer:
         answer_call(editor, result, _UNLOADED if is_unloaded else text)
         new = [name for name in self._loaded_by(load) if name not in self._chosen]
         if self._is_native and new:
+            self._in_words.setdefault(load.message, {})[result.path] = text
             return dict(patched(editor.result(), fmt.reference_patches(item, result, new)))
         return editor.result()
 
@@ -198,7 +216,7 @@ def _words_in(argument: object) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    """A load's result is never cut, so it has to be short."""
+    """A load's result may be exempt from cuts, so it has to be short."""
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
