@@ -5,7 +5,7 @@ import pytest
 import ctxbudget
 from ctxbudget import BudgetExceeded, Enforcer, plan
 from tests.conftest import room
-from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, agent, prose, text
+from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSES, agent, prose, text
 from tests.support.provider import error, send
 from tests.support.rig import Rig
 
@@ -136,3 +136,28 @@ def test_the_model_is_told_of_a_tool_that_it_has_already_and_of_those_that_do_no
     assert (made.loaded_tools, "[Loaded: search." in text(made.request)) == ((), True)
     made = planned(ANTHROPIC, ANTHROPIC.user(TASK) + load(ANTHROPIC, 1, *(f"server{n}__" for n in range(20))))
     assert (made.loaded_tools, "Ask for fewer" in text(made.request)) == ((), True)
+
+
+def thrown_away(dialect):
+    """What opencode makes of a call of a tool that it does not know."""
+    complaint = f"Model tried to call unavailable tool 'load_tools'. Available tools: {', '.join(NAMES)}."
+    return dialect.user(TASK) + dialect.step("c", complaint, "invalid", {"tool": "load_tools", "error": complaint})
+
+
+def test_a_program_that_throws_loads_away_gets_all_its_tools_or_is_told_what_to_add():
+    rig = Rig(ANTHROPIC, room(150_000, defer_tools=True, budget={"tools": 0.9}))
+    names = [*NAMES, *(f"more__{number}" for number in range(400))]
+    for messages in (ANTHROPIC.user(TASK), thrown_away(ANTHROPIC)):
+        send(rig.client, ANTHROPIC, ANTHROPIC.request(messages, tools=names))
+    assert ["defer_loading" in text(each) for each in rig.provider.bodies] == [True, False]
+    assert ["tools_not_deferred: the program" in str(each.events) for each in rig.records] == [False, True]
+    with pytest.raises(BudgetExceeded, match=r"cannot help, since the program throws away .* `ctxbudget mcp`"):
+        planned(CHAT, thrown_away(CHAT))
+
+
+def test_the_refusal_names_only_a_remedy_that_would_work():
+    with pytest.raises(BudgetExceeded, match='set `defer_tools = true` and `mode` to "trim"'):
+        planned(CHAT, CHAT.user(TASK), BUDGET.replace(mode="fail"))
+    with pytest.raises(BudgetExceeded, match="cannot help, since the server holds the history") as refusal:
+        planned(RESPONSES, RESPONSES.user(TASK), room(3000), previous_response_id="resp_1")
+    assert "set `defer_tools" not in str(refusal.value)

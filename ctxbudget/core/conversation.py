@@ -45,7 +45,7 @@ class Conversation:
         size: All that the model reads.
         marked: The messages that hold markers.
         defines, recall_tool: The tools that messages define, as for `Traits`.
-        recall_was_rejected: The program has thrown a call of `recall` away, or made it one of another tool.
+        thrown_away: The added tools of which the program has thrown a call away, or made it one of another tool.
     """
 
     def __init__(
@@ -60,10 +60,12 @@ class Conversation:
         self.has_tickets = any(traits.has_ticket for traits in unusual.values())
         self.defines = {name for traits in unusual.values() for name in traits.defines}
         self.recall_tool = next((traits.recall_tool for traits in unusual.values() if traits.recall_tool), "")
-        self.recall_was_rejected = any(
-            traits.rejects_recall and (messages[index].role == "model" or messages[index - 1].role != "model")
+        self.thrown_away = {
+            tool
             for index, traits in unusual.items()
-        )
+            for tool in traits.rejects
+            if messages[index].role == "model" or messages[index - 1].role != "model"
+        }
         self.cache_marks = [traits.cache_mark for traits in unusual.values() if traits.cache_mark]
         self.needs_repair = any(traits.needs_repair for traits in unusual.values())
         self.programs_calls = {call for traits in unusual.values() for call in traits.programs_calls}

@@ -14,6 +14,11 @@ NAME = "load_tools"
 DESCRIPTION = "Load tools so that you can call them. Look at its list before you say that you cannot do something."
 NAMES = "All the tools that you expect to need: names, prefixes or words to search for."
 
+WORTH_DEFERRING = 20_000
+"""Tokens of tools from which the provider's own deferral, which keeps the cache, pays for its further calls."""
+OF_THE_ROOM = 0.5
+"""Tools that take more than this share are deferred even where each load loses the cache."""
+
 
 class Deferral(NamedTuple):
     """What `defer_tools` has made of a request.

@@ -120,7 +120,7 @@ class Traits:
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
         has_ticket: It may hold a ticket of the recall tool.
-        rejects_recall: It is an agent's complaint that it has no such tool, and is no result of a call of it.
+        rejects: The added tools of which it is an agent's complaint that it has none, and no result of a call.
         restarts, expires, held, needs_repair, programs_calls, needs_reasoning: As for `Content`.
     """
 
@@ -132,7 +132,7 @@ class Traits:
     cache_mark: Any = None
     marked: bool = False
     has_ticket: bool = False
-    rejects_recall: bool = False
+    rejects: tuple[str, ...] = ()
     restarts: bool = False
     expires: bool = False
     held: bool = False

@@ -2,7 +2,10 @@
 
 import re
 
+from ctxbudget.core import loading
 from ctxbudget.core.parts import Content, Part
+
+ADDED_TOOLS = ("recall", loading.NAME)
 
 _RECALL_NAMED_AS_A_TOOL = re.compile(
     r"(?:tool|function)(?: call| name)?\W{1,4}(?:ctxbudget_)?recall\b|recall\W{1,3}(?:is not a|tool|not found)",
@@ -11,7 +14,7 @@ _RECALL_NAMED_AS_A_TOOL = re.compile(
 _NAME_ARGUMENT = re.compile(r'"(?:tool|tool_?name|name)": ?"([\w./:-]{1,100})"', re.IGNORECASE)
 _IS_UNKNOWN = re.compile(r"unknown|invalid|unsupported|unavailable|error|\bno (?:such|tool)|\bnot\b|n't exist", re.I)
 _LONGEST_COMPLAINT = 2000
-"""Characters. Some agents list all their tools in one, or repeat how to call them."""
+"""Characters of a user message. Some agents repeat in one how to call their tools."""
 
 
 def is_an_argument(tool: str, call: Part) -> bool:
@@ -19,10 +22,13 @@ def is_an_argument(tool: str, call: Part) -> bool:
     return any(name.lower().endswith(tool) for name in _NAME_ARGUMENT.findall(call.text))
 
 
-def is_rejection(content: Content) -> bool:
-    """Whether a message says that `recall` is no tool, in the place of a call of it or of the reply that made one."""
+def rejected_by(content: Content) -> tuple[str, ...]:
+    """The added tools that a message calls unknown, in the place of a call of them or of the reply that made one.
+
+    A person can type such words too. To withhold `load_tools` can get a request refused, so words alone do not do that.
+    """
     if content.role == "user":
-        texts = [part.text for part in content.parts if _RECALL_NAMED_AS_A_TOOL.search(part.text[:_LONGEST_COMPLAINT])]
-    else:
-        texts = [part.text for part in content.parts if part.kind == "call" and is_an_argument("recall", part)]
-    return any(len(each) <= _LONGEST_COMPLAINT and _IS_UNKNOWN.search(each) for each in texts)
+        short = (part.text for part in content.parts if len(part.text) <= _LONGEST_COMPLAINT)
+        return ("recall",) * any(_RECALL_NAMED_AS_A_TOOL.search(each) and _IS_UNKNOWN.search(each) for each in short)
+    complaints = [part for part in content.parts if part.kind == "call" and _IS_UNKNOWN.search(part.text)]
+    return tuple(tool for tool in ADDED_TOOLS if any(is_an_argument(tool, each) for each in complaints))

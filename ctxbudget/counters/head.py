@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from ctxbudget.core import loading, recall
 from ctxbudget.core.cache import Cache
 from ctxbudget.core.markers import unmarked
 from ctxbudget.core.parts import Settings, Tool
-from ctxbudget.core.recall import name_among
 from ctxbudget.core.size import Size
 from ctxbudget.core.tool_prefixes import SEPARATORS, prefixes_of
 from ctxbudget.core.tree import dump, fingerprint, obj, plain, seq
@@ -25,7 +25,7 @@ class Head:
         deferred: The size of each tool that is read only once a message loads it.
         builtin: Some tool is the provider's own.
         functions: The names of the tools that the caller runs.
-        recall_tool: The name under which the request offers `ctxbudget.recall`, or "".
+        recall_tool, loader: The names under which it offers `ctxbudget.recall` and `ctxbudget.load_tools`, or "".
     """
 
     size: Size
@@ -36,6 +36,7 @@ class Head:
     marked: bool
     functions: frozenset[str]
     recall_tool: str
+    loader: str
 
 
 head_cache: Cache[Head] = Cache(4 << 20)
@@ -80,7 +81,8 @@ def count_head(counter: CachedCounter, settings: Settings, *, system: bool, cita
         any(tool.builtin for tool in tools),
         MARKER_BYTES in data,
         functions,
-        name_among(tools),
+        recall.name_among(tools),
+        loading.name_among(tools),
     )
     head_cache.put(key, head, 600 + 350 * len(tools))
     return head

@@ -12,7 +12,7 @@ from ctxbudget.core.parts import CITATIONS, JSON, Content, Part, Role
 from ctxbudget.core.recall import TICKET_START, name_among
 from ctxbudget.core.size import NOTHING, Size
 from ctxbudget.core.standing import files_in, instruction_files_in, lists_files
-from ctxbudget.core.thrown_away import is_rejection
+from ctxbudget.core.thrown_away import ADDED_TOOLS, rejected_by
 from ctxbudget.core.tools import changes_something
 from ctxbudget.core.tree import at, dump, fingerprint, obj
 from ctxbudget.counters.pieces import PieceFinder, Treatment, last_chunk_leaves_note
@@ -100,8 +100,8 @@ class MessageCounter:
         sizes = [core, thinking, *[each.size for piece in pieces for each in (piece, *piece.chunks)]]
         cache_mark, traits = fmt.cache_mark(item) if has_mark else None, ORDINARY
         has_ticket = TICKET_START in data
-        rejects_recall = b"recall" in data and is_rejection(content)
-        if thinking or loads or tools or cache_mark or marked or has_ticket or rejects_recall or content.is_unusual:
+        rejects = rejected_by(content) if any(tool.encode() in data for tool in ADDED_TOOLS) else ()
+        if thinking or loads or tools or cache_mark or marked or has_ticket or rejects or content.is_unusual:
             flags = {
                 name: getattr(content, name)
                 for name in ("restarts", "expires", "held", "needs_repair", "programs_calls", "needs_reasoning")
@@ -115,7 +115,7 @@ class MessageCounter:
                 cache_mark=cache_mark,
                 marked=marked,
                 has_ticket=has_ticket,
-                rejects_recall=rejects_recall,
+                rejects=rejects,
                 **flags,
             )
         return Message(

@@ -22,6 +22,7 @@ from ctxbudget.budget.summaries.model_summarizer import SAME_MODEL, ModelSummari
 from ctxbudget.budget.summaries.summaries import Summaries
 from ctxbudget.budget.summaries.writer import NotAffordable, SummarySkipped, Writer
 from ctxbudget.budget.writing.arrange import why_recall_is_withheld, with_transcript_as_document
+from ctxbudget.budget.writing.deferral import why_tools_are_not_deferred
 from ctxbudget.budget.writing.rewrite import Outgoing
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.errors import describe, status_of
@@ -53,6 +54,9 @@ class Planning:
         if reason := why_recall_is_withheld(self._request, budget):
             progress.events.append(f"recall_not_offered: {reason}")
             shared.failures.warn(f"offer_recall: the tool is not offered, since {reason}.")
+        if reason := why_tools_are_not_deferred(self._request, budget):
+            progress.events.append(f"tools_not_deferred: {reason}")
+            shared.failures.warn(f"defer_tools: no tool is deferred, since {reason}.")
         tenant = progress.tags.get("tenant", "")
         self._keys = Keys.of(request, destination.server, destination.scope, tenant, has_past=shared.store_has_past)
         owner = repr([progress.conversation, *map(progress.tags.get, OWNER_TAGS)])

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from ctxbudget.budget.writing.deferral import why_tools_are_not_deferred
 from ctxbudget.config.budget import Budget
 from ctxbudget.config.catalog import listed_window
 from ctxbudget.core.count import Count
@@ -127,16 +128,21 @@ class Limits:
         if self.budget.mode == "fail" and section not in NEVER_CUT:
             return f'Send less, set `mode` to "trim", or {loosen}.'
         if section == "tools":
-            return _remedy_for_tools(self.request, loosen)
+            return _remedy_for_tools(self.request, self.budget, loosen)
         return f"{_SHRINK[section]}, or {loosen}."
 
 
-def _remedy_for_tools(request: CountedRequest, loosen: str) -> str:
+def _remedy_for_tools(request: CountedRequest, budget: Budget, loosen: str) -> str:
     sizes = [each for each in sizes_by_tool(request.counter, request.settings) if each[1]]
     largest = ", ".join(f"{tool.name!r:.80} ({tokens:,} tokens)" for tool, tokens in sizes[:_TOOLS_NAMED])
     if servers := sizes_by_server(sizes)[:_TOOLS_NAMED]:
         largest += ". The largest servers are " + ", ".join(f"{name!r:.80} ({n:,} tokens)" for name, n in servers)
-    deferring = "" if request.deferral else "set `defer_tools = true`"
+    if obstacle := why_tools_are_not_deferred(request, budget.replace(defer_tools=True, mode="trim")):
+        deferring, largest = "", f"{largest}. `defer_tools` cannot help, since {obstacle}"
+    elif budget.mode == "fail":
+        deferring = 'set `defer_tools = true` and `mode` to "trim"'
+    else:
+        deferring = "" if budget.defer_tools else "set `defer_tools = true`"
     # Another model behind a compatible endpoint has none of the format's own ways.
     can_defer = re.search(request.fmt.models, request.model.lower())
     ways = ", ".join(filter(None, (_SHRINK["tools"], deferring, can_defer and request.fmt.deferral, f"or {loosen}")))

@@ -29,7 +29,7 @@ def why_recall_is_withheld(request: CountedRequest, budget: Budget) -> str:
     """Why `offer_recall` does not add the tool where it otherwise would, with what to do. "" if it does."""
     if not _lacks_recall(request, budget):
         return ""
-    if request.conversation.recall_was_rejected:
+    if "recall" in request.conversation.thrown_away:
         return (
             "the program throws away calls of a tool that it does not know. Add `ctxbudget mcp`, or `ctxbudget.recall`"
         )

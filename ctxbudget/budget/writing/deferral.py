@@ -16,9 +16,8 @@ from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.edits import MessageEditor
 from ctxbudget.policies.catalogue import Catalogue, Entry, Loaded
 
-_WORTH_DEFERRING = 20_000
-"""Tokens of tools from which the provider's own deferral, which keeps the cache, pays for its further calls."""
-_OF_THE_ROOM, _NO_LIMIT = 0.5, 10_000
+_NO_LIMIT = 10_000
+"""The most tools that Claude defers. Formats that state no limit on their number get this one."""
 _SPARE = 0.95
 """The tools' sizes one by one add up to a little more or less than their size together."""
 _MOST_ASKED, _MOST_NAMED = 64, 4
@@ -71,14 +70,11 @@ def with_deferred_tools(
         may_be_native: The provider's own deferral is used, if it has one.
         is_for_storing: What is cut will be gone for good, so the calls that show what is loaded have to stay.
     """
-    if not budget.defer_tools or budget.mode != "trim" or request.deferral or request.held or request.head.deferred:
-        return request
-    fmt, room = request.fmt, budget.room(request.model)
-    limit = min(budget.ceilings_for(request.model, room).get("tools", room), int(room * _OF_THE_ROOM))
+    fmt = request.fmt
     is_native = may_be_native and fmt.defers_for(budget.known_as(request.model))
-    most, tokens = min(fmt.tool_limits, default=_NO_LIMIT), request.overhead["tools"]
-    if tokens <= limit and len(request.head.functions) <= most and not (is_native and tokens >= _WORTH_DEFERRING):
+    if not _is_due(request, budget, is_native=is_native) or _obstacle_in(request):
         return request
+    limit, most = _limits(request, budget)
     entries, keep = fmt.tool_entries(request.body), (*budget.protected_tools, request.recall_name)
     key = "tools", request.head.identity, request.counter.context, len(entries), limit, keep
     tools = remembered(
@@ -89,12 +85,45 @@ def with_deferred_tools(
     return _Writer(request, budget, tools, entries, is_native=is_native).write(is_for_storing=is_for_storing)
 
 
+def why_tools_are_not_deferred(request: CountedRequest, budget: Budget) -> str:
+    """Why `defer_tools` leaves too many tools as they are, with what to do. "" if it does not."""
+    is_native = request.fmt.defers_for(budget.known_as(request.model))
+    return _obstacle_in(request) if _is_due(request, budget, is_native=is_native) else ""
+
+
+def _limits(request: CountedRequest, budget: Budget) -> tuple[int, int]:
+    """The most tokens that tools may take, and the most tools."""
+    room = budget.room(request.model)
+    tokens = min(budget.ceilings_for(request.model, room).get("tools", room), int(room * loading.OF_THE_ROOM))
+    return tokens, min(request.fmt.tool_limits, default=_NO_LIMIT)
+
+
+def _is_due(request: CountedRequest, budget: Budget, *, is_native: bool) -> bool:
+    if not budget.defer_tools or budget.mode != "trim" or request.deferral:
+        return False
+    (limit, most), tokens = _limits(request, budget), request.overhead["tools"]
+    return tokens > limit or len(request.head.functions) > most or (is_native and tokens >= loading.WORTH_DEFERRING)
+
+
+def _obstacle_in(request: CountedRequest) -> str:
+    if request.held:
+        return "the server holds the history, which shows what is loaded. Send the whole history"
+    if request.head.deferred:
+        return "the request defers tools of its own. Mark more of them, or none"
+    if loading.NAME in request.conversation.thrown_away and not request.head.loader:
+        return (
+            "the program throws away calls of a tool that it does not know. Add `ctxbudget mcp`, or "
+            "`ctxbudget.load_tools`"
+        )
+    return ""
+
+
 def _read(request: CountedRequest, entries: list[JSON], limit: int, most: int, keep: tuple[str, ...]) -> _Tools:
     read = [list(request.fmt.tools([entry])) for entry in entries]
     names = [each[0].name if len(each) == 1 and not each[0].builtin else "" for each in read]
     sized = {tool.name: (tool, tokens) for tool, tokens in sizes_by_tool(request.counter, request.settings)}
     own_name = f"ctxbudget_{loading.NAME}" if loading.NAME in sized else loading.NAME
-    loader = loading.name_among(tool for tool, _ in sized.values()) or own_name
+    loader = request.head.loader or own_name
     free = (name for name in names if name in sized and name and name not in (*keep, loader))
     deferrable = {name: Entry(sized[name][1], sized[name][0].description) for name in free}
     fixed = max(request.overhead["tools"] - sum(each.tokens for each in deferrable.values()), 0)
