@@ -82,3 +82,14 @@ def test_a_summary_does_not_read_chunks():
     Enforcer(room(3000), summarizer=writer).preflight(CHAT.request(messages))
     assert "ASK1" in "".join(writer.given)
     assert "CHUNK" not in "".join(writer.given)
+
+
+def test_the_text_beside_a_shortened_document_is_counted_in_full():
+    document = retrieval(prose(9000))
+    for body, section in (
+        (CHAT.request(CHAT.user("Hi"), prose(300) + document), "system"),
+        (CHAT.request(CHAT.user(f"{document} {prose(60)}?")), "history"),
+    ):
+        made = plan(body, room(3000))
+        assert made.after.sections["retrieval"] < 3000
+        assert made.after.sections[section] == pytest.approx(made.before.sections[section], abs=3)

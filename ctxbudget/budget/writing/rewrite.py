@@ -19,7 +19,7 @@ from ctxbudget.core.arguments import OMITTED_KEY
 from ctxbudget.core.cache import Cache, share_of_total
 from ctxbudget.core.conversation import Conversation
 from ctxbudget.core.count import Count
-from ctxbudget.core.message import Message, Piece
+from ctxbudget.core.message import Message, Piece, Placed
 from ctxbudget.core.parts import JSON, Path
 from ctxbudget.core.size import Size
 from ctxbudget.core.tree import as_text, dump, plain
@@ -123,7 +123,7 @@ def rewrite(texts: Texts, choice: Choice | None, summary: str | None = None) -> 
     messages = [counted[id(item)][1] if id(item) in counted else next(recounted) for item in sent]
     conversation = treated(conversation.with_messages(messages), request.counter, sent)
     size = request.overhead + conversation.size
-    count = Count(size.tokens, size.upper, _sections(size, choice, marked), complete=request.count.complete)
+    count = Count(size.tokens, size.upper, _sections(texts, size, choice, marked), complete=request.count.complete)
     return Outgoing(_assemble(request, sent), count, conversation, sent, sources, choice, has_summary and not summary)
 
 
@@ -167,18 +167,26 @@ def _counted(request: CountedRequest, sourced: list[tuple[int | None, JSON]]) ->
     return messages
 
 
-def _sections(recounted: Size, choice: Choice, marked: list[int]) -> dict[str, int]:
+def _sections(texts: Texts, recounted: Size, choice: Choice, marked: list[int]) -> dict[str, int]:
     """The sections of what is sent. It was counted without its markers, so marked text is moved to its own section."""
     sections, messages = recounted.sections(), choice.prompt.messages
     pieces = [(index, piece) for index in marked if not choice.prompt.hides(index) for piece in messages[index].pieces]
     for placed in (*pieces, *choice.cuts.carried):
         host = "system" if messages[placed[0]].role == "system" else "history"
-        edit, piece = choice.cuts.edits.get(placed), placed[1]
+        piece = placed[1]
         if piece.is_marked and not choice.prompt.is_expired_mark(placed):
-            tokens = min((edit.size if edit else piece.size)[piece.section], sections[host])
+            tokens = min(_tokens_sent(texts, placed, choice.cuts.edits.get(placed)), sections[host])
             sections[host] -= tokens
             sections[piece.section] += tokens
     return sections
+
+
+def _tokens_sent(texts: Texts, placed: Placed, edit: Edit | None) -> int:
+    """Those of a marked span. One that is shortened to whole passages may fall short of the size that it was given."""
+    index, piece = placed
+    if edit and edit.action == "shortened" and piece.span is not None:
+        return texts.request.counter.text(MessageWriter(texts, index).carried(piece, edit)).tokens
+    return (edit.size if edit else piece.size)[piece.section]
 
 
 def _end_of_cuts(choice: Choice, start: int) -> int:
