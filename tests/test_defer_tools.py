@@ -6,6 +6,7 @@ import ctxbudget
 from ctxbudget import BudgetExceeded, Enforcer, plan
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSES, agent, prose, text
+from tests.support.logs import answer
 from tests.support.provider import error, send
 from tests.support.rig import Rig
 
@@ -161,3 +162,26 @@ def test_the_refusal_names_only_a_remedy_that_would_work():
     with pytest.raises(BudgetExceeded, match="cannot help, since the server holds the history") as refusal:
         planned(RESPONSES, RESPONSES.user(TASK), room(3000), previous_response_id="resp_1")
     assert "set `defer_tools" not in str(refusal.value)
+
+
+def test_the_report_names_the_setting_and_then_shows_what_was_loaded(run, tmp_path):
+    messages = CHAT.user(TASK) + load(CHAT, 1, NAMES[5]) + load(CHAT, 2, NAMES[50]) + load(CHAT, 3, NAMES[99], "?")
+    for name, budget in (("whole", room(16_000)), ("refused", room(8000)), ("deferred", BUDGET)):
+        enforcer = Enforcer(budget, log=tmp_path / name)
+        for end in (1, 3, 5, 7):
+            answer(enforcer, CHAT.request(messages[:end], tools=NAMES), cached=0.5)
+    whole, refused, deferred = (run("report", tmp_path / name, "--json") for name in ("whole", "refused", "deferred"))
+    (finding,) = whole["findings"]
+    assert (finding["kind"], "defer_tools = true" in finding["remedy"]) == ("many_tools", True)
+    assert 0.8 < float(finding["cost"]) / float(whole["spend"]["total"]) < 1
+    assert all("defer_tools = true" in each["remedy"] for each in refused["findings"])
+    assert whole["deferred_tools"] is None
+    assert deferred["deferred_tools"]["loaded"] == [{"tool": NAMES[number], "loads": 1} for number in (5, 50, 99)]
+    assert {each["kind"] for each in deferred["findings"]} - {"negative_saving"} == {"loads_lose_cache"}
+    assert NAMES[50] in run("report", tmp_path / "deferred")
+
+
+def test_observe_mode_shows_what_would_be_deferred():
+    made = planned(CHAT, CHAT.user(TASK), BUDGET.replace(mode="observe"))
+    assert (len(usable(made)), made.refusal) == (len(NAMES), None)
+    assert made.cuts == planned(CHAT, CHAT.user(TASK)).cuts

@@ -30,6 +30,7 @@ class Deferral(NamedTuple):
             these, since a reference is an error once its tool is no longer sent.
         requested: The size of the request with all its tools.
         deferred, loaded: The tools in the index that the model cannot call now, and those that it can.
+        just_loaded: Those that the model's last response asked for and got. None if it did not call the loader.
         tokens: How many fewer the request has.
         is_first, has_changed: It is the conversation's first call, or its `tools` differ from the previous one's.
     """
@@ -40,6 +41,7 @@ class Deferral(NamedTuple):
     requested: Count
     deferred: tuple[str, ...]
     loaded: tuple[str, ...]
+    just_loaded: tuple[str, ...] | None
     tokens: int
     is_first: bool
     has_changed: bool

@@ -167,5 +167,6 @@ class Line(TypedDict):
     stop: NotRequired[Stop | None]
     settles: NotRequired[str | None]
     loaded_tools: NotRequired[list[str]]
+    just_loaded: NotRequired[list[str] | None]
     local: NotRequired[LocalLine | None]
     summaries_or_recall: NotRequired[bool]

@@ -52,6 +52,8 @@ class Plan:
     """Whether dropped history is summarized or can be recalled, for the log. Not for callers."""
     deferred_tools: tuple[str, ...] = field(default=(), repr=False)
     loaded_tools: tuple[str, ...] = ()
+    just_loaded: tuple[str, ...] | None = field(default=None, repr=False)
+    """If this call answers a call of `load_tools`, what that asked for and got, for the log. Not for callers."""
 
     def diff(self) -> str:
         """The text that was cut, after `-`, and what replaced it, after `+`. In `observe` mode, what would be."""

@@ -253,6 +253,7 @@ class CallRecord:
             "stop": self.stop_cause,
             "settles": self.settles,
             "loaded_tools": list(plan.loaded_tools if plan else ()),
+            "just_loaded": list(plan.just_loaded) if plan and plan.just_loaded is not None else None,
             "local": {"tokens": plan.local[0], "new": plan.local[1]} if plan and plan.local else None,
             "summaries_or_recall": bool(plan and plan.summaries_or_recall),
         }

@@ -45,6 +45,7 @@ def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
         "findings": findings(calls, [MODEL, *map(Dimension, tags)]),
         "holding": _holding(calls),
         "caps": reached(calls),
+        "deferred_tools": _deferred_tools(calls.having("defers_tools")),
         "sections": _sections(calls),
         "timeline": timeline(calls),
         "timeline_span_seconds": span_of(calls) / 1000,
@@ -115,6 +116,20 @@ def _cuts(calls: Calls) -> list[dict[str, Any]]:
         | {"is_upper_bound": inflated and (section, action) == ("tool_results", "dropped")}
         for section, action, reason in sorted(sums, key=lambda cut: -sums[cut]["tokens"])
     ]
+
+
+def _deferred_tools(calls: Calls) -> dict[str, Any] | None:
+    if not calls:
+        return None
+    loads = calls.tally(lambda kind: kind.just_loaded)
+    by_tool = Counter(tool for tools, number in loads.items() for tool in tools * number)
+    return {
+        "calls": len(calls),
+        "mean_tokens": {stage: calls.total(f"tools.{stage}") // len(calls) for stage in ("requested", "sent")},
+        "loads": loads.total(),
+        "empty_loads": loads[()],
+        "loaded": [{"tool": tool, "loads": number} for tool, number in by_tool.most_common()],
+    }
 
 
 def _sections(calls: Calls) -> list[dict[str, Any]]:

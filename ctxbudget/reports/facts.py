@@ -1,12 +1,16 @@
 """What one record shows: all that a report counts calls by."""
 
+import functools
+import math
 import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
+from ctxbudget.core.loading import OF_THE_ROOM, WORTH_DEFERRING
 from ctxbudget.core.money import dollars
 from ctxbudget.core.size import NEVER_CUT, SECTIONS
+from ctxbudget.formats import APIS, format_named
 from ctxbudget.formats.rejections import BAD_REQUEST
 from ctxbudget.ledger.line import Line, SummaryLine
 
@@ -28,6 +32,9 @@ Fact = Literal[
     "has_cuts",  # The same, or in observe mode it would have.
     "prefix_cut",  # Its new cut changed what the call before had sent.
     "history_dropped",  # Its new cut dropped history, with neither summaries nor recall switched on.
+    "defers_tools",  # It went out with an index in the place of some tools.
+    "many_tools",  # It did not, though `defer_tools` would have had it so.
+    "load_lost_cache",  # A load changed its tools.
     "cache_break",
     "repeating",  # Its newest steps made the same call, with the same result, many times.
     "uncached",  # It neither read from the provider's cache nor wrote to it.
@@ -82,6 +89,7 @@ class CallKind(NamedTuple):
         new_cuts: The section, action and reason of each.
         over_ceiling: The section that was sent over its ceiling.
         crowding: The section that crowds out the rest, and the tool whose results are most of it.
+        just_loaded: If it was made to answer a call of `load_tools`, the tools that this loaded.
         counts_cuts_again: Release 0.1 wrote it, and counted a cleared result in full again when it was dropped.
     """
 
@@ -101,6 +109,7 @@ class CallKind(NamedTuple):
     crowding: tuple[str, str | None] | None = None
     counts_cuts_again: bool = False
     cap: ReachedCap | None = None
+    just_loaded: tuple[str, ...] | None = None
 
 
 def kind_of(line: Line) -> CallKind:
@@ -111,7 +120,7 @@ def kind_of(line: Line) -> CallKind:
     is_comparable = sent and line["actual"] and line["status"] == "ok" and not line["events"]
     return CallKind(
         model=line["model"],
-        facts=frozenset([*_of_the_budget(line, over_ceiling), *_of_the_reply(line)]),
+        facts=frozenset([*_of_the_budget(line, over_ceiling), *_of_the_tools(line), *_of_the_reply(line)]),
         status=line["status"],
         error=line["error"],
         events=tuple(line["events"]),
@@ -125,6 +134,7 @@ def kind_of(line: Line) -> CallKind:
         over_ceiling=over_ceiling,
         crowding=_crowding(line),
         cap=_reached_cap(line),
+        just_loaded=None if (loaded := line.get("just_loaded")) is None else tuple(loaded),
         counts_cuts_again="too_long" not in line and any(cut[:2] == ("tool_results", "dropped") for cut in new_cuts),
     )
 
@@ -196,6 +206,29 @@ def _of_the_budget(line: Line, over_ceiling: str | None) -> Iterator[Fact]:
                 and not _has_summaries_or_recall(line)
             ):
                 yield "history_dropped"
+
+
+def _of_the_tools(line: Line) -> Iterator[Fact]:
+    if cuts := [cut for cut in line["cuts"] if cut["action"] == "deferred"]:
+        if line["mode"] != "observe":
+            yield "defers_tools"
+            if cuts[0]["cache_lost"]:
+                yield "load_lost_cache"
+    elif (tools := line["sections"].get("tools")) and _would_be_deferred(tools["requested"], line):
+        yield "many_tools"
+
+
+def _would_be_deferred(tokens: int, line: Line) -> bool:
+    if any(event.startswith("tools_not_deferred") for event in line["events"]):
+        return False
+    if tokens > OF_THE_ROOM * (line["room"] or math.inf):
+        return True
+    return tokens >= WORTH_DEFERRING and _has_own_deferral(line["api"], line["model"])
+
+
+@functools.lru_cache(maxsize=256)
+def _has_own_deferral(api: str, model: str) -> bool:
+    return api in APIS and format_named(api).defers_for(model)
 
 
 def _has_summaries_or_recall(line: Line) -> bool:

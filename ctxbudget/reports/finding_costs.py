@@ -52,6 +52,18 @@ def of_crowding(calls: Calls, section: str) -> Cost:
     return _cost(calls, _of_tokens(calls, excess), f"Holding it to {share:.0%} would save {{}}.")
 
 
+def of_tools(calls: Calls) -> Cost:
+    """Tools stand first in a prompt, so they are what is read from the cache, if anything is."""
+    if not (sent := calls.having("sent")):
+        return UNANSWERED
+    dollars = 0.0
+    columns = ("tools.actual", "cache_read", "prompt", *_PROMPT_BUCKETS)
+    for tools, read, prompt, uncached, of_reads, written in zip(*map(sent.values, columns), strict=True):
+        dollars += min(tools, read) / max(read, 1) * of_reads
+        dollars += max(tools - read, 0) / max(prompt - read, 1) * (uncached + written)
+    return _cost(sent, dollars / DOLLAR, "Sending them cost {}.")
+
+
 def of_excess(calls: Calls, fact: Fact, among: Calls) -> Cost:
     """For calls that went out over the room or a ceiling. To cut them loses the cache, which may cost more."""
     if observed := calls.having("observed"):

@@ -25,16 +25,14 @@ _MOST_NAMED, _MOSTLY = 3, 0.8
 
 _CROWDING = {
     "system": ("The system prompt", "It is never cut. Shorten it, or move reference text into retrieval()."),
-    "tools": (
-        "The list of tools",
-        "It is never cut. Send only the tools that a step needs, or set `defer_tools = true`.",
-    ),
+    "tools": ("The list of tools", "Send only the tools that a step needs, or set `budget.tools` and `defer_tools`."),
     "memory": ("Memory", "It is never cut. Keep less in memory(), or mark the rest with retrieval()."),
     "retrieval": ("Retrieval", "Retrieve less, or set `budget.retrieval`, which keeps the best chunks."),
     "tool_results": ("Tool output", "Return less, such as one page at a time, or set `budget.tool_results`."),
 }
 _AFTER_A_STOP = {
     "cap": "`ctxbudget spend` shows who has used what.",
+    "tools": "Set `defer_tools = true`, or send fewer tools. `ctxbudget count --by tool` gives the largest.",
     "max_repeats": "See why the tool keeps giving that result. If the agent is meant to poll, raise `max_repeats`.",
     "store": "Bring the store back, or set `fail_open` to send calls unchecked while it is down.",
 }
@@ -71,6 +69,7 @@ class _Whom(NamedTuple):
 def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
     """The dearest first, and of equal cost the gravest. `concerns` has the model or tag values that it is for."""
     patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
+    patterns += [*_many_tools(calls), *_loads(calls)]
     fewest = max(_FEWEST_CALLS, min(_MANY_CALLS, _SMALLEST_SHARE * len(calls)))
     common = sorted((each for each in patterns if len(each.calls) >= fewest), key=lambda each: -len(each.calls))
     found = [*_troubles(calls), *_caps(calls), *_negative_saving(calls)]
@@ -152,10 +151,10 @@ def _negative_saving(calls: Calls) -> Iterator[_Found]:
 
 
 def _stop(kind: CallKind) -> str | None:
-    """None for a cap that the log names, which has a finding of its own."""
+    """A refusal's cause or section, if that has its own remedy. None for a cap, which has a finding of its own."""
     if kind.cap and kind.refusal and kind.refusal[1] == "cap":
         return None
-    return kind.refusal[1] if kind.refusal and kind.refusal[1] in _AFTER_A_STOP else ""
+    return next((each for each in reversed(kind.refusal or ()) if each in _AFTER_A_STOP), "")
 
 
 def _repeats(calls: Calls) -> Iterator[_Found]:
@@ -233,7 +232,7 @@ def _no_caching(calls: Calls) -> Iterator[_Found]:
 
 
 def _cut_too_often(calls: Calls) -> Iterator[_Found]:
-    cut = calls.having("prefix_cut")
+    cut = calls.having_kind(lambda kind: "prefix_cut" in kind.facts and "load_lost_cache" not in kind.facts)
     if len(cut) < _FEWEST_CUTS:
         return
     cuts, totals = Counter(cut.values("conversation")), Counter(calls.values("conversation"))
@@ -250,12 +249,42 @@ def _cut_too_often(calls: Calls) -> Iterator[_Found]:
 
 
 def _crowding(calls: Calls) -> Iterator[_Found]:
-    for (section, tool), affected in calls.by_kind(lambda kind: kind.crowding).items():
+    for (section, tool), affected in calls.by_kind(_crowded_by).items():
         subject, remedy = _CROWDING[section]
         share = affected.total(f"{section}.sent") / max(sum(kind.room * n for kind, n in affected.kinds), 1)
         subject += f", mostly from the tool {name(tool)}," if tool else ""
         statement = f"{subject} took {percent(share)} of the room on {counted(len(affected), 'call')}"
         yield _Found("takes_the_room", affected, statement, remedy, costs.of_crowding(affected, section))
+
+
+def _crowded_by(kind: CallKind) -> tuple[str, str | None] | None:
+    """Tools that can be deferred have a finding of their own."""
+    return None if kind.crowding == ("tools", None) and "many_tools" in kind.facts else kind.crowding
+
+
+def _many_tools(calls: Calls) -> Iterator[_Found]:
+    if affected := calls.having("many_tools"):
+        tokens = affected.total("tools.requested") // len(affected)
+        yield _Found(
+            "many_tools",
+            affected,
+            f"{counted(len(affected), 'call')} came with {tokens:,} tokens of tool definitions on average",
+            "Set `defer_tools = true`, so that the model sees an index and loads what it needs. `ctxbudget count --by "
+            "tool` gives the tokens of each server.",
+            costs.of_tools(affected),
+        )
+
+
+def _loads(calls: Calls) -> Iterator[_Found]:
+    if affected := calls.having("load_lost_cache"):
+        yield _Found(
+            "loads_lose_cache",
+            affected,
+            f"loading a tool broke the cache on {counted(len(affected), 'call')}",
+            "Send only the servers that a task needs, so that all their tools fit. Or leave more room for tools, with "
+            "`window` and `budget.tools`.",
+            costs.of_missed_cache(affected),
+        )
 
 
 def _unpriced(calls: Calls) -> Iterator[_Found]:

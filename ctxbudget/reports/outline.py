@@ -102,6 +102,7 @@ def parts(report: Report, most_rows: int) -> list[Part]:
         *costs,
         *_caps(report["caps"], table),
         _cuts_and_refusals(report["holding"], table),
+        *_deferred_tools(report["deferred_tools"], table),
         Part(
             "Where does the room go?",
             "Each section's mean share of the room, over the calls that were sent.",
@@ -204,6 +205,18 @@ def _cuts_and_refusals(holding: Row, table: "_Tables") -> Part:
     if any(row["is_upper_bound"] for row in holding["cuts"] + holding["observed_cuts"]):
         note += " Release 0.1 logged a dropped result at its full size even if it had been cleared before."
     return Part("What was cut or refused?", " ".join(sentences), tables, note=note)
+
+
+def _deferred_tools(tools: Row | None, table: "_Tables") -> list[Part]:
+    if not tools:
+        return []
+    lead = (
+        f"Tools were deferred on {counted(tools['calls'], 'call')}, which on average sent "
+        f"{tools['mean_tokens']['sent']:,} tokens of them in the place of {tools['mean_tokens']['requested']:,}. "
+        f"{tools['loads']:,} of those calls answered a load"
+    )
+    lead += f", and in {tools['empty_loads']:,} nothing was loaded." if tools["empty_loads"] else "."
+    return [Part("Which tools were loaded?", lead, table.of(tools["loaded"], 1, tool=name, loads=_number))]
 
 
 def _cache(cache: Row, table: "_Tables") -> Part:

@@ -47,7 +47,7 @@ def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTH
     if budget.mode == "observe":
         trimmed = _fit_as_ordinary(request, budget.replace(mode="trim"), calibration.only_limits())
         observed = Fitter(request, budget, calibration).run()
-        fitted = replace(observed, refusal=trimmed.refusal, cuts=trimmed.cuts, rewrite=trimmed.rewrite)
+        fitted = replace(observed, refusal=trimmed.refusal, cuts=trimmed.cuts_with_tools(), rewrite=trimmed.rewrite)
     else:
         fitted = _fit_as_ordinary(request, budget, calibration)
     fitted = _with_cost_checked(fitted, budget)

@@ -44,6 +44,12 @@ class Fit:
         """Whether a limit on input was applied. One that would have refused the call was not."""
         return bool(limit and (self.limits.room <= limit.input_cap if limit.input_cap else limit.media))
 
+    def cuts_with_tools(self) -> tuple[Cut, ...]:
+        """The cuts of messages, and before those the deferring of tools."""
+        if not (deferral := self.request.deferral):
+            return self.cuts
+        return _as_cut(deferral, self.outgoing.count.tokens - _new_tokens(self.request)), *self.cuts
+
     def as_plan(self, requested: Count) -> Plan:
         """The plan, given the local count of the request as it came in.
 
@@ -53,9 +59,8 @@ class Fit:
         request, limits, local, best = self.request, self.limits, self.outgoing.count, self.size.count
         if self.refusal and limits.budget.mode != "observe":
             raise self.refusal
-        cuts, deferral = self.cuts, request.deferral
-        if deferral:
-            requested, cuts = deferral.requested, (_as_cut(deferral, local.tokens - _new_tokens(request)), *cuts)
+        deferral = request.deferral
+        requested = deferral.requested if deferral else requested
         removed = requested.tokens - local.tokens
         as_it_came = None if request.held else (requested.tokens, _new_tokens(request))
         if not removed and self.outgoing.choice is None:
@@ -74,7 +79,7 @@ class Fit:
             self.outgoing.body,
             requested,
             best,
-            cuts,
+            self.cuts_with_tools(),
             *known,
             rewrite=self.rewrite,
             messages=sent,
@@ -82,6 +87,7 @@ class Fit:
             local=as_it_came,
             deferred_tools=deferral.deferred if deferral else (),
             loaded_tools=deferral.loaded if deferral else (),
+            just_loaded=deferral.just_loaded if deferral else None,
         )
 
 

@@ -49,15 +49,16 @@ class _Load(NamedTuple):
 
     Attributes:
         call: The place of the call itself.
-        present: Those that were never deferred.
+        present, asked: Those that were never deferred, and the others.
+        given: Those that were loaded, which may be fewer, or more of the same servers.
     """
 
     call: tuple[int, int]
     present: list[str]
     message: int
     position: int
+    asked: list[str]
     given: list[str]
-    left_out: list[str]
 
 
 def with_deferred_tools(
@@ -166,8 +167,7 @@ class _Writer:
                     given = self._loaded.use(asked if self._loaded.fits(asked) else (), index)
                 else:
                     given = self._loaded.use(catalogue.with_siblings(asked), index)
-                left_out = [name for name in asked if name not in given]
-                self._loads.append(_Load((use.called_at, use.call.position), present, index, position, given, left_out))
+                self._loads.append(_Load((use.called_at, use.call.position), present, index, position, asked, given))
 
     def _named_by(self, asked: tuple[str, ...]) -> list[str]:
         catalogue = self._tools.catalogue
@@ -184,6 +184,7 @@ class _Writer:
         last_response = max((n for n, each in enumerate(request.messages) if each.role == "model"), default=0)
         loads = (load.call for load in self._loads if self._loaded_by(load))
         first_calls = (self._calls[each] for each in self._loaded.since.items() if each in self._calls)
+        newest = [load for load in self._loads if load.message > last_response]
         deferral = loading.Deferral(
             protected_calls=frozenset(loads if self._is_native or is_for_storing else ()),
             locked_calls=frozenset(first_calls if is_for_storing else ()),
@@ -191,6 +192,7 @@ class _Writer:
             requested=request.count,
             deferred=tuple(name for name in listed if name not in self._loaded.since and name not in self._chosen),
             loaded=tuple(dict.fromkeys(loaded)),
+            just_loaded=tuple(name for load in newest for name in load.asked if name in load.given) if newest else None,
             tokens=max(request.count.tokens - result.count.tokens, 0),
             is_first=not last_response,
             has_changed=self._changed_at > last_response,
@@ -228,7 +230,8 @@ class _Writer:
         fmt, parts, since = self._request.fmt, self._texts.parts(load.message), self._loaded.since
         editor, result = MessageEditor(fmt, item, parts), parts[load.position]
         text = _LOADED.format(_listed(there)) if (there := load.present + load.given) else _NOTHING
-        text += _NOT_LOADED.format(_listed(load.left_out)) if load.left_out else ""
+        left_out = [name for name in load.asked if name not in load.given]
+        text += _NOT_LOADED.format(_listed(left_out)) if left_out else ""
         is_unloaded = self._is_native and load.given and not any(name in since for name in load.given)
         answer_call(editor, result, _UNLOADED if is_unloaded else text)
         new = [name for name in self._loaded_by(load) if name not in self._chosen]
