@@ -7,6 +7,7 @@ from tests.conftest import room
 from tests.support.caching import play
 from tests.support.dialects import ANTHROPIC, CHAT, agent, prose
 from tests.support.logs import answer, chat, rewrite
+from tests.test_defer_tools import NAMES, load
 
 BOTH = pytest.mark.parametrize("dialect", [CHAT, ANTHROPIC], ids=repr)
 SYSTEM = prose(1200, 999)
@@ -189,3 +190,25 @@ def test_an_observed_saving_is_in_the_providers_own_tokens(run, log, scale):
     whole = play(Enforcer(budget.replace(mode="observe"), log=log), requests, scale=scale)
     cut = play(Enforcer(budget), requests, scale=scale)
     assert float(run("report", log, "--json")["saving"]["would_save"]) == pytest.approx(whole - cut, abs=0.02 * whole)
+
+
+def with_many_tools(dialect, *, loads):
+    """An agent that turns to another server every fourth step."""
+    messages, requests = dialect.user("TASK"), []
+    for step in range(16):
+        requests.append(dialect.request(messages, SYSTEM, tools=NAMES))
+        tool = NAMES[1 + step // 4 * 20]
+        if loads and not step % 4:
+            messages = messages + load(dialect, step, tool)
+            requests.append(dialect.request(messages, SYSTEM, tools=NAMES))
+        messages = messages + dialect.step(f"c{step}", prose(300, step), tool)
+    return requests
+
+
+@BOTH
+def test_the_saving_from_deferred_tools_is_net_of_the_calls_that_load_them(run, tmp_path, dialect):
+    budget = room(100_000, defer_tools=True, budget={"tools": 10_000})
+    whole = play(Enforcer(room(100_000)), with_many_tools(dialect, loads=False))
+    cut = play(Enforcer(budget, log=tmp_path / "calls.jsonl"), with_many_tools(dialect, loads=True))
+    report = run("report", tmp_path / "calls.jsonl", "--json")
+    assert float(report["saving"]["saved"]) == pytest.approx(whole - cut, abs=0.02 * whole)

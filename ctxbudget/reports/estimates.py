@@ -43,6 +43,7 @@ class _Call(NamedTuple):
         removed_before: The part of their difference that is due to earlier calls' cuts.
         lost: What a new cut changes of the previous trimmed prompt.
         new: What the previous call had not sent, or 0 if the log does not say.
+        deferred: The part of the difference that is tools, which stand before all else.
         head, dialogue: What is never cut, and the history with its tool results.
     """
 
@@ -55,6 +56,7 @@ class _Call(NamedTuple):
     removed_before: int
     lost: int
     new: int
+    deferred: int
     head: int
     dialogue: int
 
@@ -150,6 +152,7 @@ def _read_call(table: CallTable, row: int) -> _Call:
         removed_before=removed * before // (before + now or 1),
         lost=columns["prefix_lost"][row] * removed // (before + now or 1),  # Scaled as `removed` is.
         new=columns["new"][row],
+        deferred=min(max(columns["tools.requested"][row] - columns["tools.sent"][row], 0), removed),
         head=sum([columns[f"{section}.actual"][row] for section in NEVER_CUT]),
         dialogue=columns["history.actual"][row] + columns["tool_results.actual"][row],
     )
@@ -226,10 +229,11 @@ class _Conversations:
     def read_if_whole(self, call: _Call, past: _Past | None) -> float:
         """The tokens that a call would have read from the cache if nothing had ever been cut."""
         is_hit = _is_hit(call, past)
+        in_the_head = call.deferred if call.read else 0
         if past is None or not _is_disturbed(call, past):
-            return call.read + is_hit * (call.removed_before + call.lost)
+            return call.read + max(is_hit * (call.removed_before + call.lost), in_the_head)
         if "cache_break" in call.kind.facts:  # The whole prompt would have been read no further.
-            return call.read + is_hit * call.removed_before
+            return call.read + max(is_hit * call.removed_before, in_the_head)
         if is_hit:
             chance = 1.0
         elif call.asks_for_no_cache or not self._is_in_time(call, past):
@@ -255,6 +259,8 @@ def _saving(table: CallTable, row: int, call: _Call, other_read: float, rates: R
         other_read = max(other_read - (call.whole - other_size), 0)
     reply = (table.columns["cost.output"][row] + table.columns["cost.reasoning"][row]) / DOLLAR
     paid = call.size * rates.fresh - call.read * rates.miss + reply
+    if call.kind.just_loaded is not None:  # With all its tools, the model would not have needed this call.
+        return -paid
     other = (other_size * rates.fresh - min(other_read, other_size) * rates.miss) * logged.tier_factor(
         row, "input", other_size, rates
     )

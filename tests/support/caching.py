@@ -18,7 +18,7 @@ class CachingProvider:
 
     def usage(self, body, api):
         is_claude, messages = api == "anthropic.messages", body["messages"]
-        keys = [json.dumps([body.get("system"), messages[:end]]) for end in range(len(messages) + 1)]
+        keys = [json.dumps([body.get("tools"), body.get("system"), messages[:end]]) for end in range(len(messages) + 1)]
         ends = [0, *range(max(len(keys) - LOOK_BACK, 0), len(keys))] if is_claude else range(len(keys))
         known = max((end for end in ends if keys[end] in self.prefixes), default=None)
         size = int(count(body, api).tokens * self.scale)
