@@ -185,3 +185,22 @@ def test_observe_mode_shows_what_would_be_deferred():
     made = planned(CHAT, CHAT.user(TASK), BUDGET.replace(mode="observe"))
     assert (len(usable(made)), made.refusal) == (len(NAMES), None)
     assert made.cuts == planned(CHAT, CHAT.user(TASK)).cuts
+
+
+def test_functions_in_namespaces_are_deferred_and_come_back_in_their_own():
+    def functions(*names):
+        return RESPONSES.request(RESPONSES.user(TASK), tools=names)["tools"]
+
+    spaces = [
+        {"type": "namespace", "name": f"app{n}", "description": "An app.", "tools": functions("get_status", *names)}
+        for n in range(10)
+        if (names := [f"get_thing{n}x{number}" for number in range(40)])
+    ]
+    body = RESPONSES.request(RESPONSES.user(TASK) + load(RESPONSES, 1, "get_thing9x7")) | {"tools": spaces}
+    made = plan(body, BUDGET)
+    sent = {each["name"]: [tool["name"] for tool in each.get("tools", ())] for each in made.request["tools"]}
+    assert (sent["app9"], sent["app8"], len(made.request["tools"])) == (
+        ["get_status", "get_thing9x7"],
+        ["get_status"],
+        11,
+    )

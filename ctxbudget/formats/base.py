@@ -440,7 +440,7 @@ class Format(ABC):
         return {**request, "tools": [*seq(request.get("tools")), definition]}
 
     def tool_entries(self, request: JSON) -> list[JSON]:
-        """A request's tools, with no two functions in one entry unless they are a group of the caller's."""
+        """A request's tools, with no two functions in one entry."""
         return list(map(obj, seq(request.get("tools"))))
 
     def with_tool_entries(self, request: JSON, entries: list[JSON]) -> JSON:

@@ -210,6 +210,25 @@ class OpenAIResponses(OpenAIFormat):
     def tool_definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
 
+    def tool_entries(self, request: JSON) -> list[JSON]:
+        """Each function of a namespace gets a copy of that namespace to itself."""
+        entries = []
+        for entry in super().tool_entries(request):
+            inside = seq(entry.get("tools")) if entry.get("type") == "namespace" else []
+            entries += [entry | {"tools": [each]} for each in inside] or [entry]
+        return entries
+
+    def with_tool_entries(self, request: JSON, entries: list[JSON]) -> JSON:
+        joined: dict[str | int, JSON] = {}
+        for position, entry in enumerate(entries):
+            key = string(entry.get("name")) if entry.get("type") == "namespace" else position
+            joined[key] = (
+                entry | {"tools": [*seq(joined[key].get("tools")), *seq(entry.get("tools"))]}
+                if key in joined
+                else entry
+            )
+        return super().with_tool_entries(request, list(joined.values()))
+
     def with_tool_in_messages(self, items: list[JSON], definition: JSON) -> list[JSON]:
         """It joins the first `additional_tools`, in the namespace whose calls name none if that is there."""
         for index, item in enumerate(items):

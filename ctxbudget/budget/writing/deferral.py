@@ -1,6 +1,7 @@
 """With `defer_tools`, put an index in the place of most tools, and answer the calls that load them."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ class _Tools(NamedTuple):
     """What depends only on a request's tools and limits.
 
     Attributes:
-        names: That of each entry, or "" for one that is not one function.
+        names: That of each entry, or "" for the provider's own tools and for functions that share a name.
         room: The tokens for the tools that are loaded.
     """
 
@@ -120,8 +121,9 @@ def _obstacle_in(request: CountedRequest) -> str:
 
 
 def _read(request: CountedRequest, entries: list[JSON], limit: int, most: int, keep: tuple[str, ...]) -> _Tools:
-    read = [list(request.fmt.tools([entry])) for entry in entries]
-    names = [each[0].name if len(each) == 1 and not each[0].builtin else "" for each in read]
+    read = [list(request.fmt.tools([entry])) for entry in entries]  # A function comes after its namespace.
+    times = Counter(tool.name for each in read for tool in each)
+    names = [each[-1].name if each and not each[-1].builtin and times[each[-1].name] == 1 else "" for each in read]
     sized = {tool.name: (tool, tokens) for tool, tokens in sizes_by_tool(request.counter, request.settings)}
     own_name = f"ctxbudget_{loading.NAME}" if loading.NAME in sized else loading.NAME
     loader = request.head.loader or own_name
