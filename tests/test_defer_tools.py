@@ -204,3 +204,12 @@ def test_functions_in_namespaces_are_deferred_and_come_back_in_their_own():
         ["get_status"],
         11,
     )
+
+
+def test_calls_of_the_allowed_tools_do_not_change_the_list():
+    allowed = [{"type": "function", "function": {"name": name}} for name in (NAMES[9], NAMES[50])]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": allowed}}
+    first, then = (
+        planned(CHAT, CHAT.user(TASK) + steps, tool_choice=choice) for steps in ([], CHAT.step("c", "Done.", NAMES[50]))
+    )
+    assert (first.request["tools"], then.cuts[0].cache_lost) == (then.request["tools"], 0)

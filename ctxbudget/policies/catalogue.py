@@ -103,13 +103,16 @@ def _staying(own: Mapping[str, Entry], room: int, slots: int) -> set[str]:
 class Loaded:
     """The tools that a conversation has loaded, as its calls are read in order.
 
+    Args:
+        chosen: Those that the request forces or allows by name. They take their room whether they are loaded or not.
+
     Attributes:
         since: Each that is loaded now, in the order of loading, with the place that loaded it.
         unloaded_at: The last place at which any had to go, or 0.
     """
 
-    def __init__(self, catalogue: Catalogue, room: int) -> None:
-        self._catalogue, self._room = catalogue, room
+    def __init__(self, catalogue: Catalogue, room: int, chosen: Collection[str]) -> None:
+        self._catalogue, self._room, self._chosen = catalogue, room, chosen
         self.since: dict[str, int] = {}
         self.unloaded_at = 0
         self._last_used: dict[str, int] = {}
@@ -122,7 +125,9 @@ class Loaded:
                 taken.append(name)
                 self.since.setdefault(name, place)
                 self._last_used[name] = place
-        for name in sorted((each for each in self.since if each not in taken), key=self._last_used.__getitem__):
+        for name in sorted(
+            (each for each in self.since if each not in (*taken, *self._chosen)), key=self._last_used.__getitem__
+        ):
             if self.fits(self.since):
                 break
             del self.since[name]
@@ -131,4 +136,5 @@ class Loaded:
 
     def fits(self, names: Collection[str]) -> bool:
         """Whether these can be loaded at one time."""
-        return len(names) <= self._catalogue.slots and self._catalogue.tokens(names) <= self._room
+        sent = {*names, *self._chosen}
+        return len(sent) <= self._catalogue.slots and self._catalogue.tokens(sent) <= self._room

@@ -144,7 +144,7 @@ class _Writer:
         self._request, self._budget, self._tools, self._is_native = request, budget, tools, is_native
         self._entries, self._texts = list(zip(tools.names, entries, strict=True)), Texts(request, for_storing=True)
         self._chosen = [name for name in _chosen_in(request) if name in tools.catalogue.listed]
-        self._loaded = Loaded(tools.catalogue, tools.room - tools.catalogue.tokens(self._chosen))
+        self._loaded = Loaded(tools.catalogue, tools.room, self._chosen)
         self._loads: list[_Load] = []
         self._calls: dict[tuple[str, int], tuple[int, int]] = {}  # Of listed tools, by name and result's message.
         self._in_words: dict[int, dict[Path, str]] = {}
@@ -153,13 +153,15 @@ class _Writer:
         # With native deferral a reference loads a tool. Any other tool that is in use has to be in the list.
         since = self._loaded.since
         self._shown = {name: place for name, place in since.items() if not (is_native and (name, place) in given)}
-        self._changed_at = max([self._loaded.unloaded_at, *self._shown.values()])
+        added_at = (place for name, place in self._shown.items() if name not in self._chosen)
+        self._changed_at = max([self._loaded.unloaded_at, *added_at])
 
     def _follow_history(self) -> None:
         catalogue = self._tools.catalogue
         for (index, position), use in answered_calls(self._request).items():
             if use.call.name in catalogue.listed:
-                self._loaded.use([use.call.name], index)
+                # The chosen were all in the list already, and would lose the cache if they changed their order.
+                self._loaded.use(self._chosen if use.call.name in self._chosen else [use.call.name], index)
                 self._calls[use.call.name, index] = use.called_at, use.call.position
             elif use.call.name == self._tools.loader and position is not None:
                 words = _words_in(arguments_of(self._texts, use).get("names"))
