@@ -212,7 +212,7 @@ class OpenAIResponses(OpenAIFormat):
 
     def tool_entries(self, request: JSON) -> list[JSON]:
         """Each function of a namespace gets a copy of that namespace to itself."""
-        entries = []
+        entries: list[JSON] = []
         for entry in super().tool_entries(request):
             inside = seq(entry.get("tools")) if entry.get("type") == "namespace" else []
             entries += [entry | {"tools": [each]} for each in inside] or [entry]
