@@ -8,6 +8,7 @@ import sys
 import pytest
 from aiohttp import web
 
+from ctxbudget import Budget
 from tests.conftest import room
 from tests.support import rules
 from tests.support.dialects import prose, text
@@ -115,32 +116,75 @@ def assert_went_through(done, script, records):
     assert sum(any(cut.new for cut in each.plan.cuts) for each in records) >= 3
 
 
-@pytest.mark.skipif(not (PACKAGES / "opencode-linux-x64").exists(), reason="run `make agents`, on Linux")
+needs_opencode = pytest.mark.skipif(
+    not (PACKAGES / "opencode-linux-x64").exists(), reason="run `make agents`, on Linux"
+)
+
+
+def run_opencode(project, url, model="claude-sonnet-4-5", **servers):
+    settings = {
+        "provider": {"anthropic": {"options": {"baseURL": f"{url}/anthropic/v1"}, "models": {model: {}}}},
+        "mcp": {name: {"type": "local", "command": command, "timeout": 60_000} for name, command in servers.items()},
+        **dict.fromkeys(("autoupdate", "lsp", "formatter", "snapshot"), False),
+        "share": "disabled",
+        "permission": "allow",
+    }
+    off = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE")
+    variables = {f"OPENCODE_DISABLE_{each}": "1" for each in off}
+    variables |= {"ANTHROPIC_API_KEY": "dummy", "npm_config_offline": "true"}
+    command = [PACKAGES / "opencode-linux-x64/bin/opencode", "run", "-m", f"anthropic/{model}", "Read all."]
+    return run_agent(command, project, {".config/opencode/opencode.json": text(settings)}, variables)
+
+
+@needs_opencode
 def test_opencode_on_anthropic(project):
     def recall(body):
         return next(each["name"] for each in body["tools"] if "recall" in each["name"]), {"query": "vault"}
 
     script = Script(lambda name: ("read", {"filePath": str(project / name)}), recall)
     with proxied(script, room(26_000)) as (url, records):
-        settings = {
-            "provider": {"anthropic": {"options": {"baseURL": f"{url}/anthropic/v1"}}},
-            "mcp": {"ctxbudget": {"type": "local", "command": MCP, "timeout": 60_000}},
-            **dict.fromkeys(("autoupdate", "lsp", "formatter", "snapshot"), False),
-            "share": "disabled",
-            "permission": "allow",
-        }
-        off = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE")
-        variables = {f"OPENCODE_DISABLE_{each}": "1" for each in off}
-        variables |= {"ANTHROPIC_API_KEY": "dummy", "npm_config_offline": "true"}
-        command = [
-            PACKAGES / "opencode-linux-x64/bin/opencode",
-            "run",
-            "-m",
-            "anthropic/claude-sonnet-4-5",
-            "Read all.",
-        ]
-        done = run_agent(command, project, {".config/opencode/opencode.json": text(settings)}, variables)
+        done = run_opencode(project, url, ctxbudget=MCP)
     assert_went_through(done, script, records)
+
+
+REPORTS = """
+from mcp.server import MCPServer
+
+server = MCPServer("reports", log_level="WARNING")
+for number in range(400):
+    server.add_tool(lambda first_day="", last_day="": "No rows.", f"report_{number}", description="Run a report. " * 30)
+server.run("stdio")
+"""
+
+
+class LoadingScript(Script):
+    """Loads a tool of the reference filesystem server, reads a file with it, and says what it got."""
+
+    def next_move(self, body):
+        if not body.get("tools"):
+            return "A title"
+        self.bodies.append(body)
+        shown = [each["name"] for each in body["tools"] if not each.get("defer_loading")]
+        if FACT in text(body["messages"][-1]) or len(self.bodies) > 3:
+            return FACT if FACT in text(body) else f"Only this came: {body['messages'][-1]}"
+        if "files_read_text_file" in shown or '"tool_name": "files_read_text_file"' in text(body):
+            return self.read("1.txt")
+        return next(name for name in shown if name.endswith("load_tools")), {"names": ["files_read_text_file"]}
+
+
+@needs_opencode
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "claude-opus-4-1"], ids=["natively", "by appending"])
+def test_opencode_with_400_tools_in_a_window_of_32000(project, model):
+    script = LoadingScript(lambda name: ("files_read_text_file", {"path": str(project / name)}), None)
+    files = [str(PACKAGES / ".bin/mcp-server-filesystem"), str(project)]
+    with proxied(script, Budget(window=32_000, reserved_output=2000, defer_tools=True)) as (url, records):
+        done = run_opencode(project, url, model, ctxbudget=MCP, files=files, reports=[sys.executable, "-c", REPORTS])
+    assert FACT in done.stdout, done.stdout[-500:] + done.stderr[-2000:]
+    assert (script.rejections, len(script.bodies)) == ([], 3)
+    first = next(each.plan for each in records if each.plan.deferred_tools)
+    assert first.before.tokens > 60_000 > 30_000 > first.after.upper
+    assert len(first.deferred_tools) > 400
+    assert not {"bash", "read", "edit", "write", "task"} & {*first.deferred_tools}
 
 
 @pytest.mark.skipif(not (PACKAGES / ".bin/codex").exists(), reason="run `make agents`")
