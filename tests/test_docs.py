@@ -1,5 +1,6 @@
 """The examples, and the snippets in the README and docs, run as written."""
 
+import asyncio
 import json
 import re
 import runpy
@@ -11,14 +12,18 @@ import tomllib
 from pathlib import Path
 
 import anthropic
+import httpx2
 import openai
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Route
 
 import ctxbudget
 from ctxbudget.cli import _parser, main
-from tests.support.dialects import ANTHROPIC, CHAT
+from tests.support.dialects import ANTHROPIC, CHAT, prose
 from tests.support.logs import write_log
 from tests.support.provider import Provider
+from tests.support.rig import Rig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -66,6 +71,19 @@ def test_the_readme_shows_real_output():
 def test_the_example_page_shows_real_output():
     output = subprocess.check_output([sys.executable, ROOT / "examples/conversation.py"], text=True)
     assert "\n".join(snippets(ROOT / "docs/example.md", "text")) == output
+
+
+def test_the_meter_ends_a_stream_that_a_web_framework_reads():
+    rig = Rig(CHAT)
+    names = {"ctxbudget": ctxbudget, "client": rig.client}
+    exec(next(each for each in snippets(ROOT / "docs/ledger.md", "python") if "meter" in each), names)
+    app = Starlette(routes=[Route("/", lambda _: names["chat"](CHAT.user(prose(2000))))])
+
+    async def get():
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1") as browser:
+            return (await browser.get("/")).text
+
+    assert asyncio.run(get()).endswith(f"data: The window is {rig.provider.sizes[0] / 3000:.0%} full\n\n")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "frameworks"], ids=lambda page: page.name)
