@@ -9,6 +9,7 @@ from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSE
 from tests.support.logs import answer
 from tests.support.provider import error, send
 from tests.support.rig import Rig
+from tests.support.rules import CHECKS
 
 NAMES = ("search", *(f"server{number // 20}__job_{number}" for number in range(400)))
 BUDGET = room(8000, defer_tools=True)
@@ -213,3 +214,43 @@ def test_calls_of_the_allowed_tools_do_not_change_the_list():
         planned(CHAT, CHAT.user(TASK) + steps, tool_choice=choice) for steps in ([], CHAT.step("c", "Done.", NAMES[50]))
     )
     assert (first.request["tools"], then.cuts[0].cache_lost) == (then.request["tools"], 0)
+
+
+@pytest.mark.parametrize("shorten", [lambda body, *_: body, ctxbudget.compact], ids=["whole history", "compact"])
+def test_what_the_model_says_beside_its_loads_gets_no_call_refused(shorten):
+    messages = ANTHROPIC.user(TASK)
+    for number in range(1, 16):
+        arguments = {"names": [NAMES[number]]}
+        messages += ANTHROPIC.step(f"load{number}", "Error.", "load_tools", arguments, said=prose(600, number))
+        body = shorten(ANTHROPIC.request(messages, tools=NAMES), BUDGET, ANTHROPIC.api)
+        made, messages = plan(body, BUDGET, ANTHROPIC.api), body["messages"]
+        CHECKS[ANTHROPIC.api](made.request)
+        oldest = max(number - 1, 1) if shorten is ctxbudget.compact else 1
+        assert set(NAMES[oldest : number + 1]) <= set(usable(made))
+
+
+def test_compact_keeps_the_tools_that_were_last_used_when_their_room_is_full(dialect):
+    messages = dialect.user(TASK)
+    for number in range(9):
+        messages += load(dialect, number, f"server{number}") + dialect.step(f"c{number}", prose(1500, number), NAMES[1])
+    before = planned(dialect, messages)
+    after = plan(ctxbudget.compact(dialect.request(messages, tools=NAMES), BUDGET, dialect.api), BUDGET, dialect.api)
+    assert (NAMES[1] in before.loaded_tools, NAMES[21] in before.loaded_tools) == (True, False)
+    assert set(before.loaded_tools) <= set(usable(after))
+
+
+def test_loads_of_one_response_do_not_unload_each_other():
+    steps = [load(CHAT, number, f"server{number}") for number in range(12)]
+    calls = {"role": "assistant", "tool_calls": [step[0]["tool_calls"][0] for step in steps]}
+    made = planned(CHAT, [*CHAT.user(TASK), calls, *(step[1] for step in steps)])
+    for number, result in enumerate(made.request["messages"][-12:]):
+        assert ("no room" not in result["content"]) == (set(NAMES[1 + 20 * number :][:20]) <= set(usable(made)))
+    assert NAMES[1] in usable(made)
+
+
+def test_a_tool_that_is_gone_or_too_large_is_called_that_and_nothing_is_loaded_for_it(dialect):
+    fmt = ctxbudget.formats.format_named(dialect.api)
+    body = dialect.request(dialect.user(TASK) + load(dialect, 1, "gone__job_5", "big__job"), tools=NAMES)
+    made = plan(fmt.with_tool(body, fmt.tool_definition("big__job", prose(5000), {"type": "object"})), BUDGET, fmt.api)
+    assert made.loaded_tools == ()
+    assert "conversation: big__job.] [No tool was found for: gone__job_5." in text(made.request)

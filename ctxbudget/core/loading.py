@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ctxbudget.core.count import Count
-from ctxbudget.core.parts import JSON, Path, Tool
+from ctxbudget.core.parts import JSON, Tool
 from ctxbudget.core.tree import obj
 
 NAME = "load_tools"
@@ -26,8 +26,6 @@ class Deferral(NamedTuple):
     Attributes:
         protected_calls, locked_calls: Those without which a loaded tool would be gone, each by its message and its
             position there. The first are not cut at all, and the others are not dropped.
-        in_words: By message, the words for each result that holds the provider's references. A stored history gets
-            these, since a reference is an error once its tool is no longer sent.
         requested: The size of the request with all its tools.
         deferred, loaded: The tools in the index that the model cannot call now, and those that it can.
         just_loaded: Those that the model's last response asked for and got. None if it did not call the loader.
@@ -37,7 +35,6 @@ class Deferral(NamedTuple):
 
     protected_calls: frozenset[tuple[int, int]]
     locked_calls: frozenset[tuple[int, int]]
-    in_words: dict[int, dict[Path, str]]
     requested: Count
     deferred: tuple[str, ...]
     loaded: tuple[str, ...]

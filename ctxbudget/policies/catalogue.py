@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ctxbudget.core.tool_prefixes import MOST_OWN, SEPARATORS, prefixes_of
@@ -68,23 +68,25 @@ class Catalogue:
         return sum(self.listed[name].tokens for name in names)
 
     def named_by(self, words: str) -> list[str]:
-        """A whole name comes first, then a prefix, then a name without its prefix. Other words are searched for."""
+        """A whole name comes first, then a prefix, then a name without its prefix. Other words are searched for.
+
+        A server's prefix with an unknown name is not. That tool may be gone, and others are no stand-in for it.
+        """
         if words in self.listed:
             return [words]
         of_server = [name for name in self.listed if _is_the_server(words, self._prefixes[name])]
         bare = [name for name in self.listed if name == self._prefixes[name] + words]
-        return of_server or bare or self._found(words)
+        return of_server or bare or ([] if "__" in words else self._found(words))
 
     def _found(self, words: str) -> list[str]:
         names = list(self.listed)
         texts = [Passages(f"{self.listed[name].description} ", _HUMP.sub(" ", name)) for name in names]
         return list(dict.fromkeys(names[match.text] for match in search(texts, _HUMP.sub(" ", words))))[:_FOUND]
 
-    def with_siblings(self, names: list[str]) -> list[str]:
-        """Some tools, and then the others of their servers where those are small."""
+    def small_servers_of(self, names: Iterable[str]) -> list[list[str]]:
+        """All tools of each server that has one of some tools, if it is small enough to come along whole."""
         servers = (self._servers[server] for server in dict.fromkeys(map(self._prefixes.get, names)) if server)
-        most = min(_SIBLINGS, self.room * _SIBLINGS_SHARE)
-        return list(dict.fromkeys([*names, *(name for own in servers if self.tokens(own) <= most for name in own)]))
+        return [each for each in servers if self.tokens(each) <= min(_SIBLINGS, self.room * _SIBLINGS_SHARE)]
 
 
 def _is_the_server(words: str, prefix: str) -> bool:
@@ -104,37 +106,55 @@ class Loaded:
     """The tools that a conversation has loaded, as its calls are read in order.
 
     Args:
+        room: The tokens that they may take.
         chosen: Those that the request forces or allows by name. They take their room whether they are loaded or not.
 
     Attributes:
-        since: Each that is loaded now, in the order of loading, with the place that loaded it.
-        unloaded_at: The last place at which any had to go, or 0.
+        names: Each that is loaded now, in the order of loading, with the number of the last response that used it.
+            That is 0 for one that only came along with others.
     """
 
-    def __init__(self, catalogue: Catalogue, room: int, chosen: Collection[str]) -> None:
-        self._catalogue, self._room, self._chosen = catalogue, room, chosen
-        self.since: dict[str, int] = {}
-        self.unloaded_at = 0
-        self._last_used: dict[str, int] = {}
+    def __init__(self, catalogue: Catalogue, room: int, chosen: Sequence[str]) -> None:
+        self.catalogue, self._room, self.chosen = catalogue, room, chosen
+        self.names: dict[str, int] = {}
+        self._response = 0
 
-    def use(self, names: Iterable[str], place: int) -> list[str]:
+    def begin_response(self) -> None:
+        """From now on, what earlier responses used may be unloaded."""
+        self._response += 1
+
+    def use(self, names: Iterable[str]) -> list[str]:
         """Load as many as fit, unloading the longest unused for them. Gives those that are loaded."""
-        taken: list[str] = []
+        taken = []
         for name in names:
-            if self.fits([*taken, name]):
+            if name in self.names or self.has_room_for([name]):
+                self.names[name] = self._response
                 taken.append(name)
-                self.since.setdefault(name, place)
-                self._last_used[name] = place
-        for name in sorted(
-            (each for each in self.since if each not in (*taken, *self._chosen)), key=self._last_used.__getitem__
-        ):
-            if self.fits(self.since):
+        for name in sorted(self.names, key=self.names.__getitem__):
+            if self._fit(self.names):
                 break
-            del self.since[name]
-            self.unloaded_at = place
+            if name not in self.chosen:
+                del self.names[name]
         return taken
 
-    def fits(self, names: Collection[str]) -> bool:
-        """Whether these can be loaded at one time."""
-        sent = {*names, *self._chosen}
-        return len(sent) <= self._catalogue.slots and self._catalogue.tokens(sent) <= self._room
+    def call(self, name: str) -> list[str]:
+        """Use one. The chosen are all in the list already, and would lose the cache if they changed their order."""
+        return self.use(self.chosen if name in self.chosen else [name])
+
+    def add_siblings(self, names: Iterable[str]) -> None:
+        """Load the rest of some tools' servers, where that unloads nothing."""
+        for server in self.catalogue.small_servers_of(names):
+            if self._fit([*self.names, *server]):
+                self.names |= {name: 0 for name in server if name not in self.names}
+
+    def has_room_for(self, names: Iterable[str]) -> bool:
+        """Whether some would fit beside those that this response has used."""
+        return self._fit([*names, *(name for name, used in self.names.items() if used == self._response)])
+
+    def could_hold(self, name: str) -> bool:
+        """Whether one would fit with no other loaded."""
+        return self._fit([name])
+
+    def _fit(self, names: Iterable[str]) -> bool:
+        sent = {*names, *self.chosen}
+        return len(sent) <= self.catalogue.slots and self.catalogue.tokens(sent) <= self._room

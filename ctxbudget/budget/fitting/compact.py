@@ -1,7 +1,6 @@
 """Give an app a shorter history to store and go on from, with the cuts that a call would have had."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from ctxbudget.budget.fitting.fit import fit, prepared
@@ -9,7 +8,6 @@ from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.writing.rewrite import history_to_store
 from ctxbudget.config.budget import Budget
 from ctxbudget.core.parts import JSON
-from ctxbudget.core.tree import patched
 from ctxbudget.counters.local import read_request
 
 
@@ -25,9 +23,6 @@ def compacted(original: Mapping[str, Any], fitted: Fit, summary: str | None = No
         raise fitted.refusal
     if choice is None or fitted.outgoing.lacks_summary:
         return dict(original)
-    if request.deferral:
-        words = request.deferral.in_words
-        request = replace(request, items=[patched(item, words.get(n, {})) for n, item in enumerate(request.items)])
     summary = summary if choice.cuts.stand_in.summary else None
     return request.fmt.assemble(dict(original), history_to_store(request, choice, summary))
 

@@ -5,12 +5,13 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from ctxbudget.budget.writing.loads import Load, LoadHistory
 from ctxbudget.budget.writing.messages import MessageWriter
 from ctxbudget.budget.writing.texts import Texts, remembered
-from ctxbudget.budget.writing.tickets import answer_call, answered_calls, arguments_of
+from ctxbudget.budget.writing.tickets import answer_call
 from ctxbudget.config.budget import Budget
 from ctxbudget.core import loading
-from ctxbudget.core.parts import JSON, Path
+from ctxbudget.core.parts import JSON
 from ctxbudget.core.tree import leaves, patched, without
 from ctxbudget.counters.head import sizes_by_tool
 from ctxbudget.counters.local import CountedRequest
@@ -21,14 +22,10 @@ _NO_LIMIT = 10_000
 """The most tools that Claude defers. Formats that state no limit on their number get this one."""
 _SPARE = 0.95
 """The tools' sizes one by one add up to a little more or less than their size together."""
-_MOST_ASKED, _MOST_NAMED = 64, 4
 _BYTES_PER_TOOL = 1000
-_WORD = re.compile(r"[^\s,\[\]\"']+")
 _CHOOSES = re.compile("choice|allowed", re.IGNORECASE)
-_LOADED = "[Loaded: {}. If one is no longer among your tools, load it again.]"
-_NOT_LOADED = " [There was no room for: {}. Ask for fewer at a time.]"
-_NOTHING = "[No tool was loaded. Give names from the list, or other words.]"
-_UNLOADED = "[The tools that were loaded here have made way for others. Load them again to use them.]"
+_FOR_STEPS = 0.5
+"""Of the room that tools and system prompt leave, the most that steps may take which stay for their tools' sake."""
 
 
 class _Tools(NamedTuple):
@@ -43,23 +40,6 @@ class _Tools(NamedTuple):
     loader: str
     catalogue: Catalogue
     room: int
-
-
-class _Load(NamedTuple):
-    """A call of the loader, by the place of its result, and what became of the tools that it asked for.
-
-    Attributes:
-        call: The place of the call itself.
-        present, asked: Those that were never deferred, and the others.
-        given: Those that were loaded, which may be fewer, or more of the same servers.
-    """
-
-    call: tuple[int, int]
-    present: list[str]
-    message: int
-    position: int
-    asked: list[str]
-    given: list[str]
 
 
 def with_deferred_tools(
@@ -84,7 +64,7 @@ def with_deferred_tools(
     )
     if not tools.catalogue.listed:
         return request
-    return _Writer(request, budget, tools, entries, is_native=is_native).write(is_for_storing=is_for_storing)
+    return _Writer(request, budget, tools, is_native=is_native, is_for_storing=is_for_storing).write()
 
 
 def why_tools_are_not_deferred(request: CountedRequest, budget: Budget) -> str:
@@ -94,9 +74,10 @@ def why_tools_are_not_deferred(request: CountedRequest, budget: Budget) -> str:
 
 
 def _limits(request: CountedRequest, budget: Budget) -> tuple[int, int]:
-    """The most tokens that tools may take, and the most tools."""
-    room = budget.room(request.model)
-    tokens = min(budget.ceilings_for(request.model, room).get("tools", room), int(room * loading.OF_THE_ROOM))
+    """The most tokens that tools may take, and the most tools. It is their upper bound that takes the room."""
+    room, size = budget.room(request.model), request.overhead
+    share = int(room * loading.OF_THE_ROOM * size.tokens / max(size.upper, 1))
+    tokens = min(budget.ceilings_for(request.model, room).get("tools", room), share)
     return tokens, min(request.fmt.tool_limits, default=_NO_LIMIT)
 
 
@@ -136,125 +117,81 @@ def _read(request: CountedRequest, entries: list[JSON], limit: int, most: int, k
 
 
 class _Writer:
-    """Reads one request's history for what it has loaded, and writes its tools and the loader's results."""
+    """Writes one request's tools, and the loader's results."""
 
     def __init__(
-        self, request: CountedRequest, budget: Budget, tools: _Tools, entries: list[JSON], *, is_native: bool
+        self, request: CountedRequest, budget: Budget, tools: _Tools, *, is_native: bool, is_for_storing: bool
     ) -> None:
-        self._request, self._budget, self._tools, self._is_native = request, budget, tools, is_native
-        self._entries, self._texts = list(zip(tools.names, entries, strict=True)), Texts(request, for_storing=True)
-        self._chosen = [name for name in _chosen_in(request) if name in tools.catalogue.listed]
-        self._loaded = Loaded(tools.catalogue, tools.room, self._chosen)
-        self._loads: list[_Load] = []
-        self._calls: dict[tuple[str, int], tuple[int, int]] = {}  # Of listed tools, by name and result's message.
-        self._in_words: dict[int, dict[Path, str]] = {}
-        self._follow_history()
-        given = {(name, load.message) for load in self._loads for name in load.given}
-        # With native deferral a reference loads a tool. Any other tool that is in use has to be in the list.
-        since = self._loaded.since
-        self._shown = {name: place for name, place in since.items() if not (is_native and (name, place) in given)}
-        added_at = (place for name, place in self._shown.items() if name not in self._chosen)
-        self._changed_at = max([self._loaded.unloaded_at, *added_at])
-
-    def _follow_history(self) -> None:
-        catalogue = self._tools.catalogue
-        for (index, position), use in answered_calls(self._request).items():
-            if use.call.name in catalogue.listed:
-                # The chosen were all in the list already, and would lose the cache if they changed their order.
-                self._loaded.use(self._chosen if use.call.name in self._chosen else [use.call.name], index)
-                self._calls[use.call.name, index] = use.called_at, use.call.position
-            elif use.call.name == self._tools.loader and position is not None:
-                words = _words_in(arguments_of(self._texts, use).get("names"))
-                present = [each for each in words if each in self._tools.names and each not in catalogue.listed]
-                asked = self._named_by(tuple(each for each in words if each not in present))
-                if self._is_native:  # A result with references can hold no word on what did not fit.
-                    given = self._loaded.use(asked if self._loaded.fits(asked) else (), index)
-                else:
-                    given = self._loaded.use(catalogue.with_siblings(asked), index)
-                self._loads.append(_Load((use.called_at, use.call.position), present, index, position, asked, given))
-
-    def _named_by(self, asked: tuple[str, ...]) -> list[str]:
-        catalogue = self._tools.catalogue
-        return remembered(
-            (catalogue, asked),
-            lambda: list(dict.fromkeys(name for each in asked for name in catalogue.named_by(each))),
-            lambda _: _BYTES_PER_TOOL,
+        self._request, self._budget, self._tools = request, budget, tools
+        self._is_native, self._is_for_storing = is_native, is_for_storing
+        self._texts, listed = Texts(request, for_storing=True), tools.catalogue.listed
+        loaded = Loaded(tools.catalogue, tools.room, [name for name in _chosen_in(request) if name in listed])
+        present = request.head.functions - listed.keys()
+        self._history = LoadHistory(
+            self._texts, loaded, tools.loader, present, _room_for_steps(request, budget), is_native=is_native
         )
+        # A stored reference would be an error once its tool is no longer sent.
+        self._references = {} if is_for_storing else self._history.references
+        self._usable = dict.fromkeys((*loaded.names, *loaded.chosen))
 
-    def write(self, *, is_for_storing: bool) -> CountedRequest:
-        request, listed = self._request, self._tools.catalogue.listed
+    def write(self) -> CountedRequest:
+        request, history = self._request, self._history
         body = request.fmt.with_tool_entries(request.fmt.assemble(request.body, self._items()), self._tool_entries())
-        result, loaded = request.with_body(body, self._budget), (*self._loaded.since, *self._chosen)
+        result = request.with_body(body, self._budget)
         last_response = max((n for n, each in enumerate(request.messages) if each.role == "model"), default=0)
-        loads = (load.call for load in self._loads if self._loaded_by(load))
-        first_calls = (self._calls[each] for each in self._loaded.since.items() if each in self._calls)
-        newest = [load for load in self._loads if load.message > last_response]
+        uses = history.last_uses() if self._is_for_storing else [load.use for load in self._references.values()]
+        needed = {(use.called_at, use.call.position): use.call.name for use in uses}
+        newest = [load for load in history.loads if load.use.answered_at > last_response]
         deferral = loading.Deferral(
-            protected_calls=frozenset(loads if self._is_native or is_for_storing else ()),
-            locked_calls=frozenset(first_calls if is_for_storing else ()),
-            in_words=self._in_words,
+            protected_calls=frozenset(place for place, name in needed.items() if name == self._tools.loader),
+            locked_calls=frozenset(needed),
             requested=request.count,
-            deferred=tuple(name for name in listed if name not in self._loaded.since and name not in self._chosen),
-            loaded=tuple(dict.fromkeys(loaded)),
-            just_loaded=tuple(name for load in newest for name in load.asked if name in load.given) if newest else None,
+            deferred=tuple(name for name in self._tools.catalogue.listed if name not in self._usable),
+            loaded=tuple(self._usable),
+            just_loaded=tuple(name for load in newest for name in load.given) if newest else None,
             tokens=max(request.count.tokens - result.count.tokens, 0),
             is_first=not last_response,
-            has_changed=self._changed_at > last_response,
+            has_changed=history.changed_at > last_response,
         )
         return replace(result, deferral=deferral)
-
-    def _loaded_by(self, load: _Load) -> list[str]:
-        """The tools that are there now because of a call."""
-        return [name for name in load.given if self._loaded.since.get(name) == load.message]
 
     def _tool_entries(self) -> list[JSON]:
         """Those that stay, the loader, and the loaded in their order. The loader takes a deferred tool's breakpoint."""
         fmt, tools = self._request.fmt, self._tools
-        listed = {name: entry for name, entry in self._entries if name in tools.catalogue.listed}
-        staying = [entry for name, entry in self._entries if name not in listed and name != tools.loader]
-        moved = (entry for name, entry in self._entries if name in listed or name == tools.loader)
+        entries = list(zip(tools.names, fmt.tool_entries(self._request.body), strict=True))
+        listed = {name: entry for name, entry in entries if name in tools.catalogue.listed}
+        staying = [entry for name, entry in entries if name not in listed and name != tools.loader]
+        moved = (entry for name, entry in entries if name in listed or name == tools.loader)
         mark = next(filter(None, map(fmt.own_cache_mark, moved)), None)
         definition = fmt.tool_definition(tools.loader, loading.DESCRIPTION, loading.schema_with(tools.catalogue.index))
         beside_others = fmt.with_tool(fmt.with_tool_entries({}, list(listed.values())), definition)  # It may be strict.
         loader = fmt.tool_entries(beside_others)[-1] | fmt.as_breakpoint(mark)
-        shown = {name: fmt.without_breakpoint(listed[name]) for name in (*self._shown, *self._chosen)}
+        shown = {name: fmt.without_breakpoint(listed[name]) for name in self._usable if name not in self._references}
         hidden = (entry for name, entry in listed.items() if self._is_native and name not in shown)
         return [*staying, loader, *shown.values(), *map(fmt.deferred_entry, hidden)]
 
     def _items(self) -> list[JSON]:
         request, items = self._request, self._request.items.copy()
-        for load in self._loads:
-            items[load.message] = self._answered(items[load.message], load)
-        for index, message in enumerate(request.messages[: self._changed_at] if request.binds_thinking else ()):
+        for load in self._history.loads:
+            items[load.use.answered_at] = self._answered(items[load.use.answered_at], load)
+        for index, message in enumerate(request.messages[: self._history.changed_at] if request.binds_thinking else ()):
             if message.traits.thinking:  # It was signed beside other tools.
                 items[index] = MessageWriter(self._texts, index).message({}, {}, without_thinking=True)
         return items
 
-    def _answered(self, item: JSON, load: _Load) -> JSON:
-        fmt, parts, since = self._request.fmt, self._texts.parts(load.message), self._loaded.since
+    def _answered(self, item: JSON, load: Load) -> JSON:
+        fmt, parts = self._request.fmt, self._texts.parts(load.use.answered_at)
         editor, result = MessageEditor(fmt, item, parts), parts[load.position]
-        text = _LOADED.format(_listed(there)) if (there := load.present + load.given) else _NOTHING
-        left_out = [name for name in load.asked if name not in load.given]
-        text += _NOT_LOADED.format(_listed(left_out)) if left_out else ""
-        is_unloaded = self._is_native and load.given and not any(name in since for name in load.given)
-        answer_call(editor, result, _UNLOADED if is_unloaded else text)
-        new = [name for name in self._loaded_by(load) if name not in self._chosen]
-        if self._is_native and new:
-            self._in_words.setdefault(load.message, {})[result.path] = text
-            return dict(patched(editor.result(), fmt.reference_patches(item, result, new)))
+        answer_call(editor, result, self._history.answer_to(load))
+        if names := [name for name in load.given if self._references.get(name) is load]:
+            return dict(patched(editor.result(), fmt.reference_patches(item, result, names)))
         return editor.result()
 
 
-def _words_in(argument: object) -> list[str]:
-    """Some models give the list as text."""
-    words = map(str, argument) if isinstance(argument, list) else _WORD.findall(str(argument or ""))
-    return list(filter(None, map(str.strip, words)))[:_MOST_ASKED]
-
-
-def _listed(names: list[str]) -> str:
-    """A load's result may be exempt from cuts, so it has to be short."""
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+def _room_for_steps(request: CountedRequest, budget: Budget) -> int:
+    room = budget.room(request.model)
+    left = room * (1 - loading.OF_THE_ROOM) - request.count.sections["system"]
+    return int(_FOR_STEPS * min(left, budget.ceilings_for(request.model, room).get("history", room)))
 
 
 def _chosen_in(request: CountedRequest) -> list[str]:

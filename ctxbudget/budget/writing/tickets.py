@@ -91,7 +91,7 @@ def answer_call(editor: MessageEditor, result: Part, text: str) -> None:
         editor.mark_as_success(result)
 
 
-def answered_calls(request: CountedRequest) -> dict[tuple[int, int | None], ToolUse]:
+def _answered_calls(request: CountedRequest) -> dict[tuple[int, int | None], ToolUse]:
     """Each call that has a result, in order, under the index of that result's message and its position there."""
     steps = StepReader().read(request.conversation)
     return {(use.answered_at, use.result.position): use for step in steps for use in step.answers if use.result}
@@ -130,7 +130,7 @@ def _answer_in_place(editor: MessageEditor, result: Part, answer: Callable[[Tick
 def _tickets(texts: Texts) -> Iterator[tuple[tuple[int, int], tuple[Ticket, ToolUse | None]]]:
     """Each ticket with its call, under the index of its message and its position there."""
     request = texts.request
-    uses = answered_calls(request)
+    uses = _answered_calls(request)
     for index, message in enumerate(request.messages):
         for position in (result.position for result in message.results if result.piece and result.position is not None):
             use = uses.get((index, position))
