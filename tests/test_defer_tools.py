@@ -69,6 +69,12 @@ def test_core_tools_stay_and_a_server_can_be_loaded_however_its_tools_are_named(
     assert {*usable(made)} == {*CORE, "load_tools", *served[60:80], *served[380:]}
 
 
+def test_core_tools_come_before_the_only_tools_of_small_servers():
+    served = [*(f"app{number // 20}_job{number}" for number in range(400)), *(f"lone{n}_job" for n in range(90))]
+    made = plan(CHAT.request(CHAT.user(TASK), tools=[*served, "bash", "read_file"]), BUDGET)
+    assert usable(made) == ["bash", "read_file", "load_tools"]
+
+
 def test_a_catalogue_with_no_prefixes_is_deferred_also_in_a_large_window():
     body = ANTHROPIC.request(ANTHROPIC.user(TASK), tools=[f"get_thing_{number}" for number in range(900)])
     made = plan(body, room(150_000, defer_tools=True))

@@ -27,10 +27,15 @@ def prefixes_of(names: Iterable[str]) -> dict[str, str]:
     return prefixes | _shared_prefixes(unmarked)
 
 
+def may_have_prefix(name: str) -> bool:
+    """Whether a name could be that of a server's only tool, as `time_get_now` could, and `read_file` could not."""
+    return bool((first := _FIRST_WORD.match(name)) and (first["mcp"] or not is_a_verb(first["word"])))
+
+
 def _shared_prefixes(names: list[str]) -> dict[str, str]:
     by_first_word: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for name in names:
-        if (first := _FIRST_WORD.match(name)) and (first["mcp"] or not is_a_verb(first["word"])):
+        if (first := _FIRST_WORD.match(name)) and may_have_prefix(name):
             by_first_word[first[0], bool(first["mcp"])].append(name)
     prefixes: dict[str, str] = {}
     for (word, says_mcp), alike in by_first_word.items():

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ctxbudget.core.tool_prefixes import MOST_OWN, SEPARATORS, prefixes_of
+from ctxbudget.core.tool_prefixes import MOST_OWN, SEPARATORS, may_have_prefix, prefixes_of
 from ctxbudget.policies.search.passages import Passages
 from ctxbudget.policies.search.ranking import search
 
@@ -96,8 +96,11 @@ def _is_the_server(words: str, prefix: str) -> bool:
 
 
 def _staying(own: Mapping[str, Entry], room: int, slots: int) -> set[str]:
-    if len(own) <= min(slots * _OWN_SHARE, MOST_OWN) and sum(each.tokens for each in own.values()) <= room * _OWN_SHARE:
-        return set(own)
+    """All that seem to be the program's own, or else those that surely are, or else the leading ones."""
+    for names in (list(own), [name for name in own if not may_have_prefix(name)]):
+        is_few = len(names) <= min(slots * _OWN_SHARE, MOST_OWN)
+        if names and is_few and sum(own[name].tokens for name in names) <= room * _OWN_SHARE:
+            return set(names)
     left = min(room * _LEADING_SHARE, _MOST_LEADING)
     return {name for name in list(own)[: int(slots * _LEADING_SHARE)] if (left := left - own[name].tokens) >= 0}
 
