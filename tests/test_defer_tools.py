@@ -260,3 +260,15 @@ def test_a_tool_that_is_gone_or_too_large_is_called_that_and_nothing_is_loaded_f
     made = plan(fmt.with_tool(body, fmt.tool_definition("big__job", prose(5000), {"type": "object"})), BUDGET, fmt.api)
     assert made.loaded_tools == ()
     assert "conversation: big__job.] [No tool was found for: gone__job_5." in text(made.request)
+
+
+@pytest.mark.parametrize(("dialect", "loses_cache"), [(CHAT, True), (ANTHROPIC, False)], ids=repr)
+def test_replay_sends_what_plan_would(run, tmp_path, dialect, loses_cache):
+    messages = dialect.user(TASK) + load(dialect, 1, NAMES[5]) + load(dialect, 2, NAMES[50])
+    (request := tmp_path / "request.json").write_text(text(dialect.request(messages, tools=NAMES)))
+    (budget := tmp_path / "budget.json").write_text(BUDGET.model_dump_json(exclude_unset=True))
+    (ours,) = (
+        each for each in run("replay", request, "--budget", budget, "--json")["runs"] if "budget" in each["name"]
+    )
+    assert (ours["largest"], ours["over_room"]) == (planned(dialect, messages).after.tokens, 0)
+    assert (ours["cached"] == 0) == loses_cache

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxbudget.budget.fitting.calibration import Calibration, KnownSummary
 from ctxbudget.budget.fitting.fit import fit
 from ctxbudget.budget.fitting.limits import limits_for
+from ctxbudget.budget.fitting.result import Fit
 from ctxbudget.budget.summaries.model_summarizer import INSTRUCTIONS, SAME_MODEL, SummaryModel
 from ctxbudget.budget.summaries.transcript import batches
 from ctxbudget.budget.summaries.writer import batch_tokens
@@ -16,6 +17,7 @@ from ctxbudget.core.message import Message
 from ctxbudget.core.parts import JSON
 from ctxbudget.core.size import Size
 from ctxbudget.core.steps import StepReader
+from ctxbudget.counters.head import Head
 from ctxbudget.counters.local import CountedRequest, read_request
 from ctxbudget.formats.usage import Usage
 from ctxbudget.ledger.bills import cost
@@ -39,6 +41,13 @@ class Run:
     dollars_cached: Decimal | None = Decimal(0)
 
 
+class _Prompt(NamedTuple):
+    """What one way sends at one call."""
+
+    head: Head
+    messages: list[Message]
+
+
 class _Cache:
     """One provider's prompt cache, with every call inside its lifetime."""
 
@@ -47,8 +56,9 @@ class _Cache:
         self.previous: list[bytes] = []
         self.ends: set[int] = set()
 
-    def usage(self, messages: list[Message], overhead: int, size: int, output: int) -> Usage:
-        identities = [message.identity for message in messages]
+    def usage(self, prompt: _Prompt, size: int, output: int) -> Usage:
+        messages, overhead = prompt.messages, prompt.head.size.tokens
+        identities = [prompt.head.identity + message.identity for message in messages]
         pairs = zip(identities, self.previous, strict=False)
         same = next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(identities), len(self.previous)))
         self.ends = {end for end in self.ends if end <= same}
@@ -69,11 +79,11 @@ def _blocks(message: Message) -> int:
     return max(len(message.calls) + len(message.results) + message.has_words + bool(message.traits.thinking), 1)
 
 
-def _untrimmed(request: CountedRequest, budget: Budget) -> list[Message] | None:
-    return request.messages
+def _untrimmed(request: CountedRequest, budget: Budget) -> _Prompt | None:
+    return _Prompt(request.head, request.messages)
 
 
-def _sliding(request: CountedRequest, budget: Budget) -> list[Message] | None:
+def _sliding(request: CountedRequest, budget: Budget) -> _Prompt | None:
     """Drop the oldest exchanges, on each call just as many as it takes."""
     excess = request.count.upper - limits_for(request, budget).room
     gone: set[int] = set()
@@ -82,15 +92,18 @@ def _sliding(request: CountedRequest, budget: Budget) -> list[Message] | None:
             break
         excess -= sum(message.size.upper for message in request.messages[step.start : step.end])
         gone.update(range(step.start, step.end))
-    return [message for index, message in enumerate(request.messages) if index not in gone]
+    return _Prompt(request.head, [message for index, message in enumerate(request.messages) if index not in gone])
 
 
-def _budgeted(request: CountedRequest, budget: Budget) -> list[Message] | None:
-    fitted = fit(request, budget)
-    return None if fitted.refusal else fitted.outgoing.conversation.messages
+def _budgeted(request: CountedRequest, budget: Budget) -> _Prompt | None:
+    return _sent(fit(request, budget))
 
 
-_WAYS: dict[str, Callable[[CountedRequest, Budget], list[Message] | None]] = {
+def _sent(fitted: Fit) -> _Prompt | None:
+    return None if fitted.refusal else _Prompt(fitted.request.head, fitted.outgoing.conversation.messages)
+
+
+_WAYS: dict[str, Callable[[CountedRequest, Budget], _Prompt | None]] = {
     "untrimmed": _untrimmed,
     "sliding window": _sliding,
     "this budget": _budgeted,
@@ -103,7 +116,7 @@ class _WithSummaries:
     def __init__(self, run: Run) -> None:
         self._run, self._known = run, Calibration(can_summarize=True)
 
-    def __call__(self, request: CountedRequest, budget: Budget) -> list[Message] | None:
+    def __call__(self, request: CountedRequest, budget: Budget) -> _Prompt | None:
         fitted = fit(request, budget, self._known)
         if fitted.outgoing.lacks_summary and fitted.outgoing.choice:
             point, earlier = fitted.outgoing.choice.cuts.point, self._known.summary
@@ -121,7 +134,7 @@ class _WithSummaries:
                 )
             self._known = replace(self._known, summary=KnownSummary(point, text))
             fitted = fit(request, budget, self._known)
-        return None if fitted.refusal else fitted.outgoing.conversation.messages
+        return _sent(fitted)
 
 
 def _calls(whole: CountedRequest) -> Iterator[tuple[JSON, int]]:
@@ -141,16 +154,16 @@ def simulate(request: Any, budget: Budget, api: str | None, model: str | None) -
     runs = [(Run(name), way, _Cache(budget.known_as(whole.model))) for name, way in _WAYS.items()]
     summarized = Run("with summaries")
     runs.append((summarized, _WithSummaries(summarized), _Cache(budget.known_as(whole.model))))
-    calls, overhead = 0, whole.overhead.tokens
+    calls = 0
     for body, output in _calls(whole):
         calls += 1
         call = read_request(body, whole.fmt.api, whole.model, budget)
         for run, way, cache in runs:
-            if (messages := way(call, budget)) is None:
+            if (prompt := way(call, budget)) is None:
                 run.refused += 1
                 continue
-            size = overhead + whole.conversation.with_messages(messages).size.tokens
-            usage = cache.usage(messages, overhead, size, output)
+            size = prompt.head.size.tokens + whole.conversation.with_messages(prompt.messages).size.tokens
+            usage = cache.usage(prompt, size, output)
             run.sent, run.cached, run.largest = run.sent + size, run.cached + usage.cache_read, max(run.largest, size)
             run.over_room += size > limits_for(call, budget).room
             run.dollars = _plus(run.dollars, cost(Usage(input=size, output=output), whole.model, budget))
