@@ -186,6 +186,7 @@ def test_the_report_names_the_setting_and_then_shows_what_was_loaded(run, tmp_pa
     assert deferred["deferred_tools"]["loaded"] == [{"tool": NAMES[number], "loads": 1} for number in (5, 50, 99)]
     assert {each["kind"] for each in deferred["findings"]} - {"negative_saving"} == {"loads_lose_cache"}
     assert NAMES[50] in run("report", tmp_path / "deferred")
+    assert "defer_tools: not set" in run("suggest", tmp_path / "whole")
 
 
 def test_observe_mode_shows_what_would_be_deferred():

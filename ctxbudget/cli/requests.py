@@ -50,7 +50,8 @@ def _show_tools(tools: list[tuple[Tool, int]], total: int) -> None:
     say(f"{counted(len(tools), 'tool')}, in a section of {total:,} tokens.")
     if servers := sizes_by_server(tools):
         _show_shares("server", ((words.name(server), tokens) for server, tokens in servers), total)
-        say("With `defer_tools = true`, the model sees only their names until it loads them.")
+        if not any(tool.deferred for tool, _ in tools):
+            say("With `defer_tools = true`, the model sees only their names until it loads them.")
 
 
 def count(arguments: argparse.Namespace) -> int:
@@ -107,7 +108,7 @@ def _describe(made: Plan) -> None:
     if made.cuts:
         rows = [
             [cut.section, cut.action, cut.reason, "this call" if cut.new else "earlier",
-             f"{cut.count:,}", f"{cut.tokens:,}", f"{cut.first} to {cut.last}"]
+             f"{cut.count:,}", f"{cut.tokens:,}", "-" if cut.section == "tools" else f"{cut.first} to {cut.last}"]
             for cut in made.cuts
         ]  # fmt: skip
         show(Table(["cut", "action", "reason", "made", "items", "tokens", "messages"], rows, labels=4))

@@ -92,6 +92,10 @@ def _caveats(budget: Budget, traffic: Traffic, room: int, base: Budget) -> dict[
     for section, ceiling in base.budget:
         if ceiling is not None and getattr(budget.budget, section) is None:
             caveats[f"budget.{section}"] = f"the earlier ceiling of {ceiling:,} is left out"
+    if traffic.tools and not base.defer_tools:
+        caveats["defer_tools"] = (
+            f"not set, so the window allows for {traffic.tools:,} tokens of tools. With it, a smaller window would do"
+        )
     return caveats | ({"mode": 'the earlier "fail" is left out'} if base.mode == "fail" else {})
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ctxbudget.core.size import NEVER_CUT
 from ctxbudget.ledger.line import Line
-from ctxbudget.reports.facts import kind_of
+from ctxbudget.reports.facts import Fact, kind_of
 from ctxbudget.reports.reader import LogReader
 from ctxbudget.reports.spread import Spread
 
@@ -45,6 +45,7 @@ class _Sizes(NamedTuple):
     question: int
     model: str
     use: ModelUse
+    has_many_tools: bool
 
 
 class Traffic:
@@ -54,13 +55,14 @@ class Traffic:
         sections: The two that a ceiling can cut without refusing a call.
         fixed: The most that the sections that are never cut took together.
         question: The longest request of a person's.
+        tools: The most that tools took where they were deferred, or could have been.
     """
 
     def __init__(self, reader: LogReader, *, has_protected_tools: bool) -> None:
         never_cut = {*NEVER_CUT, *(["tool_results"] if has_protected_tools else [])}
         self.prompts = Spread()
         self.sections = {name: Spread() for name in ("retrieval", "tool_results") if name not in never_cut}
-        self.fixed = self.question = 0
+        self.fixed = self.question = self.tools = 0
         self.models: dict[str, ModelUse] = defaultdict(ModelUse)
         for call in (each for each in reader.read(_sizes) if each.prompt):
             self.prompts.add(call.prompt)
@@ -69,11 +71,12 @@ class Traffic:
                     spread.add(call.sections[name])
             self.fixed = max(self.fixed, sum(call.sections.get(name, 0) for name in never_cut))
             self.question = max(self.question, call.question)
+            self.tools = max(self.tools, call.sections.get("tools", 0) * call.has_many_tools)
             self.models[call.model].add(call.use)
 
 
 def _sizes(line: Line) -> _Sizes:
-    requested, sent = line["requested"], line["sent"]
+    requested, sent, facts = line["requested"], line["sent"], kind_of(line).facts
     # Where usage came back larger than the count, size for the usage.
     scale = max((line["actual"] or 0) / max(sent["tokens"], 1), 1) if sent else 1
     return _Sizes(
@@ -81,7 +84,8 @@ def _sizes(line: Line) -> _Sizes:
         sections={name: round(use["requested"] * scale) for name, use in line["sections"].items()},
         question=round(_question(line) * scale),
         model=line["model"],
-        use=_use(line),
+        use=_use(line, facts),
+        has_many_tools=bool(facts & {"many_tools", "defers_tools"}),
     )
 
 
@@ -94,8 +98,8 @@ def _question(line: Line) -> int:
     return min(most, refusal["tokens"]) if refusal and refusal["section"] == "history" else most
 
 
-def _use(line: Line) -> ModelUse:
-    use, facts = ModelUse(reserved=line["reserved_output"]), kind_of(line).facts
+def _use(line: Line, facts: frozenset[Fact]) -> ModelUse:
+    use = ModelUse(reserved=line["reserved_output"])
     if line["room"]:
         use.stated = line["room"] + max(line["reserved_output"], line["max_output"] or 0)
     if line["usage"] and line["status"] == "ok":

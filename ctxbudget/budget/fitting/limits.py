@@ -144,8 +144,9 @@ def _remedy_for_tools(request: CountedRequest, budget: Budget, loosen: str) -> s
     else:
         deferring = "" if budget.defer_tools else "set `defer_tools = true`"
     # Another model behind a compatible endpoint has none of the format's own ways.
-    can_defer = re.search(request.fmt.models, request.model.lower())
-    ways = ", ".join(filter(None, (_SHRINK["tools"], deferring, can_defer and request.fmt.deferral, f"or {loosen}")))
+    has_own_way = re.search(request.fmt.models, request.model.lower()) and not request.deferral
+    own_way = request.fmt.deferral if has_own_way else ""
+    ways = ", ".join(filter(None, (_SHRINK["tools"], deferring, own_way, f"or {loosen}")))
     return f"The largest tools are {largest}. {ways}." if largest else f"{ways}."
 
 
