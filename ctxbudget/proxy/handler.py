@@ -68,11 +68,12 @@ class Handler:
             if request.path == METRICS_PATH:
                 return await self._metrics_page(bound)
             target = admission.target_of(request, self._settings)
-            route = route_of(_plain_path(target)) if request.method == "POST" else None
+            path = _plain_path(target)
+            route = route_of(path) if request.method == "POST" else None
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             fmt = format_named(route.api) if route else fmt
-            keys, path = admission.keys_of(request), _plain_path(target)
+            keys = admission.keys_of(request)
             if route is None or admission.is_signed(request):
                 route = other_route(request.method, path)
             if route is None:

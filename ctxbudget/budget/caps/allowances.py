@@ -129,8 +129,9 @@ def allowances(caps: Sequence[Cap], caller: Caller) -> dict[Allowance, Grant]:
     """Those that a call draws on now."""
     found: dict[Allowance, Grant] = {}
     for cap in caps:
+        resets = _reset(cap)
         for owner, (unit, limit) in itertools.product(_owners(cap, caller), cap.limits.items()):
-            each, formerly = Allowance(unit, cap.per, cap.period, tuple(sorted(owner.items())), _reset(cap)), ""
+            each, formerly = Allowance(unit, cap.per, cap.period, tuple(sorted(owner.items())), resets), ""
             if cap.per in OF_A_CONVERSATION:
                 formerly = each.name if cap.per in caller.tags else ""
                 each = _of_one_conversation(each, cap, caller)
