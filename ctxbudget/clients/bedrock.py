@@ -81,9 +81,14 @@ def _reporting_retries(client: Any, driver: Driver) -> Callable[[str, JSON], Any
             driver.run(driver.exchange.retry(error or HTTPStatusError(response[0].status_code, b"")))
         return will
 
-    endpoint = view(client._endpoint, _needs_retry=needs_retry)
-    method: Callable[[str, JSON], Any] = view(client, _endpoint=property(lambda _: endpoint))._make_api_call
+    method: Callable[[str, JSON], Any] = _retrying_by(client, needs_retry)._make_api_call
     return method
+
+
+def _retrying_by(client: Any, needs_retry: Callable[..., Any]) -> Any:
+    """A view of a client in which this decides whether botocore sends a request again."""
+    endpoint = view(client._endpoint, _needs_retry=needs_retry)
+    return view(client, _endpoint=property(lambda _: endpoint))
 
 
 def _followed(response: JSON, driver: Driver) -> Any:
@@ -111,7 +116,4 @@ def server_of(client: Any) -> Server:
 
 def create(client: Any, model: str, body: JSON, *, once: bool = False) -> Any:
     """Make one call in SUMMARY_API. If only `once`, the SDK does not retry it."""
-    if once:
-        endpoint = view(client._endpoint, _needs_retry=lambda *_, **__: False)
-        client = view(client, _endpoint=property(lambda _: endpoint))
-    return client.converse(**body)
+    return (_retrying_by(client, lambda *_, **__: False) if once else client).converse(**body)
