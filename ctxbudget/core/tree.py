@@ -57,6 +57,11 @@ def parsed(data: bytes | str | None) -> JSON:
         return {}
 
 
+def short_name(data: bytes) -> str:
+    """Twelve hex digits that stand for something in logs and counters."""
+    return fingerprint(data)[:6].hex()
+
+
 def fingerprint(data: bytes) -> bytes:
     """Sixteen bytes that can be neither forged nor reversed."""
     return hashlib.sha256(data).digest()[:16]

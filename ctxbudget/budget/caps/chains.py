@@ -6,10 +6,8 @@ from ctxbudget.budget.caps.allowances import OF_A_CONVERSATION, Caller
 from ctxbudget.budget.effects import Job, Load, Save
 from ctxbudget.budget.store.keys import of_response
 from ctxbudget.config.budget import Budget
-from ctxbudget.core.tree import fingerprint
+from ctxbudget.core.tree import short_name
 from ctxbudget.counters.learned import StoreEntry
-
-_ID_BYTES = 6
 
 
 class _Link(StoreEntry):
@@ -26,7 +24,7 @@ def needs_a_name(budget: Budget, caller: Caller) -> bool:
 def following(caller: Caller, response_id: str) -> Job[Caller]:
     """The caller of a call that follows a reply. If that is not known, the conversation is counted from there."""
     link = _Link.read((yield Load([of_response("conversation", response_id)]))[0])
-    name = link.conversation if link else fingerprint(response_id.encode(errors="replace"))[:_ID_BYTES].hex()
+    name = link.conversation if link else short_name(response_id.encode(errors="replace"))
     return replace(caller, conversation=name, is_guess=True)
 
 

@@ -1,17 +1,17 @@
 """What can be told of the program behind a request, which may have been given no tags."""
 
 from ctxbudget.core.markers import own_words
-from ctxbudget.core.tree import fingerprint, without
+from ctxbudget.core.tree import short_name, without
 from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.agents import is_summary_prompt, session_in_body
 
-_ID_BYTES, _OPENING_MESSAGES = 6, 8
+_OPENING_MESSAGES = 8
 
 
 def conversation_of(request: CountedRequest, scope: str, session: str) -> str | None:
     """A name for the log, from the client's own id or else the opening. It is too weak to share a summary by."""
     if own := session or session_in_body(request.body):
-        return fingerprint(f"{scope} {own}".encode(errors="replace"))[:_ID_BYTES].hex()
+        return short_name(f"{scope} {own}".encode(errors="replace"))
     if request.held:
         return None
     opening, start = [scope.encode()], request.conversation.dialogue_start
@@ -19,7 +19,7 @@ def conversation_of(request: CountedRequest, scope: str, session: str) -> str | 
         if message.role == "model":
             break
         opening.append(message.identity)
-    return fingerprint(b"".join(opening))[:_ID_BYTES].hex()
+    return short_name(b"".join(opening))
 
 
 def names_its_conversation(request: CountedRequest, session: str) -> bool:
