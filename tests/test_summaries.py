@@ -257,7 +257,7 @@ def racing(transcript):
     # Both workers are inside their summarizers at once.
     client = redis.Redis.from_url(sys.argv[1])
     client.rpush("arrived:" + sys.argv[2], 1)
-    client.blpop("arrived:" + sys.argv[3], 4)
+    client.blpop("arrived:" + sys.argv[3], 1)
     return f"SUMMARY by {sys.argv[2]}"
 enforcer = ctxbudget.Enforcer(ctxbudget.Budget(window=3100, reserved_output=100), summarizer=racing, store=sys.argv[1])
 print(json.dumps(enforcer.preflight(json.loads(sys.argv[4])).request))
