@@ -73,6 +73,22 @@ def test_the_example_page_shows_real_output():
     assert "\n".join(snippets(ROOT / "docs/example.md", "text")) == output
 
 
+@pytest.mark.parametrize("command", ["count", "plan", "replay", "report"])
+def test_a_commands_output_in_the_docs_is_real(folder, monkeypatch, capsys, run, command):
+    """But for times, and for prices, which come from another package."""
+
+    def comparable(output):
+        return re.sub(r"\$\d[\d.]*( \([\d.]+%\))?|(since |at )?\d{4}-.*? UTC| +$", "", output, flags=re.MULTILINE)
+
+    shown = (each for page in PAGES for each in snippets(page, "console") if each.startswith(f"$ ctxbudget {command}"))
+    line, _, output = next(shown).partition("\n")
+    if command == "report":
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        runpy.run_path(str(ROOT / "examples/agent.py"), run_name="__main__")
+        capsys.readouterr()
+    assert comparable(run(*line.split()[2:])).startswith(comparable(output.removesuffix("...\n")))
+
+
 def test_the_meter_ends_a_stream_that_a_web_framework_reads():
     rig = Rig(CHAT)
     names = {"ctxbudget": ctxbudget, "client": rig.client}
