@@ -101,7 +101,7 @@ class Database:
         if not self._path.exists():  # To open and close a file that SQLite has open would drop its locks.
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.touch(_OWNER_ONLY)
-        connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             _switch_to_wal(connection)
             connection.executescript(f"PRAGMA synchronous = NORMAL; {_TABLES}")
