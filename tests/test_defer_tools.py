@@ -273,3 +273,11 @@ def test_replay_sends_what_plan_would(run, tmp_path, dialect, loses_cache):
     )
     assert (ours["largest"], ours["over_room"]) == (planned(dialect, messages).after.tokens, 0)
     assert (ours["cached"] == 0) == loses_cache
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"name": "download_tools", "error": "None."}, {"name": "load_tools", "about": "It does not raise an error."}],
+)
+def test_a_call_that_only_mentions_such_a_name_is_no_complaint(arguments):
+    assert planned(CHAT, CHAT.user(TASK) + CHAT.step("c", "Done.", "search", arguments)).deferred_tools

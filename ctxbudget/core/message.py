@@ -120,7 +120,7 @@ class Traits:
         cache_mark: Its first cache breakpoint.
         marked: It holds markers, so it cannot go out as it is.
         has_ticket: It may hold a ticket of the recall tool.
-        rejects: The added tools of which it is an agent's complaint that it has none, and no result of a call.
+        rejects: `recall` or `load_tools`, if it is an agent's complaint that it has no such tool.
         restarts, expires, held, needs_repair, programs_calls, needs_reasoning: As for `Content`.
     """
 
