@@ -281,3 +281,10 @@ def test_replay_sends_what_plan_would(run, tmp_path, dialect, loses_cache):
 )
 def test_a_call_that_only_mentions_such_a_name_is_no_complaint(arguments):
     assert planned(CHAT, CHAT.user(TASK) + CHAT.step("c", "Done.", "search", arguments)).deferred_tools
+
+
+def test_a_tool_that_a_load_unloads_is_not_said_to_be_loaded():
+    servers = [f"server{number}" for number in range(12)]
+    made = planned(CHAT, CHAT.user(TASK) + load(CHAT, 1, NAMES[400]) + load(CHAT, 2, *servers, NAMES[400]))
+    assert NAMES[400] not in usable(made)
+    assert set(made.just_loaded) == set(made.loaded_tools)

@@ -130,7 +130,7 @@ class Loaded:
         """Load as many as fit, unloading the longest unused for them. Gives those that are loaded."""
         taken = []
         for name in names:
-            if name in self.names or self.has_room_for([name]):
+            if self.has_room_for([name]):
                 self.names[name] = self._response
                 taken.append(name)
         for name in sorted(self.names, key=self.names.__getitem__):
