@@ -288,3 +288,18 @@ def test_a_tool_that_a_load_unloads_is_not_said_to_be_loaded():
     made = planned(CHAT, CHAT.user(TASK) + load(CHAT, 1, NAMES[400]) + load(CHAT, 2, *servers, NAMES[400]))
     assert NAMES[400] not in usable(made)
     assert set(made.just_loaded) == set(made.loaded_tools)
+
+
+@pytest.mark.parametrize("dialect", [CHAT, ANTHROPIC], ids=repr)
+def test_tools_make_way_beside_a_long_system_prompt_and_calling_one_changes_nothing(dialect):
+    budget, system = (
+        room(30_000, defer_tools=True, budget={"tools": 9000}),
+        prose(17_000 if dialect is CHAT else 16_000),
+    )
+    loads = dialect.user(TASK) + [item for number in range(20) for item in load(dialect, number, f"server{number}")]
+    first, then = (
+        plan(dialect.request(loads + steps, system, tools=NAMES), budget, dialect.api)
+        for steps in ([], dialect.step("c", "Done.", NAMES[400]))
+    )
+    assert first.after.sections["tools"] < (30_000 - first.after.sections["system"]) * 2 / 3
+    assert (first.request["tools"], then.cuts[0].cache_lost) == (then.request["tools"], 0)

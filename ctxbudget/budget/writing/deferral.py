@@ -24,6 +24,8 @@ _SPARE = 0.95
 """The tools' sizes one by one add up to a little more or less than their size together."""
 _BYTES_PER_TOOL = 1000
 _CHOOSES = re.compile("choice|allowed", re.IGNORECASE)
+_OF_WHAT_IS_LEFT = 2 / 3
+"""Of the room that the system prompt leaves, the most that tools may take. The conversation needs the rest."""
 _FOR_STEPS = 0.5
 """Of the room that tools and system prompt leave, the most that steps may take which stay for their tools' sake."""
 
@@ -75,8 +77,8 @@ def why_tools_are_not_deferred(request: CountedRequest, budget: Budget) -> str:
 
 def _limits(request: CountedRequest, budget: Budget) -> tuple[int, int]:
     """The most tokens that tools may take, and the most tools. It is their upper bound that takes the room."""
-    room, size = budget.room(request.model), request.overhead
-    share = int(room * loading.OF_THE_ROOM * size.tokens / max(size.upper, 1))
+    room = budget.room(request.model)
+    share = _within_bound(request, room * loading.OF_THE_ROOM)
     tokens = min(budget.ceilings_for(request.model, room).get("tools", room), share)
     return tokens, min(request.fmt.tool_limits, default=_NO_LIMIT)
 
@@ -125,11 +127,10 @@ class _Writer:
         self._request, self._budget, self._tools = request, budget, tools
         self._is_native, self._is_for_storing = is_native, is_for_storing
         self._texts, listed = Texts(request, for_storing=True), tools.catalogue.listed
-        loaded = Loaded(tools.catalogue, tools.room, [name for name in _chosen_in(request) if name in listed])
+        less, for_steps = _beside_the_system_prompt(request, budget)
+        loaded = Loaded(tools.catalogue, tools.room - less, [name for name in _chosen_in(request) if name in listed])
         present = request.head.functions - listed.keys()
-        self._history = LoadHistory(
-            self._texts, loaded, tools.loader, present, _room_for_steps(request, budget), is_native=is_native
-        )
+        self._history = LoadHistory(self._texts, loaded, tools.loader, present, for_steps, is_native=is_native)
         # A stored reference would be an error once its tool is no longer sent.
         self._references = {} if is_for_storing else self._history.references
         self._usable = dict.fromkeys((*loaded.names, *loaded.chosen))
@@ -188,10 +189,21 @@ class _Writer:
         return editor.result()
 
 
-def _room_for_steps(request: CountedRequest, budget: Budget) -> int:
+def _beside_the_system_prompt(request: CountedRequest, budget: Budget) -> tuple[int, int]:
+    """The tokens by which a long system prompt shrinks the room for loaded tools, and those that their steps may take.
+
+    The index does not depend on these, so a prompt that changes with each call leaves it as it is.
+    """
     room = budget.room(request.model)
-    left = room * (1 - loading.OF_THE_ROOM) - request.count.sections["system"]
-    return int(_FOR_STEPS * min(left, budget.ceilings_for(request.model, room).get("history", room)))
+    left = max(room - request.count.sections["system"], 0)
+    for_tools = min(room * loading.OF_THE_ROOM, left * _OF_WHAT_IS_LEFT)
+    for_history = min(left - for_tools, budget.ceilings_for(request.model, room).get("history", room))
+    return max(_limits(request, budget)[0] - _within_bound(request, for_tools), 0), int(_FOR_STEPS * for_history)
+
+
+def _within_bound(request: CountedRequest, upper: float) -> int:
+    """How many tokens of a request's tools would have this upper bound."""
+    return int(upper * request.overhead.tokens / max(request.overhead.upper, 1))
 
 
 def _chosen_in(request: CountedRequest) -> list[str]:
