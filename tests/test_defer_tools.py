@@ -4,6 +4,7 @@ import pytest
 
 import ctxbudget
 from ctxbudget import BudgetExceeded, Enforcer, plan
+from ctxbudget.core import loading
 from tests.conftest import room
 from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSES, agent, prose, text
 from tests.support.logs import answer
@@ -204,14 +205,15 @@ def test_functions_in_namespaces_are_deferred_and_come_back_in_their_own():
         for n in range(10)
         if (names := [f"get_thing{n}x{number}" for number in range(40)])
     ]
-    body = RESPONSES.request(RESPONSES.user(TASK) + load(RESPONSES, 1, "get_thing9x7")) | {"tools": spaces}
-    made = plan(body, BUDGET)
-    sent = {each["name"]: [tool["name"] for tool in each.get("tools", ())] for each in made.request["tools"]}
-    assert (sent["app9"], sent["app8"], len(made.request["tools"])) == (
-        ["get_status", "get_thing9x7"],
-        ["get_status"],
-        11,
-    )
+    schema = {"type": "object", "properties": {"names": {"type": "array"}}}
+    loader = {"type": "function", "name": "load_tools", "description": loading.DESCRIPTION, "parameters": schema}
+    spaces.append({"type": "namespace", "name": "ours", "description": "", "tools": [loader]})
+    messages = RESPONSES.user(TASK) + load(RESPONSES, 1, "get_thing9x7", "app8.get_thing8x1", "app7")
+    made = plan(RESPONSES.request(messages) | {"tools": spaces}, BUDGET)
+    sent = {each["name"]: [tool["name"] for tool in each["tools"]] for each in made.request["tools"]}
+    assert (sent["app9"][:2], sent["app8"][:2]) == (["get_status", "get_thing9x7"], ["get_status", "get_thing8x1"])
+    assert (len(sent["app7"]), sent["app6"], sent["ours"], len(sent)) == (41, ["get_status"], ["load_tools"], 11)
+    assert "app6.: get_thing6x0" in text(made.request)
 
 
 def test_calls_of_the_allowed_tools_do_not_change_the_list():

@@ -24,7 +24,7 @@ class Head:
         tools: A fingerprint of each definition.
         deferred: The size of each tool that is read only once a message loads it.
         builtin: Some tool is the provider's own.
-        functions: The names of the tools that the caller runs.
+        functions: The names of the tools that the caller runs, and of their namespaces.
         recall_tool, loader: The names under which it offers `ctxbudget.recall` and `ctxbudget.load_tools`, or "".
     """
 

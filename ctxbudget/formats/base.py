@@ -447,6 +447,10 @@ class Format(ABC):
         """The reverse of `tool_entries`."""
         return {**request, "tools": entries}
 
+    def in_namespace_of(self, other: JSON, entry: JSON) -> JSON:
+        """An entry in the group of tools that another is in, where a format has such groups."""
+        return entry
+
     def defers_for(self, model: str) -> bool:
         """Whether a result can load a deferred tool for this model. Only then are the next two methods used."""
         return False

@@ -229,6 +229,9 @@ class OpenAIResponses(OpenAIFormat):
             )
         return super().with_tool_entries(request, list(joined.values()))
 
+    def in_namespace_of(self, other: JSON, entry: JSON) -> JSON:
+        return other | {"tools": [entry]} if other.get("type") == "namespace" else entry
+
     def with_tool_in_messages(self, items: list[JSON], definition: JSON) -> list[JSON]:
         """It joins the first `additional_tools`, in the namespace whose calls name none if that is there."""
         for index, item in enumerate(items):

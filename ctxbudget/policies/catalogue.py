@@ -23,10 +23,11 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|[_-]+")
 
 
 class Entry(NamedTuple):
-    """A tool that may be deferred."""
+    """A tool that may be deferred. A `namespace` is a group that the request itself has put it in."""
 
     tokens: int
     description: str
+    namespace: str = ""
 
 
 class Catalogue:
@@ -40,7 +41,8 @@ class Catalogue:
     """
 
     def __init__(self, tools: Mapping[str, Entry], room: int, slots: int) -> None:
-        self._prefixes = prefixes_of(tools)
+        self._prefixes = prefixes_of(name for name, each in tools.items() if not each.namespace)
+        self._prefixes |= {name: f"{each.namespace}." for name, each in tools.items() if each.namespace}
         staying = _staying({name: each for name, each in tools.items() if not self._prefixes[name]}, room, slots)
         self.listed = {name: each for name, each in tools.items() if name not in staying}
         self.room, self.slots = room - sum(tools[name].tokens for name in staying), slots - len(staying)
@@ -74,8 +76,9 @@ class Catalogue:
         """
         if words in self.listed:
             return [words]
-        of_server = [name for name in self.listed if _is_the_server(words, self._prefixes[name])]
-        bare = [name for name in self.listed if name == self._prefixes[name] + words]
+        prefixes = [(name, self._prefixes[name]) for name in self.listed]
+        of_server = [name for name, prefix in prefixes if _is_the_server(words, prefix)]
+        bare = [name for name, prefix in prefixes if name == prefix + words or words == prefix + name]
         return of_server or bare or ([] if "__" in words else self._found(words))
 
     def _found(self, words: str) -> list[str]:

@@ -35,10 +35,12 @@ class _Tools(NamedTuple):
 
     Attributes:
         names: That of each entry, or "" for the provider's own tools and for functions that share a name.
+        present: The names of the tools that are never deferred.
         room: The tokens for the tools that are loaded.
     """
 
     names: list[str]
+    present: frozenset[str]
     loader: str
     catalogue: Catalogue
     room: int
@@ -111,11 +113,13 @@ def _read(request: CountedRequest, entries: list[JSON], limit: int, most: int, k
     own_name = f"ctxbudget_{loading.NAME}" if loading.NAME in sized else loading.NAME
     loader = request.head.loader or own_name
     free = (name for name in names if name in sized and name and name not in (*keep, loader))
-    deferrable = {name: Entry(sized[name][1], sized[name][0].description) for name in free}
+    namespaces = {each[-1].name: each[0].name for each in read if each[1:]}
+    deferrable = {name: Entry(sized[name][1], sized[name][0].description, namespaces.get(name, "")) for name in free}
     fixed = max(request.overhead["tools"] - sum(each.tokens for each in deferrable.values()), 0)
     catalogue = Catalogue(deferrable, int(limit * _SPARE) - fixed, most - (len(sized) - len(deferrable)) - 1)
     index = request.counter.text(f"{loading.DESCRIPTION} {loading.schema_with(catalogue.index)}").tokens
-    return _Tools(names, loader, catalogue, catalogue.room - index)
+    present = frozenset(each[-1].name for each in read if each).difference(catalogue.listed)
+    return _Tools(names, present, loader, catalogue, catalogue.room - index)
 
 
 class _Writer:
@@ -129,8 +133,7 @@ class _Writer:
         self._texts, listed = Texts(request, for_storing=True), tools.catalogue.listed
         less, for_steps = _beside_the_system_prompt(request, budget)
         loaded = Loaded(tools.catalogue, tools.room - less, [name for name in _chosen_in(request) if name in listed])
-        present = request.head.functions - listed.keys()
-        self._history = LoadHistory(self._texts, loaded, tools.loader, present, for_steps, is_native=is_native)
+        self._history = LoadHistory(self._texts, loaded, tools.loader, tools.present, for_steps, is_native=is_native)
         # A stored reference would be an error once its tool is no longer sent.
         self._references = {} if is_for_storing else self._history.references
         self._usable = dict.fromkeys((*loaded.names, *loaded.chosen))
@@ -166,7 +169,8 @@ class _Writer:
         mark = next(filter(None, map(fmt.own_cache_mark, moved)), None)
         definition = fmt.tool_definition(tools.loader, loading.DESCRIPTION, loading.schema_with(tools.catalogue.index))
         beside_others = fmt.with_tool(fmt.with_tool_entries({}, list(listed.values())), definition)  # It may be strict.
-        loader = fmt.tool_entries(beside_others)[-1] | fmt.as_breakpoint(mark)
+        registered = next((entry for name, entry in entries if name == tools.loader), {})
+        loader = fmt.in_namespace_of(registered, fmt.tool_entries(beside_others)[-1]) | fmt.as_breakpoint(mark)
         shown = {name: fmt.without_breakpoint(listed[name]) for name in self._usable if name not in self._references}
         hidden = (entry for name, entry in listed.items() if self._is_native and name not in shown)
         return [*staying, loader, *shown.values(), *map(fmt.deferred_entry, hidden)]
