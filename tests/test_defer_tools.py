@@ -305,3 +305,11 @@ def test_tools_make_way_beside_a_long_system_prompt_and_calling_one_changes_noth
     )
     assert first.after.sections["tools"] < (30_000 - first.after.sections["system"]) * 2 / 3
     assert (first.request["tools"], then.cuts[0].cache_lost) == (then.request["tools"], 0)
+
+
+def test_the_report_does_not_advise_it_where_the_server_holds_the_history(run, log):
+    enforcer = Enforcer(room(16_000), log=log)
+    for number in range(4):
+        answer(enforcer, RESPONSES.request(RESPONSES.user(TASK), tools=NAMES, previous_response_id=f"resp_{number}"))
+    report = run("report", log, "--json")
+    assert (report["calls"], "many_tools" in [each["kind"] for each in report["findings"]]) == (4, False)

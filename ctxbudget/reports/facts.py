@@ -12,7 +12,7 @@ from ctxbudget.core.money import dollars
 from ctxbudget.core.size import NEVER_CUT, SECTIONS
 from ctxbudget.formats import APIS, format_named
 from ctxbudget.formats.rejections import BAD_REQUEST
-from ctxbudget.ledger.line import Line, SummaryLine
+from ctxbudget.ledger.line import Line, SectionLine, SummaryLine
 
 Fact = Literal[
     "call",  # Any but the summarizer's.
@@ -214,14 +214,16 @@ def _of_the_tools(line: Line) -> Iterator[Fact]:
             yield "defers_tools"
             if cuts[0]["cache_lost"]:
                 yield "load_lost_cache"
-    elif (tools := line["sections"].get("tools")) and _would_be_deferred(tools["requested"], line):
+    elif (tools := line["sections"].get("tools")) and _would_be_deferred(tools, line):
         yield "many_tools"
 
 
-def _would_be_deferred(tokens: int, line: Line) -> bool:
-    if any(event.startswith("tools_not_deferred") for event in line["events"]):
+def _would_be_deferred(tools: SectionLine, line: Line) -> bool:
+    """As far as a record shows it. It has neither the number of tools nor their names."""
+    is_held_by_server = line["sent"] and line.get("local", True) is None
+    if is_held_by_server or any(event.startswith("tools_not_deferred") for event in line["events"]):
         return False
-    if tokens > OF_THE_ROOM * (line["room"] or math.inf):
+    if (tokens := tools["requested"]) > min(OF_THE_ROOM * (line["room"] or math.inf), tools["budgeted"] or math.inf):
         return True
     return tokens >= WORTH_DEFERRING and _has_own_deferral(line["api"], line["model"])
 
