@@ -68,6 +68,7 @@ def test_core_tools_stay_and_a_server_can_be_loaded_however_its_tools_are_named(
     body = CHAT.request(CHAT.user(TASK) + load(CHAT, 1, "app3", "job399"), tools=sorted([*served, *CORE]))
     made = plan(body, room(30_000, defer_tools=True))
     assert {*usable(made)} == {*CORE, "load_tools", *served[60:80], *served[380:]}
+    assert made.just_loaded == (*sorted(served[60:80]), served[399])
 
 
 def test_core_tools_come_before_the_only_tools_of_small_servers():
@@ -109,6 +110,7 @@ def test_the_longest_unused_make_way_and_can_be_loaded_again(dialect):
     made = planned(dialect, dialect.user(TASK) + loads)
     assert (NAMES[1] in usable(made), NAMES[240] in usable(made)) == (False, True)
     assert made.after.sections["tools"] <= 4000
+    assert ("have made way for others" in text(made.request)) == (dialect is ANTHROPIC)
     assert NAMES[1] in usable(planned(dialect, dialect.user(TASK) + loads + load(dialect, 99, NAMES[1])))
 
 
@@ -164,7 +166,7 @@ def test_a_program_that_throws_loads_away_gets_all_its_tools_or_is_told_what_to_
         planned(CHAT, thrown_away(CHAT))
 
 
-def test_the_refusal_names_only_a_remedy_that_would_work():
+def test_the_refusal_names_the_setting_with_what_else_it_needs():
     with pytest.raises(BudgetExceeded, match='set `defer_tools = true` and `mode` to "trim"'):
         planned(CHAT, CHAT.user(TASK), BUDGET.replace(mode="fail"))
     with pytest.raises(BudgetExceeded, match="cannot help, since the server holds the history") as refusal:
@@ -182,7 +184,7 @@ def test_the_report_names_the_setting_and_then_shows_what_was_loaded(run, tmp_pa
     (finding,) = whole["findings"]
     assert (finding["kind"], "defer_tools = true" in finding["remedy"]) == ("many_tools", True)
     assert 0.8 < float(finding["cost"]) / float(whole["spend"]["total"]) < 1
-    assert all("defer_tools = true" in each["remedy"] for each in refused["findings"])
+    assert ["defer_tools = true" in each["remedy"] for each in refused["findings"]] == [True, True]
     assert whole["deferred_tools"] is None
     assert deferred["deferred_tools"]["loaded"] == [{"tool": NAMES[number], "loads": 1} for number in (5, 50, 99)]
     assert {each["kind"] for each in deferred["findings"]} - {"negative_saving"} == {"loads_lose_cache"}

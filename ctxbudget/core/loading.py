@@ -24,8 +24,9 @@ class Deferral(NamedTuple):
     """What `defer_tools` has made of a request.
 
     Attributes:
-        protected_calls, locked_calls: Those without which a loaded tool would be gone, each by its message and its
-            position there. The first are not cut at all, and the others are not dropped.
+        locked_calls: Those without which a loaded tool would be gone, each by its message and its position there.
+            Their steps are not dropped.
+        protected_calls: The loads among them, whose input and result are not cut either.
         requested: The size of the request with all its tools.
         deferred, loaded: The tools in the index that the model cannot call now, and those that it can.
         just_loaded: Those that the model's last response asked for and got. None if it did not call the loader.

@@ -116,13 +116,13 @@ class Loaded:
         chosen: Those that the request forces or allows by name. They take their room whether they are loaded or not.
 
     Attributes:
-        names: Each that is loaded now, in the order of loading, with the number of the last response that used it.
+        last_used: Each that is loaded now, in the order of loading, with the number of the last response that used it.
             That is 0 for one that only came along with others.
     """
 
     def __init__(self, catalogue: Catalogue, room: int, chosen: Sequence[str]) -> None:
         self.catalogue, self._room, self.chosen = catalogue, room, chosen
-        self.names: dict[str, int] = {}
+        self.last_used: dict[str, int] = {}
         self._response = 0
 
     def begin_response(self) -> None:
@@ -134,13 +134,13 @@ class Loaded:
         taken = []
         for name in names:
             if self.has_room_for([name]):
-                self.names[name] = self._response
+                self.last_used[name] = self._response
                 taken.append(name)
-        for name in sorted(self.names, key=self.names.__getitem__):
-            if self._fit(self.names):
+        for name in sorted(self.last_used, key=self.last_used.__getitem__):
+            if self._are_within_limits(self.last_used):
                 break
             if name not in self.chosen:
-                del self.names[name]
+                del self.last_used[name]
         return taken
 
     def call(self, name: str) -> list[str]:
@@ -150,17 +150,19 @@ class Loaded:
     def add_siblings(self, names: Iterable[str]) -> None:
         """Load the rest of some tools' servers, where that unloads nothing."""
         for server in self.catalogue.small_servers_of(names):
-            if self._fit([*self.names, *server]):
-                self.names |= {name: 0 for name in server if name not in self.names}
+            if self._are_within_limits([*self.last_used, *server]):
+                self.last_used |= {name: 0 for name in server if name not in self.last_used}
 
     def has_room_for(self, names: Iterable[str]) -> bool:
         """Whether some would fit beside those that this response has used."""
-        return self._fit([*names, *(name for name, used in self.names.items() if used == self._response)])
+        return self._are_within_limits(
+            [*names, *(name for name, used in self.last_used.items() if used == self._response)]
+        )
 
     def could_hold(self, name: str) -> bool:
         """Whether one would fit with no other loaded."""
-        return self._fit([name])
+        return self._are_within_limits([name])
 
-    def _fit(self, names: Iterable[str]) -> bool:
+    def _are_within_limits(self, names: Iterable[str]) -> bool:
         sent = {*names, *self.chosen}
         return len(sent) <= self.catalogue.slots and self.catalogue.tokens(sent) <= self._room

@@ -18,7 +18,7 @@ from ctxbudget.counters.local import CountedRequest
 from ctxbudget.formats.edits import MessageEditor
 from ctxbudget.policies.catalogue import Catalogue, Entry, Loaded
 
-_NO_LIMIT = 10_000
+_MOST_TOOLS = 10_000
 """The most tools that Claude defers. Formats that state no limit on their number get this one."""
 _SPARE = 0.95
 """The tools' sizes one by one add up to a little more or less than their size together."""
@@ -82,7 +82,7 @@ def _limits(request: CountedRequest, budget: Budget) -> tuple[int, int]:
     room = budget.room(request.model)
     share = _within_bound(request, room * loading.OF_THE_ROOM)
     tokens = min(budget.ceilings_for(request.model, room).get("tools", room), share)
-    return tokens, min(request.fmt.tool_limits, default=_NO_LIMIT)
+    return tokens, min(request.fmt.tool_limits, default=_MOST_TOOLS)
 
 
 def _is_due(request: CountedRequest, budget: Budget, *, is_native: bool) -> bool:
@@ -130,13 +130,14 @@ class _Writer:
     ) -> None:
         self._request, self._budget, self._tools = request, budget, tools
         self._is_native, self._is_for_storing = is_native, is_for_storing
+        # Messages that are edited here are read again, so they have to keep their markers.
         self._texts, listed = Texts(request, for_storing=True), tools.catalogue.listed
         less, for_steps = _beside_the_system_prompt(request, budget)
         loaded = Loaded(tools.catalogue, tools.room - less, [name for name in _chosen_in(request) if name in listed])
         self._history = LoadHistory(self._texts, loaded, tools.loader, tools.present, for_steps, is_native=is_native)
         # A stored reference would be an error once its tool is no longer sent.
         self._references = {} if is_for_storing else self._history.references
-        self._usable = dict.fromkeys((*loaded.names, *loaded.chosen))
+        self._usable = dict.fromkeys((*loaded.last_used, *loaded.chosen))
 
     def write(self) -> CountedRequest:
         request, history = self._request, self._history

@@ -72,19 +72,19 @@ class LoadHistory:
 
     def answer_to(self, load: Load) -> str:
         """The words for a load's result. Natively, one with no references must not seem to load anything."""
-        is_unloaded = self._is_native and load.given and not any(name in self.loaded.names for name in load.given)
+        is_unloaded = self._is_native and load.given and not any(name in self.loaded.last_used for name in load.given)
         return _UNLOADED if is_unloaded else load.answer
 
     def last_uses(self) -> list[ToolUse]:
         """The calls from which alone the loaded tools would be found again: the newest, as far as there is room."""
-        uses = {use: None for name, use in self._last_uses.items() if name in self.loaded.names}
+        uses = {use: None for name, use in self._last_uses.items() if name in self.loaded.last_used}
         steps = sorted({use.step for use in uses}, key=lambda step: -step.start)
         left = self._for_steps
         kept = {step for step in steps if (left := left - self._uncuttable(step)) >= 0}
         return [use for use in uses if use.step in kept]
 
     def _follow(self, step: Step, uses: list[ToolUse]) -> None:
-        loaded, before, asked = self.loaded, set(self.loaded.names), list[str]()
+        loaded, before, asked = self.loaded, set(self.loaded.last_used), list[str]()
         loaded.begin_response()
         for use in (each for each in uses if each.call.name != self._loader):  # First, so that no load unloads them.
             self._last_uses |= dict.fromkeys(loaded.call(use.call.name), use)
@@ -97,16 +97,21 @@ class LoadHistory:
                     self.references = {name: load for name in load.given if name not in before} | self.references
         if not self._is_native:
             loaded.add_siblings(asked)
-        self.references = {
-            name: load for name, load in self.references.items() if name in loaded.names and name not in loaded.chosen
-        }
-        # The step of a reference cannot be dropped. Once such steps take too much, their tools go into the list.
-        held = {load.use.step for load in self.references.values()}
-        is_too_much = sum(map(self._uncuttable, held)) > self._for_steps
-        self.references = {} if is_too_much else self.references
-        appended = {*loaded.names} - before - {*self.references, *loaded.chosen}
-        if is_too_much or appended or not before <= loaded.names.keys():
+        gave_up_references = self._review_references()
+        appended = loaded.last_used.keys() - before - {*self.references, *loaded.chosen}
+        if gave_up_references or appended or before - loaded.last_used.keys():
             self.changed_at = step.end - 1
+
+    def _review_references(self) -> bool:
+        """Forget those of unloaded tools, and say whether all had to be given up.
+
+        The step of a reference cannot be dropped. So once such steps take too much, their tools go into the list.
+        """
+        usable = self.loaded.last_used.keys() - {*self.loaded.chosen}
+        references = {name: load for name, load in self.references.items() if name in usable}
+        is_too_much = sum(map(self._uncuttable, {load.use.step for load in references.values()})) > self._for_steps
+        self.references = {} if is_too_much else references
+        return is_too_much
 
     def _load(self, use: ToolUse, position: int) -> Load:
         words = _words_in(arguments_of(self._texts, use).get("names"))
