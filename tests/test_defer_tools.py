@@ -10,7 +10,7 @@ from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSE
 from tests.support.logs import answer
 from tests.support.provider import error, send
 from tests.support.rig import Rig
-from tests.support.rules import CHECKS
+from tests.support.rules import CHECKS, check_thinking, signature
 
 NAMES = ("search", *(f"server{number // 20}__job_{number}" for number in range(400)))
 BUDGET = room(8000, defer_tools=True)
@@ -315,3 +315,24 @@ def test_the_report_does_not_advise_it_where_the_server_holds_the_history(run, l
         answer(enforcer, RESPONSES.request(RESPONSES.user(TASK), tools=NAMES, previous_response_id=f"resp_{number}"))
     report = run("report", log, "--json")
     assert (report["calls"], "many_tools" in [each["kind"] for each in report["findings"]]) == (4, False)
+
+
+@pytest.mark.parametrize("window", [9000, 200_000], ids=["with unloading and cuts", "with neither"])
+@pytest.mark.parametrize("compacts", [False, True])
+def test_no_thinking_is_sent_behind_other_tools_than_it_was_signed_beside(window, compacts):
+    budget, messages = room(window, defer_tools=True, budget={"tools": min(window, 9000)}), ANTHROPIC.user(TASK)
+    for number in range(24):
+        body = ANTHROPIC.request(messages, tools=NAMES, model="claude-opus-5-5")
+        body = ctxbudget.compact(body, budget) if compacts else body
+        sent = plan(body, budget).request
+        CHECKS[ANTHROPIC.api](sent)
+        check_thinking(sent)
+        if number % 3:
+            step = ANTHROPIC.step(f"c{number}", prose(700, number), NAMES[number // 3 * 20 + 1])
+        else:
+            step = load(ANTHROPIC, number, f"server{number // 3}" if window < 10_000 else NAMES[number // 3 * 20 + 1])
+        step[0]["content"].insert(
+            0, {"type": "thinking", "thinking": "", "signature": signature(sent, sent["messages"])}
+        )
+        messages = body["messages"] + step
+    assert (text(sent).count('"thinking": ""') == 23) == (window > 10_000)
