@@ -44,7 +44,7 @@ def test_budget_files():
 
 
 def test_the_log_gives_the_figures_that_it_gave_then(run, tmp_path):
-    log, schema = SAMPLES / "calls.jsonl", json.loads((FOLDER / "call.schema.json").read_text())
+    log, schema = SAMPLES / "log.jsonl", json.loads((FOLDER / "call.schema.json").read_text())
     for line in log.read_text().splitlines():
         jsonschema.validate(json.loads(line), schema)
     report = run("report", log, "--json", "--html", tmp_path / "report.html")
