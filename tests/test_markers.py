@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ctxbudget import count, memory, pinned, plan, retrieval
 from ctxbudget.core.markers import spans, unmarked
 from tests.conftest import room
-from tests.support.dialects import CHAT, chat, prose, text
+from tests.support.dialects import ANTHROPIC, CHAT, agent, chat, prose, text
 
 BODY = prose(200)
 OPEN, _, CLOSE = pinned("|").partition("|")
@@ -141,3 +141,13 @@ def test_an_app_may_pin_something_on_every_turn(keys):
     for turn in range(300):
         messages += CHAT.user(f"{pinned(f'PIN{turn} {prose(40, turn)}')} Q") + CHAT.reply(prose(50))
     assert "PIN299" in sent(CHAT.request(messages[:-1]), 6000, **keys)
+
+
+def test_memory_is_replaced_also_after_its_message_has_lost_its_breakpoint():
+    messages, budget = agent(ANTHROPIC, 12), room(3000)
+    for number in range(3):
+        block = {"type": "text", "text": f"{memory(f'Fact {number}.')} And now?"}
+        newest = {"role": "user", "content": [block | {"cache_control": {"type": "ephemeral"}}]}
+        made = plan(ANTHROPIC.request([*messages, *ANTHROPIC.reply("Done."), newest]), budget)
+        messages = [*messages, *ANTHROPIC.reply("Done."), {"role": "user", "content": [block]}]
+        assert made.after.sections["memory"] == made.before.sections["memory"]

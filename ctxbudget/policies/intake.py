@@ -65,7 +65,7 @@ class Intake:
         work.standing.add(step)
         for index in step.indexes if conversation.expiries else ():
             for expiry in conversation.expiries.get(index, ()):
-                self._expire(expiry)
+                self._expire(expiry, conversation)
         return answered
 
     def _protect(self, placed: Placed) -> None:
@@ -107,10 +107,12 @@ class Intake:
             self._grow(placed[0], prompt.fresh.pop(placed))
         return chunks
 
-    def _expire(self, expiry: Expiry) -> None:
+    def _expire(self, expiry: Expiry, conversation: Conversation) -> None:
         """Apply a change that the conversation itself brings about."""
         prompt, index, piece, change = self.prompt, expiry.message, expiry.piece, expiry.change
         if piece:
+            # The prompt may have an earlier reading of that message, from before a cache breakpoint was moved.
+            piece = prompt.messages[index].pieces[conversation.messages[index].pieces.index(piece)]
             prompt.piece_sizes[index, piece] = piece.size + change
             self.growth += piece.size + change
             if piece.kind == "pinned":
