@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 from ctxbudget import (
     BudgetExceeded,
@@ -27,7 +27,7 @@ from tests.conftest import room
 from tests.support.dialects import CHAT, chat, prose, text
 from tests.support.provider import Provider
 from tests.support.rules import CHECKS, alternates
-from tests.support.scripts import by_role, dialects, turns
+from tests.support.scripts import Turn, by_role, dialects, turns
 from tests.test_keeping import CODE, working
 from tests.test_properties import LABEL, drawn, quoted, shapes
 from tests.test_summaries import Writer
@@ -163,7 +163,11 @@ def test_a_history_that_an_earlier_release_stored_is_known_for_ours():
     assert "window: 1 message" not in text(later)
 
 
+_TIGHT = {"share": 0.0, "compact_at": 0.5, "keep_tool_results": 0, "protected_tools": []}
+
+
 @given(dialects, turns, shapes)
+@example(CHAT, [Turn(70, [(60, None)], "", []), Turn(1, [], "", [])], _TIGHT | {"ceilings": {"history": 0}})
 @settings(max_examples=settings.default.max_examples // 2)
 def test_compacting_twice_keeps_a_request_valid_and_every_word_in_its_role(dialect, turns, shape):
     script, budget = drawn(dialect, turns, [], shape)

@@ -84,7 +84,8 @@ def _turns(recap: list[Turn], omitted: tuple[int, int], place: _Place, extras: _
     """A gap's part of the recap, and its notes. Stored ones stand alone, to be known when they come back."""
     (messages, calls), count = omitted, notes.counted(omitted[0], "message")
     if not (messages or recap or any(extras)):  # Only a filler from a stored history has gone.
-        return []
+        # A turn of the model's that has stayed still needs one of the user's before it.
+        return [] if place.after_user or place.before_user else [Turn(False, notes.USER_TURN)]
     if is_stored:
         recap = [
             each if each.is_models or own_notes.is_note(each.text) else Turn(False, notes.OUTPUT + each.text)
