@@ -133,7 +133,7 @@ def test_what_is_left_is_whole_lines_and_rows_in_order_with_each_gap_marked(dial
 
 def _gap(lines, rest):
     """The mark of so many missing lines. Passages that are brought back count their gaps in characters."""
-    other = r"[\d,]+ character" if notes.BROUGHT_BACK_END in rest else f"{lines} item"
+    other = r"[\d,]+ character" if notes.BROUGHT_BACK_END in rest or notes.OLD_PASSAGES_END in rest else f"{lines} item"
     return rf"\[({other}|{lines} line)s? omitted"
 
 
