@@ -6,7 +6,18 @@ import ctxbudget
 from ctxbudget import BudgetExceeded, Enforcer, plan
 from ctxbudget.core import loading
 from tests.conftest import room
-from tests.support.dialects import ANTHROPIC, CHAT, CONVERSE, DIALECTS, RESPONSES, agent, prose, text
+from tests.support.dialects import (
+    ANTHROPIC,
+    CHAT,
+    CONVERSE,
+    DIALECTS,
+    GEMINI,
+    INTERACTIONS,
+    RESPONSES,
+    agent,
+    prose,
+    text,
+)
 from tests.support.logs import answer
 from tests.support.provider import error, send
 from tests.support.rig import Rig
@@ -47,6 +58,13 @@ def test_it_is_off_by_default_and_the_refusal_names_it_and_the_servers():
 def test_a_few_tools_are_left_alone(dialect):
     body = dialect.request(dialect.user(TASK), tools=NAMES[:9])
     assert plan(body, BUDGET, dialect.api).request == body
+
+
+@pytest.mark.parametrize(("dialect", "most"), [(CHAT, 128), (GEMINI, 512), (INTERACTIONS, 512)], ids=repr)
+def test_tools_that_fit_are_deferred_only_if_they_are_more_than_the_server_takes(dialect, most):
+    for number in (most, most + 1):
+        body = dialect.request(dialect.user(TASK), tools=[f"app__job_{each}" for each in range(number)])
+        assert bool(plan(body, room(200_000, defer_tools=True), dialect.api).deferred_tools) == (number > most)
 
 
 def test_the_model_sees_an_index_and_gets_what_it_loads(dialect):

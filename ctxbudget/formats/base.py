@@ -89,7 +89,7 @@ class Format(ABC):
         has_deployments: Its `model` may be a name that the caller chose, as on Azure.
         joins_strings: Messages that are plain strings are joined into a string, and not into blocks.
         sources: Its documents and search results, if replies cite those by position.
-        tool_limits: The most tools that one or another of its servers takes in a request.
+        tool_limits: The most tools that one or another of its servers takes in a request. The maker's own is first.
         reasoning_options: Fields that make one or another of its models reason, the likeliest first.
         usual_breakpoint: That with which a request asks for caching, where it has to.
         deferral: How to have the provider load tools only when they are needed, if it can.

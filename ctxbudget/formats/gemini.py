@@ -63,7 +63,7 @@ class GoogleFormat(Format):
 
     provider = "gcp.gemini"
     models = "gemini|gemma"
-    tool_limits = (128, 512)  # Older models, and newer ones.
+    tool_limits = (512, 128)  # Today's models, and older ones.
 
     def framing(self, content_type: str) -> Framing:
         return ServerSentEvents()

@@ -82,7 +82,7 @@ def _limits(request: CountedRequest, budget: Budget) -> tuple[int, int]:
     room = budget.room(request.model)
     share = _within_bound(request, room * loading.OF_THE_ROOM)
     tokens = min(budget.ceilings_for(request.model, room).get("tools", room), share)
-    return tokens, min(request.fmt.tool_limits, default=_MOST_TOOLS)
+    return tokens, next(iter(request.fmt.tool_limits), _MOST_TOOLS)
 
 
 def _is_due(request: CountedRequest, budget: Budget, *, is_native: bool) -> bool:
