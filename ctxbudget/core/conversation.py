@@ -189,6 +189,10 @@ class Conversation:
         labelled = [each.appearance for each in messages[max(index - 2, 0) : index]] == ["output label", "command"]
         return earlier_ones == ["closing command"] * needed or (appearance == "output label" and labelled)
 
+    def is_from_the_user(self, index: int) -> bool:
+        """Whether a message is in the user role, and is not what a tool returned."""
+        return self.messages[index].role == "user" and not self.is_tool_output(index)
+
     def _follows_a_step(self, index: int) -> bool:
         recent = self.messages[max(index - _SCREENSHOTS, 0) : index]
         last = next((each for each in reversed(recent) if each.appearance != "attachment"), recent[-1])

@@ -29,20 +29,23 @@ def prefixes_of(names: Iterable[str]) -> dict[str, str]:
 
 def may_have_prefix(name: str) -> bool:
     """Whether a name could be that of a server's only tool, as `time_get_now` could, and `read_file` could not."""
-    return bool((first := _FIRST_WORD.match(name)) and (first["mcp"] or not is_a_verb(first["word"])))
+    return _first_word(name) is not None
+
+
+def _first_word(name: str) -> re.Match[str] | None:
+    first = _FIRST_WORD.match(name)
+    return first if first and (first["mcp"] or not is_a_verb(first["word"])) else None
 
 
 def _shared_prefixes(names: list[str]) -> dict[str, str]:
-    by_first_word: dict[tuple[str, bool], list[str]] = defaultdict(list)
-    for name in names:
-        if (first := _FIRST_WORD.match(name)) and may_have_prefix(name):
-            by_first_word[first[0], bool(first["mcp"])].append(name)
+    by_first_word: dict[str, list[str]] = defaultdict(list)
     prefixes: dict[str, str] = {}
-    for (word, says_mcp), alike in by_first_word.items():
+    for first in filter(None, map(_first_word, names)):
+        by_first_word[first[0]].append(first.string)
+        prefixes[first.string] = first[0] if first["mcp"] else ""
+    for alike in by_first_word.values():
         if len(alike) >= _FEWEST_ALIKE:
             prefixes |= dict.fromkeys(alike, _shared_words(alike))
-        elif says_mcp:
-            prefixes |= dict.fromkeys(alike, word)
     return prefixes
 
 

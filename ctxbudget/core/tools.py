@@ -73,7 +73,7 @@ def purpose_of(name: str, arguments: str) -> Purpose:
 
 @functools.lru_cache(maxsize=1024)
 def _purpose_by_name(name: str) -> Purpose:
-    words = [word.lower() for word in _WORD.findall(re.split(r"__|[.:/]", name[-_LOOKED_AT:])[-1])]
+    words = _own_words(name)
     endings = ["".join(words[start:]) for start in range(len(words))]
     found = (each for each, pattern in _PURPOSES.items() if any(re.fullmatch(pattern, end) for end in endings))
     return next(found, _BY_WHOLE_NAME.get("".join(words), ""))
@@ -102,8 +102,12 @@ def is_a_verb(word: str) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_named_for_a_change(name: str) -> bool:
     """The first verb decides, as in `get_order_update`."""
-    words = (word.lower() for word in _WORD.findall(re.split(r"__|[.:/]", name[-_LOOKED_AT:])[-1]))
-    return _CHANGING.fullmatch(next(filter(is_a_verb, words), "")) is not None
+    return _CHANGING.fullmatch(next(filter(is_a_verb, _own_words(name)), "")) is not None
+
+
+def _own_words(name: str) -> list[str]:
+    """Those of a tool's name after any server's prefix, in lower case."""
+    return [word.lower() for word in _WORD.findall(re.split(r"__|[.:/]", name[-_LOOKED_AT:])[-1])]
 
 
 def target_of(arguments: str) -> str:

@@ -14,7 +14,7 @@ def as_text(labels: Mapping[str, object]) -> dict[str, str]:
 
 def current_tags(*others: Mapping[str, object] | None) -> dict[str, str]:
     """The tags in force here, with `others` over them."""
-    return {str(key): str(value) for each in (_current.get(), *others) if each for key, value in each.items()}
+    return {key: value for each in (_current.get(), *others) if each for key, value in as_text(each).items()}
 
 
 @contextlib.contextmanager

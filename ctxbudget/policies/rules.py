@@ -92,6 +92,10 @@ class Rules:
     for_moving: Size = NOTHING
     cut_point: CutPoint | None = None
 
+    def room_for_chunks(self, tokens: int) -> int:
+        """What history leaves free for so many tokens of a question's chunks, and for what it brings back."""
+        return min(tokens + self.recall_tokens, int(MOST_FOR_RETRIEVAL * self.room))
+
 
 class Thresholds:
     """The limits in force at one call.
@@ -119,7 +123,7 @@ class Thresholds:
         """Those by which compaction leaves room for a question's chunks, up to their share, and its passages."""
         rules = self._rules
         share = dict(rules.ceilings).get("retrieval", int(FRESH * rules.room))
-        free = min(min(chunks, share) + rules.recall_tokens, int(MOST_FOR_RETRIEVAL * rules.room))
+        free = rules.room_for_chunks(min(chunks, share))
         return Thresholds(replace(rules, for_retrieval=max(free, rules.for_retrieval)), self._change)
 
     def space_beside(self, floor: Size) -> int:

@@ -102,9 +102,7 @@ def _claim_of_retrieval(choice: Choice) -> int:
     share = min(dict(rules.ceilings).get("retrieval", fair), max(_rounded_up(wanted, fair // 2 + 1), fair))
     sent = wanted - sum(piece.size.upper - edit.size.upper for (_, piece), edit in cut.items())
     one_more = min(piece.size.upper if edit.action == "dropped" else 0 for (_, piece), edit in cut.items())
-    return (
-        min(share + rules.recall_tokens, int(shares.MOST_FOR_RETRIEVAL * rules.room)) if sent + one_more < share else 0
-    )
+    return rules.room_for_chunks(share) if sent + one_more < share else 0
 
 
 def _replayed(texts: Texts, rules: Rules) -> Decision | None:

@@ -141,12 +141,12 @@ class Fitter:
         known = self._calibration.summary
         return known.text if known and decision and decision.choice.cuts.point.end == known.cut_point.end else None
 
+    def _rewritten(self, decision: Decision | None) -> Outgoing:
+        return rewrite(self._texts, decision.choice if decision else None, self._summary(decision))
+
     def _write(self, decision: Decision | None) -> Outgoing:
         """A decision as a request, with no reasoning that the previous call shows to be invalid."""
-        outgoing, self._decision = (
-            rewrite(self._texts, decision.choice if decision else None, self._summary(decision)),
-            decision,
-        )
+        outgoing, self._decision = self._rewritten(decision), decision
         index = first_invalid_thinking(self._request, outgoing, self._calibration)
         if index is None or (span := (index - 1, len(self._request.messages))) in self._invalid:
             return outgoing
@@ -171,7 +171,7 @@ class Fitter:
         wider = self._room.changed_to(room)
         if _overflow(looser := self._decide(wider)):
             return decision
-        outgoing = rewrite(self._texts, looser.choice if looser else None, self._summary(looser))
+        outgoing = self._rewritten(looser)
         fits = self._measure(outgoing).count.upper <= self._limits.room
         if not fits and not (decision.overflow and self._sizes.measured):
             return decision

@@ -100,8 +100,7 @@ def _as_cut(deferral: Deferral, sent_before: int) -> Cut:
 
 def _question_tokens(request: CountedRequest) -> int | None:
     """The size of the person's newest message without its retrieval, which is the part of history that is never cut."""
-    users = [index for index, message in enumerate(request.messages) if message.role == "user"]
-    newest = next((index for index in reversed(users) if not request.conversation.is_tool_output(index)), None)
+    newest = next(filter(request.conversation.is_from_the_user, reversed(range(len(request.messages)))), None)
     return request.messages[newest].size["history"] if newest else None
 
 

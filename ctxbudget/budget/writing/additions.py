@@ -45,14 +45,11 @@ def _with_passages(texts: Texts, brought: BroughtBack, sent: list[Sourced], end:
         return sent
     # They go at the next question, so the cache has to be written up to where they begin, and read from there then.
     is_first_call = not any(message.role == "model" for message in request.messages[brought.question : end])
-    last_question = max((n for i, n in places.items() if i and n < first and _is_question(texts, i)), default=first)
+    questions = (n for i, n in places.items() if i and n < first and request.conversation.is_from_the_user(i))
+    last_question = max(questions, default=first)
     if is_first_call and first - last_question > _MESSAGES_LOOKED_BACK:
         sent = with_breakpoint_before(fmt, request.body, sent, last_question)
     return with_breakpoint_before(fmt, request.body, sent, first, may_move=is_first_call)
-
-
-def _is_question(texts: Texts, index: int) -> bool:
-    return texts.request.messages[index].role == "user" and not texts.request.conversation.is_tool_output(index)
 
 
 def _headed(texts: Texts, brought: BroughtBack, item: JSON) -> JSON:

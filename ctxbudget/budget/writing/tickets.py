@@ -246,7 +246,7 @@ class _Recall:
         calls = {part.id for n, part in enumerate(self._texts.parts(index)) if self._texts.ref(index, n) == ref}
         conversation, messages = self._request.conversation, self._request.messages
         for later in range(index + 1, self._end) if messages[index].role == "model" else ():
-            if messages[later].role == "user" and not conversation.is_tool_output(later):
+            if conversation.is_from_the_user(later):
                 break
             answers = [self._texts.ref(later, n) for n, part in enumerate(self._texts.parts(later)) if part.id in calls]
             if messages[later].role != "model" and answers:
