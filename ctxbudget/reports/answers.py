@@ -35,14 +35,14 @@ def answers(calls: Calls, by: Sequence[str] = ()) -> Report:
     """The report. `by` names the tags to group by; without it, the most used are."""
     used = [] if by else calls.tag_names()
     tags = list(dict.fromkeys(by)) or sorted(used[:_TAGS_WITH_TABLES])
-    times = calls.table.columns["time"]
+    times, saved = calls.table.columns["time"], saving(calls)
     return {
         "calls": calls.count("call"),
         "from": iso(times[calls.rows[0]]) if calls else None,
         "to": iso(times[calls.rows[-1]]) if calls else None,
         "verdict": verdict(calls),
-        "saving": saving(calls),
-        "findings": findings(calls, [MODEL, *map(Dimension, tags)]),
+        "saving": saved,
+        "findings": findings(calls, saved, [MODEL, *map(Dimension, tags)]),
         "holding": _holding(calls),
         "caps": reached(calls),
         "deferred_tools": _deferred_tools(calls.having("defers_tools")),

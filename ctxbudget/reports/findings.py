@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ctxbudget.core.notes import counted
@@ -11,7 +11,6 @@ from ctxbudget.reports import finding_costs as costs
 from ctxbudget.reports.caching import cache_rule
 from ctxbudget.reports.calls import Calls, Dimension
 from ctxbudget.reports.facts import CallKind, Fact
-from ctxbudget.reports.saving import saving
 from ctxbudget.reports.times import iso, minute
 from ctxbudget.reports.verdict import TROUBLES
 from ctxbudget.reports.words import estimated, listed, money, name, percent
@@ -66,13 +65,13 @@ class _Whom(NamedTuple):
         return f"{'mostly for' if self.is_partial else 'for'} {label} {listed(list(map(name, self.values)))}"
 
 
-def findings(calls: Calls, dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
+def findings(calls: Calls, saving: Mapping[str, Any], dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
     """The dearest first, and of equal cost the gravest. `concerns` has the model or tag values that it is for."""
     patterns = [*_cache_breaks(calls), *_no_caching(calls), *_cut_too_often(calls), *_crowding(calls)]
     patterns += [*_many_tools(calls), *_loads(calls)]
     fewest = max(_FEWEST_CALLS, min(_MANY_CALLS, _SMALLEST_SHARE * len(calls)))
     common = sorted((each for each in patterns if len(each.calls) >= fewest), key=lambda each: -len(each.calls))
-    found = [*_troubles(calls), *_caps(calls), *_negative_saving(calls)]
+    found = [*_troubles(calls), *_caps(calls), *_negative_saving(calls, saving)]
     found += [*_repeats(calls), *_history_dropped(calls), *common, *_unpriced(calls)]
     found.sort(key=lambda each: (each.cost.dollars is None, -(each.cost.dollars or 0)))
     sizes = {each: {value: len(part) for value, part in calls.by(each).items()} for each in dimensions if found}
@@ -137,9 +136,9 @@ def _caps(calls: Calls) -> Iterator[_Found]:
         yield _Found(kind, affected, statement, caps.remedy(rows[0]), costs.UNANSWERED, owners)
 
 
-def _negative_saving(calls: Calls) -> Iterator[_Found]:
+def _negative_saving(calls: Calls, saving: Mapping[str, Any]) -> Iterator[_Found]:
     for key, fact, verb in _SAVINGS:
-        if (affected := calls.having(fact)) and (lost := -float(saving(calls)[key] or 0)) > 0:
+        if (affected := calls.having(fact)) and (lost := -float(saving[key] or 0)) > 0:
             yield _Found(
                 "negative_saving",
                 affected,

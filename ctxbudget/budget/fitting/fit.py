@@ -48,9 +48,9 @@ def fit(request: CountedRequest, budget: Budget, calibration: Calibration = NOTH
         trimmed = _fit_as_ordinary(request, budget.replace(mode="trim"), calibration.only_limits())
         observed = Fitter(request, budget, calibration).run()
         fitted = replace(observed, refusal=trimmed.refusal, cuts=trimmed.cuts_with_tools(), rewrite=trimmed.rewrite)
+        fitted = _with_cost_checked(fitted, budget)
     else:
         fitted = _fit_as_ordinary(request, budget, calibration)
-    fitted = _with_cost_checked(fitted, budget)
     if fitted.refusal and fitted.refusal.cause == "max_cost":
         cut = (
             _fit_as_ordinary(request, budget.replace(mode="trim"), NOTHING_LEARNED) if budget.mode == "fail" else fitted

@@ -74,18 +74,21 @@ def list_cuts(
     total, removed = _removed(request.count, outgoing.count)
     if choice is None or before is None:
         return _in_order(_measured(cuts, total, removed, 0))
-    new = [] if choice.has_cuts_of(before) else _new_changes(changes_in(choice), changes_in(before))
+    passages = []
     if before.brought_back and before.brought_back != choice.brought_back:
-        new.append(Change(("history", "dropped", "room"), before.brought_back.question, 0, 0))
+        passages.append(Change(("history", "dropped", "room"), before.brought_back.question, 0, 0))
     if (brought := choice.brought_back) and brought.host and brought != before.brought_back:
-        new.append(Change(("history", "dropped", "room"), brought.host[0], 0, 0))
-    if not new:
+        passages.append(Change(("history", "dropped", "room"), brought.host[0], 0, 0))
+    if (is_same := choice.has_cuts_of(before)) and not passages:
+        return _in_order(_measured(cuts, total, removed, None))
+    now, then = changes_in(choice), changes_in(before)
+    if not (new := passages if is_same else _new_changes(now, then) + passages):
         return _in_order(_measured(cuts, total, removed, None))
     # Only the previous prompt as it was written can say exactly what this call has taken from it.
-    sent, now = rewrite(texts, before, summary), changes_in(choice)
+    sent = rewrite(texts, before, summary)
     whole = request.conversation.with_messages(request.messages[: before.prompt.position])
     old_total, old_removed = _removed(Count.of(request.overhead + whole.size), sent.count)
-    old = [change for key, change in changes_in(before).items() if key in now or choice.drops(change.message)]
+    old = [change for key, change in then.items() if key in now or choice.drops(change.message)]
     old_total = min(old_total, total) if any(change.items for change in old) else 0
     new_removed = {name: tokens - old_removed[name] for name, tokens in removed.items()}
     made = _measured(

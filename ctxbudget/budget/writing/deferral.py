@@ -56,25 +56,27 @@ def with_deferred_tools(
         may_be_native: The provider's own deferral is used, if it has one.
         is_for_storing: What is cut will be gone for good, so the calls that show what is loaded have to stay.
     """
-    fmt = request.fmt
-    is_native = may_be_native and fmt.defers_for(budget.known_as(request.model))
-    if not _is_due(request, budget, is_native=is_native) or _obstacle_in(request):
+    if not _is_due(request, budget, may_be_native=may_be_native) or _obstacle_in(request):
         return request
     limit, most = _limits(request, budget)
-    entries, keep = fmt.tool_entries(request.body), (*budget.protected_tools, request.recall_name)
+    entries, keep = request.fmt.tool_entries(request.body), (*budget.protected_tools, request.recall_name)
     key = "tools", request.head.identity, request.counter.context, len(entries), limit, keep
     tools = remembered(
         key, lambda: _read(request, entries, limit, most, keep), lambda _: _BYTES_PER_TOOL * len(entries)
     )
     if not tools.catalogue.listed:
         return request
-    return _Writer(request, budget, tools, is_native=is_native, is_for_storing=is_for_storing).write()
+    is_native = may_be_native and _defers_natively(request, budget)
+    return _Writer(request, budget, tools, is_native=is_native, is_for_storing=is_for_storing).write(entries)
 
 
 def why_tools_are_not_deferred(request: CountedRequest, budget: Budget) -> str:
     """Why `defer_tools` leaves too many tools as they are, with what to do. "" if it does not."""
-    is_native = request.fmt.defers_for(budget.known_as(request.model))
-    return _obstacle_in(request) if _is_due(request, budget, is_native=is_native) else ""
+    return _obstacle_in(request) if _is_due(request, budget, may_be_native=True) else ""
+
+
+def _defers_natively(request: CountedRequest, budget: Budget) -> bool:
+    return request.fmt.defers_for(budget.known_as(request.model))
 
 
 def _limits(request: CountedRequest, budget: Budget) -> tuple[int, int]:
@@ -85,11 +87,12 @@ def _limits(request: CountedRequest, budget: Budget) -> tuple[int, int]:
     return tokens, next(iter(request.fmt.tool_limits), _MOST_TOOLS)
 
 
-def _is_due(request: CountedRequest, budget: Budget, *, is_native: bool) -> bool:
+def _is_due(request: CountedRequest, budget: Budget, *, may_be_native: bool) -> bool:
     if not budget.defer_tools or budget.mode != "trim" or request.deferral:
         return False
     (limit, most), tokens = _limits(request, budget), request.overhead["tools"]
-    return tokens > limit or len(request.head.functions) > most or (is_native and tokens >= loading.WORTH_DEFERRING)
+    is_worth_it = may_be_native and tokens >= loading.WORTH_DEFERRING and _defers_natively(request, budget)
+    return tokens > limit or len(request.head.functions) > most or is_worth_it
 
 
 def _obstacle_in(request: CountedRequest) -> str:
@@ -139,9 +142,11 @@ class _Writer:
         self._references = {} if is_for_storing else self._history.references
         self._usable = dict.fromkeys((*loaded.last_used, *loaded.chosen))
 
-    def write(self) -> CountedRequest:
+    def write(self, entries: list[JSON]) -> CountedRequest:
+        """The request as it is to be fitted, given the entries of all its tools."""
         request, history = self._request, self._history
-        body = request.fmt.with_tool_entries(request.fmt.assemble(request.body, self._items()), self._tool_entries())
+        body = request.fmt.assemble(request.body, self._items())
+        body = request.fmt.with_tool_entries(body, self._tool_entries(entries))
         result = request.with_body(body, self._budget)
         last_response = max((n for n, each in enumerate(request.messages) if each.role == "model"), default=0)
         uses = history.last_uses() if self._is_for_storing else [load.use for load in self._references.values()]
@@ -160,10 +165,10 @@ class _Writer:
         )
         return replace(result, deferral=deferral)
 
-    def _tool_entries(self) -> list[JSON]:
+    def _tool_entries(self, given: list[JSON]) -> list[JSON]:
         """Those that stay, the loader, and the loaded in their order. The loader takes a deferred tool's breakpoint."""
         fmt, tools = self._request.fmt, self._tools
-        entries = list(zip(tools.names, fmt.tool_entries(self._request.body), strict=True))
+        entries = list(zip(tools.names, given, strict=True))
         listed = {name: entry for name, entry in entries if name in tools.catalogue.listed}
         staying = [entry for name, entry in entries if name not in listed and name != tools.loader]
         moved = (entry for name, entry in entries if name in listed or name == tools.loader)
